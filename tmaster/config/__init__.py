@@ -1,0 +1,1 @@
+"""The configuration: read as Salt reads it, and turned into typed values once."""

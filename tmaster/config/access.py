@@ -1,0 +1,8 @@
+"""Options: access."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class AccessConfig:
+    """Access"""

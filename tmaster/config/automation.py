@@ -1,0 +1,8 @@
+"""Options: automation."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class AutomationConfig:
+    """Automation"""

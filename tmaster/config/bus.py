@@ -1,0 +1,8 @@
+"""Options: event bus."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class BusConfig:
+    """Event bus"""

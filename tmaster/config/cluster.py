@@ -1,0 +1,8 @@
+"""Options: several masters."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class ClusterConfig:
+    """Several masters"""

@@ -1,0 +1,8 @@
+"""Options: git."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class GitConfig:
+    """Git"""

@@ -1,0 +1,8 @@
+"""Options: jobs."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class JobsConfig:
+    """Jobs"""

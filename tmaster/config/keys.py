@@ -1,0 +1,8 @@
+"""Options: keys."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class KeysConfig:
+    """Keys"""

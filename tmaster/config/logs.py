@@ -1,0 +1,8 @@
+"""Options: logging."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class LogConfig:
+    """Logging"""

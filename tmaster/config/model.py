@@ -1,0 +1,48 @@
+"""The whole configuration, checked."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tmaster.errors import Problem
+
+from .access import AccessConfig
+from .automation import AutomationConfig
+from .bus import BusConfig
+from .cluster import ClusterConfig
+from .files import FilesConfig
+from .git import GitConfig
+from .jobs import JobsConfig
+from .keys import KeysConfig
+from .logs import LogConfig
+from .minions import MinionsConfig
+from .network import NetworkConfig
+from .pillar import PillarConfig
+from .process import ProcessConfig
+from .web import WebConfig
+from .workers import WorkersConfig
+
+
+@dataclass(frozen=True)
+class Config:
+    process: ProcessConfig
+    logs: LogConfig
+    network: NetworkConfig
+    keys: KeysConfig
+    bus: BusConfig
+    jobs: JobsConfig
+    minions: MinionsConfig
+    access: AccessConfig
+    files: FilesConfig
+    git: GitConfig
+    pillar: PillarConfig
+    workers: WorkersConfig
+    automation: AutomationConfig
+    web: WebConfig
+    cluster: ClusterConfig
+
+    # Every key with the defaults filled in, as Salt would hold it. For site code and `config.get` only.
+    opts: Mapping[str, Any] = field(repr=False)
+    source: Path | None  # The main file; None for a configuration given as a mapping.
+    warnings: tuple[Problem, ...]

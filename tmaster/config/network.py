@@ -1,0 +1,8 @@
+"""Options: network."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class NetworkConfig:
+    """Network"""

@@ -1,0 +1,8 @@
+"""Options: web."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class WebConfig:
+    """Web"""

@@ -1,0 +1,1 @@
+"""The cryptography of Salt's protocol. No I/O."""

@@ -1,0 +1,76 @@
+"""The event bus inside the master. The event sockets, reactions and the web stream are its listeners."""
+
+import datetime
+import enum
+from collections.abc import Callable
+from typing import Any
+
+from twisted.internet.interfaces import IReactorTime
+from twisted.logger import Logger
+
+from tmaster.runtime.logs import ThrottledLog
+from tmaster.runtime.metrics import Metrics
+from tmaster.wire.codec import pack
+
+
+class Origin(enum.Enum):
+    MASTER = "master"
+    MINION = "minion"  # Its tag and data are the minion's choice.
+    TOOL = "tool"  # Written to the event socket.
+    CLUSTER = "cluster"  # Fired on another master, which has already acted on it.
+
+
+class Event:
+    """Listeners share it, and must not change `data`."""
+
+    __slots__ = ("_packed", "data", "origin", "tag")
+
+    def __init__(self, tag: str, data: dict[str, Any], origin: Origin, packed: bytes | None = None) -> None:
+        self.tag = tag
+        self.data = data
+        self.origin = origin
+        self._packed = packed
+
+    @property
+    def packed(self) -> bytes:
+        """`data` as msgpack, made once however many listeners want it."""
+        if self._packed is None:
+            self._packed = pack(self.data)
+        return self._packed
+
+
+Listener = Callable[[Event], object]
+
+
+class EventBus:
+    def __init__(self, clock: IReactorTime, metrics: Metrics) -> None:
+        self._clock = clock
+        self._log = ThrottledLog(clock, Logger())
+        self._listeners: tuple[tuple[str, Listener], ...] = ()
+        self._fired = metrics.counter("events_total", "Events on the bus.")
+
+    def subscribe(self, listener: Listener, prefix: str = "") -> Callable[[], None]:
+        """Calls the listener for each event whose tag starts with `prefix`, until the returned function is called."""
+        entry = (prefix, listener)
+        self._listeners += (entry,)
+
+        def unsubscribe() -> None:
+            self._listeners = tuple(other for other in self._listeners if other is not entry)
+
+        return unsubscribe
+
+    def fire(self, tag: str, data: dict[str, Any], origin: Origin = Origin.MASTER) -> None:
+        now = datetime.datetime.fromtimestamp(self._clock.seconds(), datetime.UTC)
+        # Without a zone, as before 3008: the older tools cannot parse one.
+        stamp = now.isoformat(timespec="microseconds").removesuffix("+00:00")
+        self.relay(Event(tag, {**data, "_stamp": stamp}, origin))
+
+    def relay(self, event: Event) -> None:
+        """Passes on an event that already has its stamp."""
+        self._fired.inc()
+        for prefix, listener in self._listeners:
+            if event.tag.startswith(prefix):
+                try:
+                    listener(event)
+                except Exception:  # noqa: BLE001 (one listener must not silence the rest)
+                    self._log.failure("a listener failed on {tag!r}", tag=event.tag)

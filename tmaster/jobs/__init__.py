@@ -1,0 +1,1 @@
+"""Jobs, from publication to expiry."""

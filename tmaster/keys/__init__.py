@@ -1,0 +1,1 @@
+"""Which minions are trusted, and the keys that the master shares with them."""

@@ -1,0 +1,1 @@
+"""What the master knows about each minion."""

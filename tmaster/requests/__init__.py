@@ -1,0 +1,1 @@
+"""A request's way through the master: open, verify, dispatch, seal."""

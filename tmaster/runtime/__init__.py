@@ -1,0 +1,1 @@
+"""Building blocks for services: threads, batching, supervision, metrics."""

@@ -1,0 +1,58 @@
+"""Services that stop in order."""
+
+from collections.abc import Awaitable, Callable
+from inspect import isawaitable
+
+from twisted.application.service import IService, MultiService, Service
+from twisted.internet.defer import Deferred
+from twisted.logger import Logger
+
+
+class OrderedService(MultiService):
+    """Starts its children from the first, and stops them from the last, waiting for each."""
+
+    _log = Logger()
+
+    def __init__(self, name: str, *children: IService) -> None:
+        super().__init__()
+        self.setName(name)
+        for child in children:
+            child.setServiceParent(self)
+
+    def stopService(self) -> Deferred[None]:
+        Service.stopService(self)
+        return Deferred.fromCoroutine(self._stop_children())
+
+    async def _stop_children(self) -> None:
+        for child in reversed(list(self)):
+            with self._log.failuresHandled("{service} did not stop cleanly", service=child.name):
+                if child.running and isawaitable(stopping := child.stopService()):
+                    await stopping
+
+
+class Lifecycle(Service):
+    """Gives a plain object a place in the service tree. `start` runs before any listener opens, so it may block."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        start: Callable[[], object] | None = None,
+        stop: Callable[[], Awaitable[object] | None] | None = None,
+    ) -> None:
+        self.setName(name)
+        self._start = start
+        self._stop = stop
+
+    def startService(self) -> None:
+        super().startService()
+        if self._start:
+            self._start()
+
+    def stopService(self) -> Deferred[None]:
+        super().stopService()
+        return Deferred.fromCoroutine(self._await_stop())
+
+    async def _await_stop(self) -> None:
+        if self._stop and (stopping := self._stop()) is not None:
+            await stopping

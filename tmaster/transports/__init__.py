@@ -1,0 +1,1 @@
+"""Sockets. Transports know messages and peers, never commands."""

@@ -1,0 +1,1 @@
+"""What travels between minions, tools and the master. No I/O."""

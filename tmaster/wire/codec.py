@@ -1,0 +1,72 @@
+"""msgpack as Salt speaks it.
+
+Salt packs text and bytes alike as msgpack str, so whatever is valid UTF-8 unpacks as text and the rest as bytes.
+A binary field can therefore arrive as either: read it through `as_bytes`.
+"""
+
+import datetime
+from typing import Any
+
+import msgpack
+
+from tmaster.errors import BadMessage
+
+_DATETIME_CODE = 78
+_CONSTANT_CODE = 79
+_DATETIME_FORMAT = "%Y%m%dT%H:%M:%S.%f"
+
+UNPACK_ERRORS = (ValueError, TypeError, RecursionError, msgpack.UnpackException)
+
+
+def pack(value: object) -> bytes:
+    """Keeps text and bytes apart. Every Salt reader accepts that."""
+    packed: bytes = msgpack.packb(value, default=_pack_other, unicode_errors="surrogateescape")
+    return packed
+
+
+def unpack(packed: bytes) -> Any:
+    try:
+        try:
+            return msgpack.unpackb(packed, strict_map_key=False, ext_hook=_unpack_ext)
+        except UnicodeDecodeError:
+            return _decode(msgpack.unpackb(packed, raw=True, strict_map_key=False, ext_hook=_unpack_ext))
+    except UNPACK_ERRORS as error:
+        raise BadMessage(f"not valid msgpack ({type(error).__name__})") from None
+
+
+def as_bytes(value: object) -> bytes:
+    if isinstance(value, bytes):
+        return value
+    if isinstance(value, str):
+        return value.encode()
+    raise BadMessage(f"expected bytes, not {type(value).__name__}")
+
+
+def _decode(value: Any) -> Any:
+    kind = type(value)
+    if kind is bytes:
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return value
+    if kind is dict:
+        return {_decode(key): _decode(item) for key, item in value.items()}
+    if kind is list:
+        return [_decode(item) for item in value]
+    return value
+
+
+def _pack_other(value: object) -> object:
+    if isinstance(value, datetime.date):
+        return msgpack.ExtType(_DATETIME_CODE, value.strftime(_DATETIME_FORMAT).encode())
+    if isinstance(value, set | frozenset):
+        return list(value)
+    if isinstance(value, int):  # Too large for msgpack.
+        return str(value)
+    raise TypeError(f"cannot pack {type(value).__name__}")
+
+
+def _unpack_ext(code: int, body: bytes) -> object:
+    if code == _DATETIME_CODE:
+        return datetime.datetime.strptime(body.decode(), _DATETIME_FORMAT)
+    return msgpack.ExtType(code, body) if code == _CONSTANT_CODE else body

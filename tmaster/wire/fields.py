@@ -1,0 +1,22 @@
+"""Typed reads from a peer's map. An absent or nil field takes the default; a wrong type is a BadMessage."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from tmaster.errors import BadMessage
+
+T = TypeVar("T")
+D = TypeVar("D")
+
+Load = dict[str, Any]
+
+
+def required(load: Mapping[str, Any], name: str, kind: type[T]) -> T:
+    value = load.get(name)
+    if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
+        raise BadMessage(f"field {name!r} must be {kind.__name__}, not {type(value).__name__}")
+    return value
+
+
+def optional(load: Mapping[str, Any], name: str, kind: type[T], default: D) -> T | D:
+    return default if load.get(name) is None else required(load, name, kind)
