@@ -1,0 +1,100 @@
+"""The worker's end of its pipes. The Salt helper loads this file too, so it imports nothing of tmaster's.
+
+A frame is a four-byte length and a msgpack list that starts with its kind. A worker runs one call at a time.
+
+    master:  ["settings", name, value]   ["call", task, payload]   ["answer", value]   ["refusal", kind, message]
+    worker:  ["result", value]   ["error", kind, message]   ["ask", name, payload]   ["log", level, logger, text]
+"""
+
+import fcntl
+import logging
+import os
+import resource
+import signal
+import threading
+from collections.abc import Callable
+from typing import Any
+
+FROM_MASTER = 3
+TO_MASTER = 4
+LIFELINE = 5  # Never written to. It closes when the master dies.
+LENGTH_BYTES = 4
+MAX_FRAME_BYTES = 256 * 2**20
+MAX_LOG_CHARACTERS = 20_000
+
+
+def frame(packed: bytes) -> bytes:
+    return len(packed).to_bytes(LENGTH_BYTES, "big") + packed
+
+
+def settle(memory_bytes: int) -> None:
+    """Caps this process, and makes it lead a group that ends with the master, however the master ends."""
+    os.setsid()
+    for descriptor in (FROM_MASTER, TO_MASTER, LIFELINE):
+        os.set_inheritable(descriptor, False)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    # Closing the pipe sends SIGIO to the whole group, and that signal ends a process.
+    signal.signal(signal.SIGIO, signal.SIG_DFL)
+    fcntl.fcntl(LIFELINE, fcntl.F_SETOWN, -os.getpid())
+    fcntl.fcntl(LIFELINE, fcntl.F_SETFL, os.O_ASYNC)
+    _, hard = resource.getrlimit(resource.RLIMIT_DATA)
+    if memory_bytes and (hard == resource.RLIM_INFINITY or memory_bytes < hard):
+        resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, hard))
+
+
+class Channel:
+    """Threads that site code starts may log and ask too."""
+
+    def __init__(self, pack: Callable[[Any], bytes], unpack: Callable[[bytes], Any]) -> None:
+        self._pack = pack
+        self._unpack = unpack
+        self._input = os.fdopen(FROM_MASTER, "rb")
+        self._output = os.fdopen(TO_MASTER, "wb")
+        self._sending = threading.RLock()
+        self._asking = threading.Lock()
+        self._pid = os.getpid()
+
+    @property
+    def is_ours(self) -> bool:
+        """False in a forked child, whose frames would mix with its parent's."""
+        return os.getpid() == self._pid
+
+    def send(self, *message: Any) -> None:
+        packed = self._pack(message)
+        if len(packed) > MAX_FRAME_BYTES:
+            raise ValueError(f"the result is larger than {MAX_FRAME_BYTES} bytes")
+        with self._sending:
+            self._output.write(frame(packed))
+            self._output.flush()
+
+    def receive(self) -> list[Any]:
+        header = self._input.read(LENGTH_BYTES)
+        if len(header) < LENGTH_BYTES:
+            os._exit(0)  # The master has dismissed us. Threads of site code must not keep us alive.
+        message: list[Any] = self._unpack(self._input.read(int.from_bytes(header, "big")))
+        return message
+
+    def ask(self, name: str, payload: Any) -> list[Any]:
+        if not self.is_ours:
+            raise RuntimeError("a forked process cannot call the master")
+        with self._asking:
+            self.send("ask", name, payload)
+            return self.receive()
+
+
+class LogForwarder(logging.Handler):
+    """Sends what `logging` is given to the master's log."""
+
+    def __init__(self, channel: Channel) -> None:
+        super().__init__()
+        self._channel = channel
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            text = self.format(record)[:MAX_LOG_CHARACTERS]
+        except (TypeError, ValueError):
+            text = str(record.msg)[:MAX_LOG_CHARACTERS]
+        if self._channel.is_ours:
+            self._channel.send("log", record.levelno, record.name, text)
+        elif record.levelno >= logging.WARNING:
+            os.write(2, text.encode(errors="replace") + b"\n")

@@ -1,0 +1,9 @@
+"""Every task that a worker runs. Each is `function(context, payload)`, imported when it is first called."""
+
+from collections.abc import Mapping
+
+TASKS: Mapping[str, str] = {
+    "pillar": "tmaster.render.tasks:compile_pillar",
+    "tops": "tmaster.render.tasks:master_tops",
+    "render": "tmaster.render.tasks:render_file",
+}
