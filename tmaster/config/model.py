@@ -1,7 +1,7 @@
 """The whole configuration, checked."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
@@ -46,3 +46,10 @@ class Config:
     opts: Mapping[str, Any] = field(repr=False)
     source: Path | None  # The main file; None for a configuration given as a mapping.
     warnings: tuple[Problem, ...]
+
+
+def sections() -> Iterator[tuple[str, type[Any]]]:
+    """The name and class of each section."""
+    for section in fields(Config):
+        if isinstance(section.type, type) and is_dataclass(section.type):
+            yield section.name, section.type

@@ -1,0 +1,157 @@
+"""The configuration's files: the main one and its includes, merged as Salt merges them."""
+
+import glob
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tmaster.errors import Problem
+
+from .salt_yaml import Where, YamlError, load_yaml
+
+MAX_FILE_BYTES = 16 << 20
+MAX_FILES = 10_000
+MAX_INCLUDE_DEPTH = 32
+DEFAULT_INCLUDE = "master.d/*.conf"
+
+
+class _Document(NamedTuple):
+    file: str
+    values: dict[Any, Any]
+    lines: dict[Where, int]
+
+
+def main_file(path: str | os.PathLike[str] | None) -> Path:
+    """The file that `-c` stands for: itself, or `master` in that folder. Without `-c`, where Salt would look."""
+    chosen = path or os.environ.get("SALT_MASTER_CONFIG") or os.environ.get("SALT_CONFIG_DIR") or "/etc/salt/master"
+    absolute = Path(os.path.abspath(os.path.expanduser(chosen)))
+    return absolute / "master" if os.path.isdir(absolute) else absolute
+
+
+def read_yaml_file(file: str, lines: dict[Where, int] | None = None) -> dict[Any, Any]:
+    """Raises OSError or YamlError."""
+    if not stat.S_ISREG(os.stat(file).st_mode):
+        raise YamlError("not a regular file")
+    with open(file, "rb") as opened:
+        content = opened.read(MAX_FILE_BYTES + 1)
+    if len(content) > MAX_FILE_BYTES:
+        raise YamlError(f"the file is larger than {MAX_FILE_BYTES >> 20} MiB")
+    values = load_yaml(content, lines)
+    if values is not None and not isinstance(values, dict):
+        raise YamlError("expected lines of the form `option: value` (with a space after the colon)", 1)
+    return values or {}
+
+
+class Sources:
+    """The options as they were written, where each was written, and what is wrong with them so far."""
+
+    def __init__(self, values: Mapping[Any, Any] | None = None) -> None:
+        self.values = dict(values or {})
+        self.main: Path | None = None
+        self.errors: list[Problem] = []
+        self.warnings: list[Problem] = []
+        self._documents: list[_Document] = []  # A later one overrides an earlier one.
+
+    def read(self, main: Path) -> None:
+        self.main = main
+        # Like Salt, do without a main file, but only where includes show that the path is not a slip.
+        only_includes = main.name == "master" and not os.path.lexists(main) and _matches(DEFAULT_INCLUDE, str(main))
+        own = _Document(str(main), {}, {}) if only_includes else self._read_file(str(main))
+        self.values = own.values | self._included(own, "default_include", ()) | self._included(own, "include", ())
+
+    def error(self, message: str, where: Where) -> None:
+        self.errors.append(self.problem(message, where))
+
+    def warn(self, message: str, where: Where) -> None:
+        self.warnings.append(self.problem(message, where))
+
+    def problem(self, message: str, where: Where) -> Problem:
+        """Names the option, with the file and line of the deepest part of `where` that is written down."""
+        name = "".join(f"[{step}]" if isinstance(step, int) else f".{_printable(step)}" for step in where)[1:]
+        file, line, deepest = self.main and str(self.main), None, 1
+        for document in self._documents:
+            found = self._follow(document, where)
+            if len(found) >= deepest:
+                file, line, deepest = document.file, document.lines[found], len(found)
+        return Problem(f"{name}: {message}" if name else message, file, line)
+
+    def _follow(self, document: _Document, where: Where) -> Where:
+        """As much of `where` as this file holds. Merging moves list items, so those are found by value."""
+        found: Where = ()
+        merged: Any = self.values
+        own: Any = document.values
+        for step in where:
+            if isinstance(merged, dict) and isinstance(own, dict) and step in merged and step in own:
+                own_step = step
+            elif isinstance(merged, list) and isinstance(own, list) and step in range(len(merged)):
+                if merged[step] not in own:
+                    break
+                own_step = own.index(merged[step])
+            else:
+                break
+            if (*found, own_step) not in document.lines:  # It came through an alias.
+                break
+            found, merged, own = (*found, own_step), merged[step], own[own_step]
+        return found
+
+    def _read_file(self, file: str) -> _Document:
+        lines: dict[Where, int] = {}
+        try:
+            self._documents.append(_Document(file, read_yaml_file(file, lines), lines))
+            return self._documents[-1]
+        except YamlError as error:
+            self.errors.append(Problem(error.message, file, error.line))
+        except OSError as error:
+            self.errors.append(Problem(f"cannot read the configuration: {error.strerror}", file))
+        self._documents.append(_Document(file, {}, {}))
+        return self._documents[-1]
+
+    def _included(self, parent: _Document, option: str, chain: tuple[str, ...]) -> dict[Any, Any]:
+        merged: dict[Any, Any] = {}
+        chain = (*chain, os.path.realpath(parent.file))
+        for file in self._files(parent, option):
+            if os.path.realpath(file) in chain:
+                fault = f"{file} is included in a circle"
+            elif len(chain) > MAX_INCLUDE_DEPTH or len(self._documents) >= MAX_FILES:
+                fault = f"includes go more than {MAX_INCLUDE_DEPTH} deep, or to more than {MAX_FILES} files"
+            else:
+                child = self._read_file(file)
+                values = child.values | self._included(child, "include", chain)
+                if isinstance(merged.get("schedule"), dict) and isinstance(values.get("schedule"), dict):
+                    merged["schedule"] = merged["schedule"] | values.pop("schedule")  # Salt replaces a job whole.
+                merged = merge(merged, values)
+                continue
+            self.errors.append(Problem(f"{option}: {fault}", parent.file, parent.lines.get((option,))))
+            break
+        return merged
+
+    def _files(self, parent: _Document, option: str) -> Iterator[str]:
+        patterns = parent.values.get(option, DEFAULT_INCLUDE if option == "default_include" else None) or []
+        place = parent.file, parent.lines.get((option,))
+        for pattern in patterns if isinstance(patterns, list) else [patterns]:
+            if not isinstance(pattern, str) or "\0" in pattern:
+                self.errors.append(Problem(f"{option}: expected a path or a list of paths", *place))
+            elif matches := _matches(pattern, parent.file):
+                yield from matches
+            elif option == "include":
+                self.warnings.append(Problem(f"include: {pattern!r} matches no file", *place))
+
+
+def merge(earlier: Any, later: Any) -> Any:
+    """Maps merge deeply, lists gain the new items, and otherwise the later value wins."""
+    if isinstance(earlier, dict) and isinstance(later, dict):
+        return earlier | {key: merge(earlier.get(key), value) for key, value in later.items()}
+    if isinstance(earlier, list) and isinstance(later, list):
+        return earlier + [item for item in later if item not in earlier]
+    return later
+
+
+def _matches(pattern: str, beside: str) -> list[str]:
+    return sorted(glob.glob(os.path.join(glob.escape(os.path.dirname(beside)), os.path.expanduser(pattern))))
+
+
+def _printable(step: object) -> str:
+    text = str(step)[:80]
+    return text if text.isprintable() else repr(text)
