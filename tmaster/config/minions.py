@@ -1,8 +1,57 @@
 """Options: minion data and targeting."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
+
+from .schema import BadValue, flag, integer, list_of, map_of, one_of, option, text, within
+
+
+def _nodegroup(value: Any) -> str | tuple[str, ...]:
+    return list_of(text)(value) if value is None or isinstance(value, list | tuple) else text(value)
+
+
+def _nodegroups(value: Any) -> Mapping[str, str | tuple[str, ...]]:
+    """A map, or a list of maps."""
+    parts = list_of(map_of(_nodegroup))(value)
+    return {name: words for part in parts for name, words in part.items()}
+
+
+def _regex(value: Any) -> re.Pattern[str]:
+    try:
+        return re.compile(text(value))
+    except re.error as error:
+        raise BadValue(f"{value!r} is not a regular expression: {error}") from None
+
+
+def _mine_get(value: Any) -> Mapping[re.Pattern[str], tuple[re.Pattern[str], ...]]:
+    return {within(_regex, key, key): allowed for key, allowed in map_of(list_of(_regex))(value).items()}
 
 
 @dataclass(frozen=True)
 class MinionsConfig:
     """Minion data and targeting"""
+
+    nodegroups: Mapping[str, str | tuple[str, ...]] = option(
+        {}, _nodegroups, "Names for compound targets, or for lists of ids.", live=True
+    )
+    cache: str = option("localfs", one_of("localfs"), "The driver of the minion data cache, as stock tools read it.")
+    minion_data_cache: bool = option(True, flag, "Keep each minion's grains, pillar and mine, and target by them.")
+    enforce_mine_cache: bool = option(False, flag, "Keep the mine even without `minion_data_cache`.")
+    preserve_minion_cache: bool = option(False, flag, "Keep a minion's data when its key is deleted or rejected.")
+    mine_get: Mapping[re.Pattern[str], tuple[re.Pattern[str], ...]] = option(
+        {".*": [".*"]},
+        _mine_get,
+        "Which minions may read which mine functions. Both are regular expressions, anchored at the start.",
+        live=True,
+    )
+    grains_bytes: int = option(
+        4 * 1024 * 1024,
+        integer(1),
+        "The most that is cached of a minion's grains, or of its resources with theirs.",
+        name="tmaster.limits.grains_bytes",
+    )
+    mine_bytes: int = option(
+        16 * 1024 * 1024, integer(1), "The most that one minion may keep in the mine.", name="tmaster.limits.mine_bytes"
+    )
