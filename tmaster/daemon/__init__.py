@@ -1,0 +1,1 @@
+"""What only `twistd tmaster` does, and an embedded master never does: logs, signals, limits, the account."""

@@ -1,0 +1,108 @@
+"""What would stop a start, found before anything is bound or written. These checks change nothing."""
+
+import errno
+import os
+import socket
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tmaster.accounts import Account, acting_as
+from tmaster.config.model import Config
+from tmaster.errors import Problem
+
+_MAX_SOCKET_PATH = 107  # Linux's sun_path, less the NUL.
+
+
+class Listener(NamedTuple):
+    option: str
+    host: str
+    port: int
+
+
+def problems(config: Config, account: Account | None = None) -> list[Problem]:
+    """`account` is the one that the master will switch to after it has bound its ports."""
+    return [*port_problems(config), *file_problems(config, account)]
+
+
+def listeners(config: Config) -> Iterator[Listener]:
+    opts = config.opts
+    yield Listener("publish_port", opts["interface"], int(opts["publish_port"]))
+    yield Listener("ret_port", opts["interface"], int(opts["ret_port"]))
+
+
+def port_problems(config: Config) -> Iterator[Problem]:
+    taken: dict[int, Listener] = {}
+    for listener in listeners(config):
+        option, host, port = listener
+        if port == 0:  # The kernel picks one.
+            continue
+        if (other := taken.setdefault(port, listener)) != listener and other.host == host:
+            yield Problem(f"{option}: port {port} is also given to {other.option}")
+        elif reason := _why_not_bound(host, port):
+            yield Problem(f"{option}: cannot listen on {host} port {port}: {reason}")
+
+
+def file_problems(config: Config, account: Account | None = None) -> Iterator[Problem]:
+    process = config.process
+    handed_over = account is not None and process.verify_env
+    for option in ("pki_dir", "cachedir", "sock_dir"):
+        folder: Path = getattr(process, option)
+        with acting_as(None if handed_over else account):
+            reason = why_not_writable(folder)
+        with acting_as(account):
+            reason = reason or _why_not_reached(folder)
+        if reason:
+            yield Problem(f"{option}: {reason}" + (f" (as {account.name})" if account else ""))
+    if len(os.fsencode(process.sock_dir / "master_event_pull.ipc")) > _MAX_SOCKET_PATH:
+        yield Problem(f"sock_dir: {process.sock_dir} is too long for a Unix socket; shorten it, or root_dir")
+    with acting_as(None if handed_over else account):
+        unreadable = list(_unreadable_keys(process.pki_dir))
+    yield from unreadable
+
+
+def log_problems(log_file: Path) -> Iterator[Problem]:
+    """The log is opened before the account changes."""
+    if os.path.isdir(log_file):
+        yield Problem(f"log_file: {log_file} is a folder")
+    elif os.path.exists(log_file):
+        if not _may(log_file, os.W_OK):
+            yield Problem(f"log_file: {log_file} is not writable")
+    elif reason := why_not_writable(log_file.parent):
+        yield Problem(f"log_file: {reason}")
+
+
+def why_not_writable(folder: Path) -> str | None:
+    existing = next(place for place in (folder, *folder.parents) if os.path.lexists(place))
+    if not os.path.isdir(existing):
+        return f"{existing} is not a folder"
+    if _may(existing, os.W_OK | os.X_OK):
+        return None
+    return f"{folder} is not writable" if existing == folder else f"cannot create {folder}: {existing} is not writable"
+
+
+def _why_not_reached(folder: Path) -> str | None:
+    closed = (place for place in reversed(folder.parents) if os.path.exists(place) and not _may(place, os.X_OK))
+    return next((f"{folder} is out of reach: {place} cannot be entered" for place in closed), None)
+
+
+def _unreadable_keys(pki_dir: Path) -> Iterator[Problem]:
+    for name in ("master.pem", "master.pub", "minions"):
+        if os.path.lexists(pki_dir / name) and not _may(pki_dir / name, os.R_OK):
+            yield Problem("cannot be read", str(pki_dir / name))
+
+
+def _may(path: Path, mode: int) -> bool:
+    return os.access(path, mode, effective_ids=True)
+
+
+def _why_not_bound(host: str, port: int) -> str | None:
+    try:
+        family, kind, _, _, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
+        with socket.socket(family, kind) as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind(address)
+    except OSError as error:
+        hint = "; is another master running?" if error.errno == errno.EADDRINUSE else ""
+        return f"{error.strerror}{hint}"
+    return None
