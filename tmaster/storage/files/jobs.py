@@ -1,0 +1,106 @@
+"""The job cache in Salt's `local_cache` layout.
+
+A batch goes to the journal first, with one sync, and then to the folders with none. So whatever a power cut does to
+the folders, the journal can mend at the next start. A checkpoint syncs the folders and empties the journal.
+"""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+import msgpack
+
+from tmaster.errors import StorageError
+from tmaster.storage.jobs import JobFilter, JobWrite, MinionsWrite, ReturnWrite, StoredJob, Write
+from tmaster.wire.fields import Load
+
+from .disk import make_folder
+from .jobs_index import JobIndex
+from .jobs_layout import JobLayout
+from .jobs_writer import JobWriter
+from .journal import Journal
+
+# The positions, and the fields of each, are part of the journal's format.
+_KINDS: tuple[Callable[..., Write], ...] = (JobWrite, MinionsWrite, ReturnWrite)
+
+
+class FileJobStore:
+    def __init__(self, cachedir: Path, state_dir: Path, hash_type: str, now: Callable[[], float] = time.time) -> None:
+        self._state_dir = state_dir
+        self._layout = JobLayout(cachedir / "jobs", hash_type)
+        self._writer = JobWriter(self._layout, cachedir / "syndics", now)
+        self._journal = Journal(state_dir / "journal")
+        self._closing = threading.Event()
+        self._index = JobIndex(self._layout, self._closing)
+        self._unapplied: list[Write] = []
+
+    def open(self) -> None:
+        self._closing.clear()
+        with _reporting("cannot open the job cache"):
+            self._writer.prepare()
+            make_folder(self._state_dir, 0o700)
+            for record in self._journal.recover():
+                self._recover([_KINDS[kind](*fields) for kind, fields in msgpack.unpackb(record)])
+
+    def write(self, writes: Sequence[Write]) -> list[bool | Exception]:
+        record = msgpack.packb([(_KINDS.index(type(write)), write) for write in writes])
+        with self._journal.lock:
+            with _reporting("cannot write the journal of the job cache"):
+                self._journal.append(record)
+            return [self._apply(write) for write in writes]
+
+    def job(self, jid: str) -> StoredJob | None:
+        with _reporting(f"cannot read job {jid}"):
+            return self._layout.job(jid)
+
+    def returns(self, jid: str) -> dict[str, Load]:
+        with _reporting(f"cannot read the returns of job {jid}"):
+            return self._layout.returns(jid)
+
+    def search(self, wanted: JobFilter) -> list[StoredJob]:
+        with _reporting("cannot list jobs"):
+            jobs = map(self._layout.summary, self._index.candidates(wanted))
+            return list(islice((job for job in jobs if job and wanted.admits_details(job)), wanted.limit))
+
+    def expire(self, before: float, limit: int) -> int:
+        with _reporting("cannot remove old jobs"):
+            return self._index.expire(before, limit)
+
+    def checkpoint(self) -> None:
+        with self._journal.lock:
+            unapplied, self._unapplied = self._unapplied, []
+            self._recover(unapplied)
+            if self._unapplied:
+                raise StorageError(f"{len(self._unapplied)} writes in the journal cannot reach {self._layout.root}")
+        with _reporting("cannot sync the job cache"):
+            make_folder(self._layout.root, 0o755)
+            self._journal.checkpoint(self._layout.root)
+
+    def close(self) -> None:
+        self._closing.set()
+        try:
+            self.checkpoint()
+        finally:
+            with self._journal.lock:
+                self._journal.seal()
+
+    def _recover(self, writes: list[Write]) -> None:
+        """A full disk stops neither the start nor the retries: the journal stays until all of it is applied."""
+        self._unapplied += [write for write in writes if isinstance(self._apply(write), Exception)]
+
+    def _apply(self, write: Write) -> bool | Exception:
+        try:
+            return self._writer.apply(write)
+        except OSError as error:
+            return StorageError(f"cannot store job {write.jid}: {error}")
+
+
+@contextlib.contextmanager
+def _reporting(what: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StorageError(f"{what}: {error}") from error

@@ -1,0 +1,101 @@
+"""The folders and files of Salt's `local_cache`, and how to read them."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+from tmaster.errors import BadMessage, LimitExceeded
+from tmaster.storage.jobs import StoredJob, names_in
+from tmaster.wire.codec import unpack
+from tmaster.wire.fields import Load
+
+from .disk import read_regular
+
+JID = "jid"
+LOAD = ".load.p"
+MINIONS = ".minions.p"
+ENDTIME = "endtime"
+NOCACHE = "nocache"
+RETURN = "return.p"
+OUT = "out.p"
+
+_MAX_FILE_BYTES = 2**31
+
+
+class JobLayout:
+    def __init__(self, root: Path, hash_type: str) -> None:
+        self.root = root
+        self._hash_type = hash_type
+
+    def folder(self, jid: str) -> str:
+        digest = hashlib.new(self._hash_type, jid.encode(errors="replace"), usedforsecurity=False).hexdigest()
+        return f"{self.root}/{digest[:2]}/{digest[2:]}"
+
+    def summary(self, jid: str) -> StoredJob | None:
+        folder = self.folder(jid)
+        load = read_load(folder)
+        if load is None:
+            return None
+        endtime = read_bytes(f"{folder}/{ENDTIME}") or b""
+        return StoredJob(jid, load, [], endtime.decode(errors="replace").strip())
+
+    def job(self, jid: str) -> StoredJob | None:
+        job = self.summary(jid)
+        if job is not None:
+            folder = self.folder(jid)
+            lists = [name for name in entries(folder) if name.startswith(".minions.") and name.endswith(".p")]
+            job.minions.extend(sorted({minion for name in lists for minion in read_minions(f"{folder}/{name}")}))
+        return job
+
+    def returns(self, jid: str) -> dict[str, Load]:
+        folder = self.folder(jid)
+        found = {}
+        for minion in sorted(entries(folder)):
+            if not minion.startswith(".") and (result := read_result(f"{folder}/{minion}")) is not None:
+                if (out := read_packed(f"{folder}/{minion}/{OUT}")) is not None:
+                    result["out"] = out
+                found[minion] = result
+        return found
+
+
+def entries(folder: Path | str) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def read_bytes(path: str) -> bytes | None:
+    """None for what is absent or no regular file. A fault of the system is an OSError."""
+    try:
+        return read_regular(path, _MAX_FILE_BYTES)
+    except (FileNotFoundError, NotADirectoryError, LimitExceeded):
+        return None
+    except OSError as error:
+        if error.errno is None:
+            return None
+        raise
+
+
+def read_packed(path: str) -> Any:
+    """None also for a damaged file, such as a power cut leaves."""
+    content = read_bytes(path)
+    try:
+        return unpack(content) if content else None
+    except BadMessage:
+        return None
+
+
+def read_load(folder: str) -> Load | None:
+    load = read_packed(f"{folder}/{LOAD}")
+    return load if isinstance(load, dict) and isinstance(load.get("jid"), str) else None
+
+
+def read_minions(path: str) -> tuple[str, ...]:
+    return names_in(read_packed(path))
+
+
+def read_result(minion_folder: str) -> Load | None:
+    result = read_packed(f"{minion_folder}/{RETURN}")
+    return result if isinstance(result, dict) and "return" in result else None

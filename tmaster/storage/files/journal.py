@@ -1,0 +1,101 @@
+"""A write-ahead journal: one synced append makes a whole batch durable.
+
+It is a folder of numbered segments. A segment is a header line and then records, each with its length and CRC-32. A
+crash or a full disk can tear a segment's last record, so nothing is ever appended after a failed write.
+"""
+
+import contextlib
+import ctypes
+import os
+import struct
+import threading
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from tmaster.errors import StorageError
+
+from .disk import make_folder, open_regular, sync_folder, write_all
+
+_NAME = b"tmaster journal "
+_HEADER = _NAME + b"1\n"
+_RECORD = struct.Struct(">QI")
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._descriptor = -1
+        self._segments: list[int] = []
+        self._last = 0
+        # The writer holds it from `append` until the batch is applied, so a sealed segment is wholly applied.
+        self.lock = threading.Lock()
+
+    def recover(self) -> Iterator[bytes]:
+        """Every whole record that an earlier run left. They stay until the next checkpoint."""
+        make_folder(self._folder, 0o700)
+        self._segments = sorted(int(name) for name in os.listdir(self._folder) if name.isdecimal())
+        self._last = max(self._segments, default=0)
+        for number in self._segments:
+            yield from _records(self._folder / str(number))
+
+    def append(self, record: bytes) -> None:
+        try:
+            if self._descriptor < 0:
+                self._begin_segment()
+            write_all(self._descriptor, _RECORD.pack(len(record), zlib.crc32(record)) + record)
+        except OSError:
+            self.seal()
+            raise
+
+    def checkpoint(self, applied_in: Path) -> None:
+        """Syncs the file system that the records were applied to, and then drops them."""
+        with self.lock:
+            self.seal()
+            sealed = list(self._segments)
+        if not sealed:
+            return
+        _sync_file_system(applied_in)
+        for number in sealed:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._folder / str(number))
+        with self.lock:
+            self._segments = [number for number in self._segments if number > sealed[-1]]
+
+    def seal(self) -> None:
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+            self._descriptor = -1
+
+    def _begin_segment(self) -> None:
+        make_folder(self._folder, 0o700)
+        self._last += 1
+        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_DSYNC
+        self._descriptor = os.open(self._folder / str(self._last), flags, 0o600)
+        self._segments.append(self._last)
+        write_all(self._descriptor, _HEADER)
+        sync_folder(self._folder)
+
+
+def _records(path: Path) -> Iterator[bytes]:
+    with open(open_regular(path), "rb") as file:
+        header = file.readline(64)
+        if header != _HEADER:
+            if header.startswith(_NAME) and header.endswith(b"\n"):
+                raise StorageError(f"{path} was written by a newer tmaster")
+            return
+        end = os.fstat(file.fileno()).st_size
+        while len(start := file.read(_RECORD.size)) == _RECORD.size:
+            size, checksum = _RECORD.unpack(start)
+            if not 0 < size <= end - file.tell() or zlib.crc32(record := file.read(size)) != checksum:
+                return
+            yield record
+
+
+def _sync_file_system(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor) != 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), os.fspath(folder))
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,149 @@
+"""The socket on which tools read events."""
+
+import socket
+from typing import Any
+
+from twisted.internet.interfaces import IDelayedCall, IReadDescriptor
+from twisted.logger import Logger
+from twisted.python.failure import Failure
+from zope.interface import implementer
+
+from tmaster.config.bus import BusConfig
+from tmaster.events import Event, EventBus
+from tmaster.runtime.logs import ThrottledLog
+from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.threads import Threads
+from tmaster.wire.events import Framing, encode_frame, trim
+
+from .event_peers import Needs, needs_of, needs_of_release
+from .event_subscriber import Subscriber
+
+MAX_LISTENERS = 2000
+_ACCEPT_PAUSE_SECONDS = 1
+_JOB_TAGS = ("salt/job/", "syndic/")
+
+
+@implementer(IReadDescriptor)
+class EventPublisher:
+    """The events of one turn of the reactor go out together."""
+
+    def __init__(self, config: BusConfig, reactor: Any, events: EventBus, threads: Threads, metrics: Metrics) -> None:
+        self._config = config
+        self._reactor = reactor
+        self._events = events
+        self._threads = threads
+        self._log = ThrottledLog(reactor, Logger())
+        self._subscribers: set[Subscriber] = set()
+        self._fresh: list[Event] = []
+        self._flush_timer: IDelayedCall | None = None
+        self._pause: IDelayedCall | None = None
+        self._dropped = metrics.counter("event_listeners_dropped_total", "Listeners that were cut off.", "reason")
+        self._trimmed = metrics.counter("events_trimmed_total", "Events that were larger than max_event_size.")
+        metrics.gauge("event_listeners", "Tools that read the event socket.", lambda: len(self._subscribers))
+        metrics.gauge("event_backlog_bytes", "What the slowest listener has yet to read.", self._largest_backlog)
+
+    def start(self, listening: socket.socket) -> None:
+        self._socket = listening
+        self._reactor.addReader(self)
+        self._unsubscribe = self._events.subscribe(self._take)
+
+    def stop(self) -> None:
+        self._unsubscribe()
+        if self._flush_timer:
+            self._flush_timer.cancel()
+            self._flush_timer = None
+        self._send_fresh()
+        if self._pause:
+            self._pause.cancel()
+            self._pause = None
+        self._reactor.removeReader(self)
+        self._socket.close()
+        for subscriber in list(self._subscribers):
+            subscriber.close()
+
+    def _take(self, event: Event) -> None:
+        self._fresh.append(event)
+        if not self._flush_timer:
+            self._flush_timer = self._reactor.callLater(0, self._flush)
+
+    def _flush(self) -> None:
+        self._flush_timer = None
+        self.doRead()  # A tool counts as connected while it is still in the listen queue.
+        self._send_fresh()
+
+    def _send_fresh(self) -> None:
+        events, self._fresh = self._fresh, []
+        if self._subscribers and events:
+            frames = [frame for event in events if (frame := self._encode(event))]
+            about_a_job = any(event.tag.startswith(_JOB_TAGS) for event in events)
+            for subscriber in list(self._subscribers):
+                subscriber.send(frames, about_a_job)
+
+    def _encode(self, event: Event) -> bytes | None:
+        try:
+            packed = event.packed
+            if len(packed) > self._config.max_event_size:
+                self._trimmed.inc()
+                packed = trim(event.data, len(packed), self._config.max_event_size)
+        except (TypeError, ValueError) as error:
+            self._log.error("cannot pack the event {tag!r}: {reason}", tag=event.tag, reason=str(error))
+            return None
+        return encode_frame(event.tag, packed)
+
+    def doRead(self) -> None:
+        while not self._pause:
+            try:
+                connection, _ = self._socket.accept()
+            except BlockingIOError:
+                return
+            except OSError as error:  # Out of descriptors, most likely. The reactor would call us without end.
+                self._dropped.inc("cannot_accept")
+                self._log.error("cannot accept an event listener: {reason}", reason=str(error))
+                self._reactor.removeReader(self)
+                self._pause = self._reactor.callLater(_ACCEPT_PAUSE_SECONDS, self._resume)
+            else:
+                self._admit(connection)
+
+    def _resume(self) -> None:
+        self._pause = None
+        self._reactor.addReader(self)
+
+    def _admit(self, connection: socket.socket) -> None:
+        if len(self._subscribers) >= MAX_LISTENERS:
+            self._dropped.inc("too_many")
+            self._log.warn("refused an event listener: there are already {limit}", limit=MAX_LISTENERS)
+            connection.close()
+            return
+        connection.setblocking(False)
+        if connection.family != socket.AF_UNIX:
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        subscriber = Subscriber(self._reactor, connection, self._config.backlog_bytes, self._forget)
+        self._subscribers.add(subscriber)
+        self._threads.run(needs_of, connection).addErrback(self._guess).addCallback(self._begin, subscriber)
+
+    def _guess(self, failure: Failure) -> Needs:
+        self._log.failure("cannot tell an event listener's release", failure)
+        return needs_of_release(None)
+
+    def _begin(self, needs: Needs, subscriber: Subscriber) -> None:
+        if self._config.framing != "auto":
+            needs = Needs(Framing(self._config.framing), needs.filler)
+        subscriber.begin(needs)
+
+    def _forget(self, subscriber: Subscriber, lagging: bool) -> None:
+        self._subscribers.discard(subscriber)
+        if lagging:
+            self._dropped.inc("lagging")
+            self._log.warn("cut off an event listener that does not keep up (tmaster.limits.listener_backlog_bytes)")
+
+    def _largest_backlog(self) -> int:
+        return max((subscriber.backlog for subscriber in self._subscribers), default=0)
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def connectionLost(self, reason: Failure) -> None:
+        """The reactor is shutting down; `stop` closes the socket."""
+
+    def logPrefix(self) -> str:
+        return "event socket"

@@ -1,0 +1,162 @@
+"""The event bus as stock tools know it: one socket to read events, one to fire them, and two marker files."""
+
+import contextlib
+import os
+import socket
+import stat
+from pathlib import Path
+from typing import Any
+
+from twisted.application.service import Service
+from twisted.internet.defer import Deferred, maybeDeferred
+from twisted.internet.interfaces import IAddress
+from twisted.internet.protocol import Factory, Protocol, connectionDone
+from twisted.logger import Logger
+from twisted.python.failure import Failure
+
+from tmaster.config.bus import BusConfig
+from tmaster.errors import BadMessage, ConfigError, LimitExceeded, Problem
+from tmaster.events import Event, EventBus, Origin
+from tmaster.runtime.logs import ThrottledLog
+from tmaster.runtime.metrics import Metrics
+from tmaster.storage.files.disk import make_folder, write_atomically
+from tmaster.wire.events import FrameReader, unpack_data
+
+from .event_publisher import EventPublisher
+
+PUB_SOCKET = "master_event_pub.ipc"
+PULL_SOCKET = "master_event_pull.ipc"
+# `salt` and `salt-api` take these for signs of a running master.
+MARKERS = ("publish_pull.ipc", "workers.ipc")
+MAX_FIRING_TOOLS = 2000
+_LISTEN_QUEUE = 1024
+
+
+class FiringTool(Protocol):
+    def __init__(self, tools: "FiringTools") -> None:
+        self._tools = tools
+        self._reader = FrameReader()
+
+    def connectionMade(self) -> None:
+        self._tools.connected.add(self)
+
+    def connectionLost(self, reason: Failure = connectionDone) -> None:
+        self._tools.connected.discard(self)
+
+    def dataReceived(self, data: bytes) -> None:
+        try:
+            for tag, packed in self._reader.feed_packed(data):
+                self._tools.relay(tag, packed)
+        except (BadMessage, LimitExceeded) as error:
+            self._tools.refuse(error)
+            self.close()
+
+    def close(self) -> None:
+        if self.transport:
+            self.transport.loseConnection()
+
+
+class FiringTools(Factory):
+    noisy = False
+
+    def __init__(self, reactor: Any, events: EventBus, metrics: Metrics) -> None:
+        self._events = events
+        self._log = ThrottledLog(reactor, Logger())
+        self._refused = metrics.counter("tool_events_refused_total", "Bad input on the socket for firing events.")
+        self.connected: set[FiringTool] = set()
+
+    def buildProtocol(self, addr: IAddress | None) -> FiringTool | None:
+        if len(self.connected) >= MAX_FIRING_TOOLS:
+            self.refuse(LimitExceeded(f"{MAX_FIRING_TOOLS} tools are already connected"))
+            return None
+        return FiringTool(self)
+
+    def relay(self, tag: str, packed: bytes) -> None:
+        try:
+            data = unpack_data(packed)
+        except BadMessage as error:  # The frame was sound, so the next one can be read.
+            self.refuse(error)
+        else:
+            self._events.relay(Event(tag, data, Origin.TOOL, packed))
+
+    def refuse(self, error: Exception) -> None:
+        self._refused.inc()
+        self._log.warn("refused an event from a tool: {reason}", reason=str(error))
+
+
+class EventSockets(Service):
+    """Binds once privileges are dropped, so that the files belong to the master's user."""
+
+    def __init__(
+        self,
+        config: BusConfig,
+        sock_dir: Path,
+        loopback: str,
+        reactor: Any,
+        publisher: EventPublisher,
+        tools: FiringTools,
+    ) -> None:
+        self.setName("event-sockets")
+        self._config = config
+        self._sock_dir = sock_dir
+        self._loopback = loopback
+        self._reactor = reactor
+        self._publisher = publisher
+        self._tools = tools
+
+    def startService(self) -> None:
+        with contextlib.ExitStack() as sockets:
+            try:
+                make_folder(self._sock_dir, 0o755)
+                pull = sockets.enter_context(self._listen(PULL_SOCKET, 0o600, self._config.tcp_master_pull_port))
+                pub = sockets.enter_context(self._listen(PUB_SOCKET, 0o660, self._config.tcp_master_pub_port))
+                for marker in MARKERS:
+                    write_atomically(self._sock_dir / marker, b"")
+            except OSError as error:
+                raise ConfigError([Problem(f"cannot open the event bus in {self._sock_dir}: {error}")]) from None
+            self._pull_port = self._reactor.adoptStreamPort(pull.fileno(), pull.family, self._tools)
+            self._publisher.start(pub.dup())
+        super().startService()
+
+    def stopService(self) -> Deferred[Any]:
+        super().stopService()
+        self._publisher.stop()
+        for tool in list(self._tools.connected):
+            tool.close()
+        # Twisted removes the socket of the port that it adopted.
+        for name in (*MARKERS, PUB_SOCKET):
+            with contextlib.suppress(OSError):
+                os.unlink(self._sock_dir / name)
+        return maybeDeferred(self._pull_port.stopListening)
+
+    def _listen(self, name: str, mode: int, port: int) -> socket.socket:
+        if self._config.ipc_mode == "tcp":
+            family = socket.AF_INET6 if ":" in self._loopback else socket.AF_INET
+            listening = socket.create_server((self._loopback, port), family=family, backlog=_LISTEN_QUEUE)
+        else:
+            listening = _listen_on_path(self._sock_dir / name, mode)
+        listening.setblocking(False)
+        return listening
+
+
+def _listen_on_path(path: Path, mode: int) -> socket.socket:
+    if _is_served(path):
+        raise OSError(f"another master is listening on {path.name}")
+    path.unlink(missing_ok=True)
+    listening = socket.socket(socket.AF_UNIX)
+    try:
+        listening.bind(os.fspath(path))
+        path.chmod(mode)  # Nobody can connect before `listen`.
+        listening.listen(_LISTEN_QUEUE)
+    except OSError:
+        listening.close()
+        raise
+    return listening
+
+
+def _is_served(path: Path) -> bool:
+    if not os.path.lexists(path) or not stat.S_ISSOCK(path.lstat().st_mode):
+        return False
+    with socket.socket(socket.AF_UNIX) as probe:
+        probe.setblocking(False)
+        return probe.connect_ex(os.fspath(path)) == 0

@@ -1,0 +1,57 @@
+"""The job cache, and what minions send to it and to the bus."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tmaster.jobs.cache import JobCache
+from tmaster.jobs.returns import Returns
+from tmaster.jobs.senders import Senders
+from tmaster.jobs.waiting import ReturnWaiter
+from tmaster.keys.directory import KeyDirectory
+from tmaster.requests.events import EventCommands
+from tmaster.requests.returns import ReturnCommands
+from tmaster.runtime.service import Lifecycle
+from tmaster.runtime.tasks import Chore
+from tmaster.storage.files.jobs import FileJobStore
+from tmaster.storage.jobs import JobStore
+
+from .base import Area, Base
+
+CHECKPOINT_SECONDS = 15
+
+
+@dataclass(kw_only=True)
+class JobsArea(Area):
+    cache: JobCache
+    returns: Returns
+    waiter: ReturnWaiter
+
+
+def build_jobs(
+    base: Base, keys: KeyDirectory, owner_of: Callable[[str], str | None], store: JobStore | None = None
+) -> JobsArea:
+    """`owner_of` names the minion that registered a resource."""
+    process, config, clock = base.config.process, base.config.jobs, base.reactor
+    store = store or FileJobStore(process.cachedir, process.state_dir, process.hash_type, clock.seconds)
+    cache = JobCache(config, process.id, store, base.disk, clock, base.metrics)
+    returns = Returns(cache, base.events, clock, base.metrics)
+    waiter = ReturnWaiter(cache, base.events, clock)
+    senders = Senders(config, keys, owner_of)
+    return JobsArea(
+        cache=cache,
+        returns=returns,
+        waiter=waiter,
+        services=[
+            Lifecycle("job-cache", start=store.open, stop=cache.close),
+            Lifecycle("returns", start=senders.warn_if_open, stop=waiter.stop),
+        ],
+        chores=[
+            Chore("expire-jobs", process.loop_interval, cache.expire, once_per_cluster=True),
+            Chore("checkpoint-jobs", CHECKPOINT_SECONDS, cache.checkpoint),
+        ],
+        minion_commands=[
+            *ReturnCommands(returns, cache, senders, clock, base.metrics).commands(),
+            *EventCommands(base.events, cache, senders, clock, base.metrics).commands(),
+        ],
+        reloaders=[lambda new: cache.reconfigure(new.jobs), lambda new: senders.reconfigure(new.jobs)],
+    )
