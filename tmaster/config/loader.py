@@ -47,7 +47,8 @@ def _build(sources: Sources) -> Config:
     if sources.errors:
         raise ConfigError(_in_order(sources.errors))
     opts = _opts(given, declared, catalogue)
-    return Config(**built, opts=opts, source=sources.main, warnings=_in_order(sources.warnings))
+    warnings = _in_order(sources.warnings)
+    return Config(**built, opts=opts, source=sources.main, files_read=sources.files(), warnings=warnings)
 
 
 def _look_up_references(sources: Sources, declared: Mapping[Where, Option]) -> dict[str, Any]:

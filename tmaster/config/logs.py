@@ -9,8 +9,17 @@ from .paths import is_url
 from .schema import BadValue, integer, map_of, maybe, one_of, option, path, text
 
 LEVELS = {
-    **{"all": 0, "garbage": 1, "trace": 5, "debug": 10, "profile": 15, "info": 20},
-    **{"warning": 30, "warn": 30, "error": 40, "critical": 50, "quiet": 1000},
+    "all": 0,
+    "garbage": 1,
+    "trace": 5,
+    "debug": 10,
+    "profile": 15,
+    "info": 20,
+    "warning": 30,
+    "warn": 30,
+    "error": 40,
+    "critical": 50,
+    "quiet": 1000,
 }
 _FACILITIES = (
     *("kern", "user", "mail", "daemon", "auth", "syslog", "lpr", "news", "uucp", "cron", "authpriv", "ftp"),

@@ -45,6 +45,7 @@ class Config:
     # Every key with the defaults filled in, as Salt would hold it. For site code and `config.get` only.
     opts: Mapping[str, Any] = field(repr=False)
     source: Path | None  # The main file; None for a configuration given as a mapping.
+    files_read: tuple[Path, ...]  # The main file and its includes.
     warnings: tuple[Problem, ...]
 
 

@@ -61,6 +61,9 @@ class Sources:
         own = _Document(str(main), {}, {}) if only_includes else self._read_file(str(main))
         self.values = own.values | self._included(own, "default_include", ()) | self._included(own, "include", ())
 
+    def files(self) -> tuple[Path, ...]:
+        return tuple(dict.fromkeys(Path(document.file) for document in self._documents))
+
     def error(self, message: str, where: Where) -> None:
         self.errors.append(self.problem(message, where))
 
@@ -70,7 +73,7 @@ class Sources:
     def problem(self, message: str, where: Where) -> Problem:
         """Names the option, with the file and line of the deepest part of `where` that is written down."""
         name = "".join(f"[{step}]" if isinstance(step, int) else f".{_printable(step)}" for step in where)[1:]
-        file, line, deepest = self.main and str(self.main), None, 1
+        file, line, deepest = str(self.main) if self.main else None, None, 1
         for document in self._documents:
             found = self._follow(document, where)
             if len(found) >= deepest:

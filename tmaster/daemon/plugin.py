@@ -23,6 +23,7 @@ from tmaster.accounts import Account, account_to_become, become
 from tmaster.config.loader import load_config
 from tmaster.config.logs import Syslog
 from tmaster.config.model import Config
+from tmaster.config.process import ProcessConfig
 from tmaster.errors import ConfigError, Problem, TmasterError
 
 from .log_handlers import SyslogHandler, open_log
@@ -72,7 +73,9 @@ def run_as_daemon(config: Config, options: Options, master: Master) -> IService:
     master.reloaders.append(lambda new: log.apply(new.logs))
     for warning in config.warnings:
         _log.warn("{warning}", warning=warning)
-    daemon = Daemon(config, master, account, log, [file.start] if isinstance(file, SyslogHandler) else [])
+    pidfile = None if runner.get("pidfile") == str(config.process.pidfile) else config.process.pidfile
+    after_fork = [file.start] if isinstance(file, SyslogHandler) else []
+    daemon = Daemon(config.process, master, account, log, PidFile(pidfile), after_fork)
     daemon.setName("tmaster")
     return daemon
 
@@ -80,18 +83,19 @@ def run_as_daemon(config: Config, options: Options, master: Master) -> IService:
 class Daemon(Service):
     def __init__(
         self,
-        config: Config,
+        process: ProcessConfig,
         master: Master,
         account: Account | None,
         log: SaltLog,
+        pidfile: PidFile,
         after_fork: Iterable[Callable[[], None]],
     ) -> None:
-        self._process = config.process
+        self._process = process
         self._master = master
         self._account = account
         self._salt_log = log
         self._after_fork = after_fork
-        self._pidfile = PidFile(config.process.pidfile)
+        self._pidfile = pidfile
         self._is_bound = False
 
     def setServiceParent(self, parent: Any) -> None:
@@ -145,7 +149,7 @@ class Daemon(Service):
     def _or_fail(self, step: Callable[[], None]) -> None:
         try:
             step()
-        except Exception as error:
+        except Exception as error:  # noqa: BLE001 - logged, with its traceback if it is our bug
             is_expected = isinstance(error, TmasterError | OSError | CannotListenError)
             event = {"log_format": "tmaster cannot start: {error}", "error": error, "log_level": LogLevel.critical}
             # Straight to the observer: twist has not started its log, and now never will.

@@ -69,11 +69,14 @@ def _open_entry(name: str, folder: int) -> int:
 class PidFile:
     """Salt's `pidfile`, for the site's own scripts. The ports, not this file, keep a second master out."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path | None) -> None:
+        """None where twistd writes the same file."""
         self._path = path
         self._descriptor: int | None = None
 
     def write(self) -> None:
+        if self._path is None:
+            return
         try:
             make_folder(self._path.parent, 0o755)
             write_atomically(self._path, str(os.getpid()).encode(), mode=0o644)
@@ -82,7 +85,7 @@ class PidFile:
             _log.warn("pidfile: cannot write {path}: {reason}", path=self._path, reason=error.strerror)
 
     def remove(self) -> None:
-        if self._descriptor is None:
+        if self._path is None or self._descriptor is None:
             return
         # Where only root may remove the file, leave it empty: the id will soon be another process's.
         os.ftruncate(self._descriptor, 0)

@@ -1,0 +1,38 @@
+# Each target sets up what it needs in .venv. ARGS goes to the command: make test ARGS=tests.config
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: run test demo interop lint docs
+
+run: .venv/has-all
+	@mkdir -p state/states state/pillar
+	@cat packaging/first-steps.txt
+	@"$(BIN)/twistd" --nodaemon --pidfile= tmaster -c master.conf
+
+test: .venv/has-test
+	"$(BIN)/trial" $(or $(ARGS),tmaster)
+
+demo: .venv/has-all
+	"$(BIN)/python" interop/demo
+
+interop: .venv/has-test
+	"$(BIN)/python" interop/run $(ARGS)
+
+lint: .venv/has-test .venv/has-lint
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/lint-imports"
+	"$(BIN)/mypy"
+	"$(BIN)/python" -m tmaster.config.manual --check docs/configuration.md
+
+docs: .venv/has-all
+	"$(BIN)/python" -m tmaster.config.manual docs/configuration.md
+
+.venv/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("tmaster needs Python 3.11 or later: set PYTHON")'
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml | .venv/bin/pip
+	"$(BIN)/python" -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	@touch $@
