@@ -37,7 +37,7 @@ def main() -> int:
         return 0
 
     master = None if args.master == STOCK else args.master
-    runner = Runner(Options(_install_salt(), master, args.line, args.transport, args.patience, args.keep))
+    runner = Runner(Options(install_salt(), master, args.line, args.transport, args.patience, args.keep))
     adopt_orphans()
     for number in STOP_SIGNALS:
         signal.signal(number, lambda number, _frame: sys.exit(128 + number))
@@ -77,8 +77,8 @@ def _load_groups(extra_files: Sequence[Path]) -> list[Group[Any]]:
     return list({id(group): group for group in found}.values())
 
 
-def _install_salt() -> Path:
-    installed = subprocess.run([INSTALL_SALT], stdout=subprocess.PIPE, text=True, check=False)
+def install_salt(*lines: str) -> Path:
+    installed = subprocess.run([INSTALL_SALT, *lines], stdout=subprocess.PIPE, text=True, check=False)
     if installed.returncode:
         sys.exit(f"{INSTALL_SALT} exited with {installed.returncode}")
     return Path(installed.stdout.strip())

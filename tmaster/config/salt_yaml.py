@@ -220,7 +220,7 @@ _SCALARS: dict[str, Callable[[str], Any]] = {
     "bool": lambda text: SafeConstructor.bool_values[text.lower()],
     "int": _integer,
     "float": lambda text: SafeConstructor().construct_yaml_float(_number_node(text)),
-    "binary": lambda text: base64.decodebytes(text.encode("ascii") + b"==="),
+    "binary": lambda text: base64.decodebytes(text.encode("ascii") + b"=" * (-len(text) % 4)),
 }
 
 
