@@ -11,6 +11,7 @@ from tmaster.accounts import Account, acting_as
 from tmaster.config.model import Config
 from tmaster.errors import Problem
 
+_EVERY_ADDRESS = {"0.0.0.0", "::"}
 _MAX_SOCKET_PATH = 107  # Linux's sun_path, less the NUL.
 
 
@@ -26,9 +27,12 @@ def problems(config: Config, account: Account | None = None) -> list[Problem]:
 
 
 def listeners(config: Config) -> Iterator[Listener]:
-    opts = config.opts
-    yield Listener("publish_port", opts["interface"], int(opts["publish_port"]))
-    yield Listener("ret_port", opts["interface"], int(opts["ret_port"]))
+    for transport in config.network.listeners:
+        yield Listener("publish_port", transport.host, transport.publish_port)
+        yield Listener("ret_port", transport.host, transport.ret_port)
+    if config.bus.ipc_mode == "tcp":
+        yield Listener("tcp_master_pub_port", "127.0.0.1", config.bus.tcp_master_pub_port)
+        yield Listener("tcp_master_pull_port", "127.0.0.1", config.bus.tcp_master_pull_port)
 
 
 def port_problems(config: Config) -> Iterator[Problem]:
@@ -37,7 +41,9 @@ def port_problems(config: Config) -> Iterator[Problem]:
         option, host, port = listener
         if port == 0:  # The kernel picks one.
             continue
-        if (other := taken.setdefault(port, listener)) != listener and other.host == host:
+        if (other := taken.setdefault(port, listener)) is not listener and (
+            other.host == host or {other.host, host} & _EVERY_ADDRESS
+        ):
             yield Problem(f"{option}: port {port} is also given to {other.option}")
         elif reason := _why_not_bound(host, port):
             yield Problem(f"{option}: cannot listen on {host} port {port}: {reason}")
@@ -54,7 +60,8 @@ def file_problems(config: Config, account: Account | None = None) -> Iterator[Pr
             reason = reason or _why_not_reached(folder)
         if reason:
             yield Problem(f"{option}: {reason}" + (f" (as {account.name})" if account else ""))
-    if len(os.fsencode(process.sock_dir / "master_event_pull.ipc")) > _MAX_SOCKET_PATH:
+    socket_path = os.fsencode(process.sock_dir / "master_event_pull.ipc")
+    if config.bus.ipc_mode == "ipc" and len(socket_path) > _MAX_SOCKET_PATH:
         yield Problem(f"sock_dir: {process.sock_dir} is too long for a Unix socket; shorten it, or root_dir")
     with acting_as(None if handed_over else account):
         unreadable = list(_unreadable_keys(process.pki_dir))
@@ -98,11 +105,13 @@ def _may(path: Path, mode: int) -> bool:
 
 def _why_not_bound(host: str, port: int) -> str | None:
     try:
-        family, kind, _, _, address = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)[0]
+        family, kind, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         with socket.socket(family, kind) as probe:
             probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
             probe.bind(address)
     except OSError as error:
         hint = "; is another master running?" if error.errno == errno.EADDRINUSE else ""
         return f"{error.strerror}{hint}"
+    except ValueError:
+        return "not a valid address"
     return None

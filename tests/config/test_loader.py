@@ -60,7 +60,9 @@ class FileTests(LoaderCase):
         self.assertEqual(len(config.files_read), 6)
 
     def test_a_circle_of_includes(self):
-        self.assertEqual(self.errors("include: a", a="include: master"), ["a:1: include: master is included in a circle"])
+        self.assertEqual(
+            self.errors("include: a", a="include: master"), ["a:1: include: master is included in a circle"]
+        )
 
     def test_an_include_that_matches_nothing(self):
         self.assertEqual(self.relative(self.load("include: a").warnings), ["master:1: include: 'a' matches no file"])
@@ -87,7 +89,9 @@ class FileTests(LoaderCase):
 
     def test_as_people_save_it(self):
         clean = self.load("id: café\nloop_interval: 5\nverify_env: false\n")
-        saved = self.load("\ufeffid: café  \r\nloop_interval: '5'\r\nmax_open_files:\r\ntmaster:\r\nverify_env: 'False'")
+        saved = self.load(
+            "\ufeffid: café  \r\nloop_interval: '5'\r\nmax_open_files:\r\ntmaster:\r\nverify_env: 'False'"
+        )
         self.assertEqual(saved.process, clean.process)
         self.assertEqual(saved.opts["max_open_files"], 100000)
 
