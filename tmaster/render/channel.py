@@ -3,7 +3,8 @@
 A frame is a four-byte length and a msgpack list that starts with its kind. A worker runs one call at a time.
 
     master:  ["settings", name, value]   ["call", task, payload]   ["answer", value]   ["refusal", kind, message]
-    worker:  ["result", value]   ["error", kind, message]   ["ask", name, payload]   ["log", level, logger, text]
+    worker:  ["ready"]   ["result", value]   ["error", kind, message]   ["ask", name, payload]
+             ["log", level, logger, text]
 """
 
 import fcntl

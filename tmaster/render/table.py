@@ -6,4 +6,9 @@ TASKS: Mapping[str, str] = {
     "pillar": "tmaster.render.tasks:compile_pillar",
     "tops": "tmaster.render.tasks:master_tops",
     "render": "tmaster.render.tasks:render_file",
+    # One name for each kind, since each task has its own share of the workers.
+    **{
+        f"site.{kind}": "tmaster.render.site_tasks:call"
+        for kind in ("module", "runner", "wheel", "returner", "auth", "engine", "process")
+    },
 }

@@ -25,6 +25,7 @@ def main(memory_bytes: int, *more_tasks: str) -> None:
         return fields[0]
 
     context = Context({**TASKS, **dict(task.split("=") for task in more_tasks)}, ask)
+    channel.send("ready")
     while True:
         kind, name, value = channel.receive()
         if kind == "call":

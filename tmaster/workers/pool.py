@@ -9,6 +9,7 @@
 """
 
 import contextlib
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -30,6 +31,7 @@ from .queue import Call, CallQueue
 TICK_SECONDS = 0.1
 SWEEP_SECONDS = 1.0
 SLOW_SECONDS = 1.0
+START_SECONDS = 30.0  # Up to this, the time that a worker takes to start is not held against its first call.
 MAX_WAITING_BYTES = 512 * 2**20
 
 
@@ -133,10 +135,13 @@ class WorkerPool(Service):
                 self._fail(call, "failed", WorkerError(f"cannot start a worker: {error}"))
                 continue
             self._begin(worker, call)
-        if self._busy and self._tick is None:
+        if self._tick is None and self._needs_watching():
             self._tick = self._reactor.callLater(TICK_SECONDS, self._on_tick)
         if self._alive and self._sweep is None and not self._stopped:
             self._sweep = self._reactor.callLater(SWEEP_SECONDS, self._on_sweep)
+
+    def _needs_watching(self) -> bool:
+        return any(self._queue.count or call.deadline < math.inf for call in self._busy.values())
 
     def _next_call(self) -> Call | None:
         limits, running = self._limits, self._busy.values()
@@ -241,6 +246,9 @@ class WorkerPool(Service):
         self._tick = None
         overdue = []
         for worker, call in list(self._busy.items()):
+            if not worker.ready and worker.starting_seconds < START_SECONDS:
+                worker.starting_seconds += TICK_SECONDS
+                continue
             # Not on its first tick, when it may be just about to answer.
             call.asleep = bool(call.seconds and self._queue.count) and worker.is_waiting()
             if call.seconds >= call.deadline:

@@ -62,6 +62,8 @@ class WorkerProcess(ProcessProtocol):
         self.settings: dict[str, bytes] = {}  # Those that it has been sent.
         self.exited: Deferred[None] = Deferred()
         self.pid = 0
+        self.ready = False
+        self.starting_seconds = 0.0
         self._reactor = reactor
         self._throttled = log
         self._on_message = on_message
@@ -143,6 +145,8 @@ class WorkerProcess(ProcessProtocol):
             return
         if message[0] == "log":
             self._log_record(*message[1:])
+        elif message[0] == "ready":
+            self.ready = True
         else:
             self._on_message(self, message)
 

@@ -1,0 +1,136 @@
+"""The task that calls one function of the site's on the master's behalf: a runner, a returner, an engine, a login."""
+
+import functools
+import importlib
+import inspect
+import logging
+import os
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tmaster.errors import TmasterError
+
+from .site import ForSalt, Lookup, Scope, SiteCode
+from .site_loader import Function
+from .task_context import Context, WorkerError
+
+_log = logging.getLogger(__name__)
+
+# These keep connections in their globals and in `__context__`, so they stay loaded until they are edited.
+_LONG_LIVED = ("returner", "auth")
+
+
+def call(context: Context, order: dict[str, Any]) -> dict[str, Any]:
+    """Gives `return` and `retcode`. Where it is for Salt to try, it gives `for_salt` or `absent`, with the cause."""
+    site, kind, name = context.kept(SiteCode), order["kind"], order["name"]
+    scope = context.kept(_long_lived_scope) if kind in _LONG_LIVED else _scope(context, order)
+    with site.entered(scope):
+        function = _locate(context, kind, name, scope)
+        if isinstance(function, ForSalt):
+            return {"for_salt": function.cause}
+        if function is None:
+            return {"absent": site.why_declined(kind, name)}
+        if order.get("probe"):
+            return {"return": True, "retcode": 0}
+        result = _invoke(function, order)
+        if kind in ("engine", "process"):
+            _join_threads()
+    return {"return": result, "retcode": scope.dunders["__context__"].get("retcode", 0)}
+
+
+def _locate(context: Context, kind: str, name: str, scope: Scope) -> Function | ForSalt | None:
+    if kind == "process":
+        return _process(name, scope.dunders["__opts__"])
+    found = context.kept(SiteCode).locate(kind, name)
+    return scope.dunders["__salt__"].native(name) if found is None and kind == "module" else found
+
+
+def _process(name: str, opts: Mapping[str, Any]) -> Function | ForSalt:
+    module, _, attribute = name.rpartition(".")
+    try:
+        imported = importlib.import_module(module)
+    except ImportError as error:
+        return ForSalt(f"tmaster's Python lacks {error.name or error}", "")
+    return lambda: getattr(imported, attribute)(opts).run()
+
+
+def _invoke(function: Function, order: Mapping[str, Any]) -> Any:
+    kwargs = order.get("kwargs", {})
+    if order.get("trim"):
+        parameters = inspect.signature(function).parameters
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
+            kwargs = {key: value for key, value in kwargs.items() if key in parameters}
+    try:
+        return function(*order.get("args", ()), **kwargs)
+    except (TmasterError, MemoryError):
+        raise
+    except (Exception, SystemExit) as error:  # noqa: BLE001 (it is the site's code)
+        if order.get("secret"):  # The message may quote a password.
+            raise WorkerError(f"{order['name']} raised {type(error).__name__}") from None
+        _log.exception("the %s %s failed", order["kind"], order["name"])
+        raise WorkerError(f"{order['name']} raised {type(error).__name__}: {error}") from None
+
+
+def _join_threads() -> None:
+    for thread in threading.enumerate():
+        if not thread.daemon and thread is not threading.current_thread():
+            thread.join()
+
+
+def _long_lived_scope(context: Context) -> Scope:
+    return _scope(context, {"kind": "returner"})
+
+
+def _scope(context: Context, order: Mapping[str, Any]) -> Scope:
+    site, opts = context.kept(SiteCode), dict(context.settings["opts"])
+    host = os.uname()
+    grains = {"id": opts.get("id"), "kernel": host.sysname, "nodename": host.nodename, **(opts.get("grains") or {})}
+    grains.setdefault("host", host.nodename.partition(".")[0])
+    runners = Lookup(lambda name: site.find("runner", name) or functools.partial(_ask_runner, context, name))
+    is_runner = order["kind"] in ("runner", "wheel")
+    dunders = {"salt": runners if is_runner else _MasterFunctions(context, opts, grains), "runners": runners}
+    if job := order.get("job"):
+        dunders |= {**job, "jid_event": _JobEvents(context)}  # type: ignore[dict-item]
+    return site.scope(opts=opts, grains=grains, pillar={}, **dunders)
+
+
+def _ask_runner(context: Context, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    return context.ask("site.runner", {"fun": name, "args": args, "kwargs": kwargs})
+
+
+class _JobEvents:
+    """`__jid_event__`"""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+
+    def fire_event(self, data: Mapping[str, Any], tag: str) -> None:
+        self._context.ask("site.progress", {"suffix": tag, "data": data})
+
+
+class _MasterFunctions(Lookup):
+    """`__salt__` where no minion is meant."""
+
+    def __init__(self, context: Context, opts: dict[str, Any], grains: dict[str, Any]) -> None:
+        site = context.kept(SiteCode)
+        super().__init__(lambda name: site.function(name) or self.native(name))
+        self._context, self._opts, self._grains = context, opts, grains
+
+    def native(self, name: str) -> Function | None:
+        own: dict[str, Callable[..., Any]] = {
+            "event.send": lambda tag, data=None, **more: self._fire({**(data or {}), **more}, tag),
+            "event.fire": self._fire,
+            "event.fire_master": self._fire,
+        }
+        return own.get(name) or self._functions.get(name)
+
+    @functools.cached_property
+    def _functions(self) -> Mapping[str, Function]:
+        from .tasks import salt_functions  # It brings Jinja, which most runners and returners do without.
+
+        return salt_functions(self._context, self._opts, self._grains, {})
+
+    def _fire(self, data: Mapping[str, Any], tag: str) -> bool:
+        self._context.ask("site.event", {"tag": tag, "data": data})
+        return True

@@ -1,0 +1,238 @@
+"""The Salt helper: a worker that runs under Salt's own interpreter, and calls what only Salt can run.
+
+It speaks the frames of `render/channel.py`. It is never imported, and must suit every Python that Salt 3006 does.
+"""
+
+import datetime
+import importlib
+import importlib.util
+import inspect
+import io
+import json
+import logging
+import os
+import sys
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+HERE = os.path.dirname(os.path.abspath(__file__))
+LONG_LIVED = ("returner", "auth")
+
+log = logging.getLogger("salt_helper")
+
+
+class Refusal(Exception):
+    """Its arguments are the kind of error and the message."""
+
+
+def load_channel() -> Any:
+    spec: Any = importlib.util.spec_from_file_location("tmaster_channel", os.path.join(HERE, "../render/channel.py"))
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def salt(name: str) -> Any:
+    return importlib.import_module("salt." + name)
+
+
+def plain(value: Any) -> Any:
+    """For msgpack, whatever it does not know."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, (set, frozenset)):
+        return list(value)
+    if isinstance(value, datetime.date):
+        return sys.modules["msgpack"].ExtType(78, value.strftime("%Y%m%dT%H:%M:%S.%f").encode())
+    if isinstance(value, int):
+        return str(value)
+    raise TypeError(f"cannot pack {type(value).__name__}")
+
+
+class Helper:
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self.opts = dict(salt("config").master_config(self.config_file(settings["opts"], settings["site"])))
+        # Salt searches the last of these first.
+        self.opts["module_dirs"] = [settings["site"]["mirror"], *self.opts["module_dirs"]]
+        self.opts["utils_dirs"] = settings["site"]["folders"]["utils"]
+        self.folders = tuple(
+            os.path.join(folder, "") for group in settings["site"]["folders"].values() for folder in group
+        )
+        self.minion_opts: Any = None
+        self.kept: dict[str, Any] = {}
+        self.stamps: list[Any] = []
+
+    @staticmethod
+    def config_file(opts: Mapping[str, Any], site: Mapping[str, Any]) -> str:
+        """Salt's clients read the configuration for themselves, so one that was given as a mapping needs a file."""
+        if site["config_file"]:
+            return str(site["config_file"])
+        folder = os.path.join(opts["cachedir"], "tmaster", "salt-helper")
+        os.makedirs(folder, 0o700, exist_ok=True)
+        path = os.path.join(folder, "master")
+        with open(os.open(f"{path}.{os.getpid()}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+            json.dump({key: value for key, value in opts.items() if key not in ("conf_file", "__role")}, file)
+        os.replace(f"{path}.{os.getpid()}", path)
+        return path
+
+    def notice_edits(self) -> None:
+        paths = [
+            os.path.join(parent, name)
+            for folder in self.folders
+            for parent, _, names in os.walk(folder)
+            for name in names
+            if name.endswith(".py")
+        ]
+        stamps = [(path, os.stat(path).st_ctime_ns) for path in paths if os.path.exists(path)]
+        if stamps != self.stamps:
+            self.stamps, self.kept = stamps, {}
+            for name, module in list(sys.modules.items()):
+                if str(getattr(module, "__dict__", {}).get("__file__")).startswith(self.folders):
+                    del sys.modules[name]
+            importlib.invalidate_caches()
+
+    def opts_for(self, minion: Any) -> dict[str, Any]:
+        """The options of execution modules on the master, with a minion's grains or else the master's own."""
+        if self.minion_opts is None:
+            self.minion_opts = dict(salt("config").minion_config(self.opts["conf_file"], role="master"))
+            self.minion_opts.update(self.opts, file_client="local", grains={}, pillar={})
+        if minion:
+            return {**self.minion_opts, **minion["opts"], "grains": minion["grains"], "pillar": minion["pillar"]}
+        if not self.minion_opts["grains"]:
+            self.minion_opts["grains"] = dict(salt("loader").grains(dict(self.minion_opts)))
+        return dict(self.minion_opts)
+
+    def functions(self, order: Mapping[str, Any], context: dict[str, Any]) -> Any:
+        kind, loader = order["kind"], salt("loader")
+        if kind in ("runner", "wheel"):
+            opts = dict(self.opts)
+            if kind == "wheel":
+                return loader.wheels(opts, context=context)
+            return loader.runner(opts, utils=loader.utils(opts), context=context)
+        opts = self.opts_for(order.get("minion"))
+        utils = loader.utils(opts)
+        modules = loader.minion_mods(opts, utils=utils, context=context)
+        loaders = {
+            "module": lambda: modules,
+            "utils": lambda: utils,
+            "pillar": lambda: loader.pillars(opts, modules, context=context),
+            "top": lambda: loader.tops(opts),
+            "renderer": lambda: loader.render(opts, modules),
+            "returner": lambda: loader.returners(opts, modules, context=context),
+            "auth": lambda: loader.auth(opts),
+            "engine": lambda: loader.engines(opts, modules, loader.runner(dict(self.opts), utils=utils), utils),
+        }
+        return loaders[kind]()
+
+    def find(self, order: Mapping[str, Any], context: dict[str, Any]) -> Any:
+        kind, name = order["kind"], order["name"]
+        if kind == "process":
+            module, _, attribute = name.rpartition(".")
+            return lambda: getattr(importlib.import_module(module), attribute)(self.opts).run()
+        self.notice_edits()
+        functions = self.kept[kind] if kind in self.kept else self.functions(order, context)
+        if kind in LONG_LIVED:
+            self.kept[kind] = functions
+        key = name.partition(".")[0] if kind in ("pillar", "top", "renderer") else name
+        if key not in functions:
+            reason = functions.missing_fun_string(name) if key == name else f"{key!r} is not available."
+            raise Refusal("NoSuchFunction", reason)
+        if order.get("job"):
+            self.introduce_job(functions, order["job"], context)
+        context["functions"] = functions  # A loader that is collected takes its modules' dunders with it.
+        return functions[key]
+
+    def introduce_job(self, functions: Any, job: Mapping[str, Any], context: dict[str, Any]) -> None:
+        """Salt's own client would do this, but would also fire `new` and `ret` and store the job, as the master has."""
+        events = salt("utils.event")
+        context["bus"] = events.get_event("master", self.opts["sock_dir"], opts=self.opts, listen=False)
+        dunders = {f"__{key}__": value for key, value in job.items()}
+        dunders["__jid_event__"] = events.NamespacedEvent(context["bus"], job["tag"])
+        for name in list(functions):
+            getattr(functions[name], "__globals__", {}).update(dunders)
+
+    def call(self, order: Mapping[str, Any]) -> dict[str, Any]:
+        held: dict[str, Any] = {}
+        try:
+            function = self.find(order, held)
+            result = True if order.get("probe") else invoke(function, order)
+        finally:
+            if "bus" in held:
+                held["bus"].destroy()
+        retcode = held.get("retcode", 0)
+        if order.get("job") and not retcode and isinstance(result, dict) and "data" in result:
+            retcode = 0 if salt("utils.state").check_result(result["data"]) else 1
+        return {"return": result, "retcode": retcode}
+
+
+def invoke(function: Any, order: Mapping[str, Any]) -> Any:
+    args, kwargs = list(order.get("args", ())), dict(order.get("kwargs", {}))
+    if order.get("trim") or order.get("job"):
+        parameters = inspect.signature(getattr(function, "func", function)).parameters
+        if order.get("job") and "orchestration_jid" in parameters:
+            kwargs.setdefault("orchestration_jid", order["job"]["jid"])
+        if order.get("trim") and not any(one.kind is one.VAR_KEYWORD for one in parameters.values()):
+            kwargs = {key: value for key, value in kwargs.items() if key in parameters}
+    if order["kind"] == "renderer" and isinstance(args[0], str):
+        args[0] = io.StringIO(args[0])
+    result = function(*args, **kwargs)
+    if order["kind"] in ("engine", "process"):
+        for thread in threading.enumerate():
+            if not thread.daemon and thread is not threading.current_thread():
+                thread.join()
+    return result.getvalue() if isinstance(result, io.StringIO) else result
+
+
+def perform(channel: Any, get_helper: Any, order: Mapping[str, Any]) -> None:
+    try:
+        try:
+            result = get_helper().call(order)
+        finally:
+            if not channel.is_ours:
+                os._exit(0)  # Salt forked, and its child came back here.
+        channel.send("result", result)
+    except Refusal as refusal:
+        channel.send("error", *refusal.args)
+    except (Exception, SystemExit) as error:
+        detail = ""
+        if not order.get("secret"):  # The message may quote a password.
+            log.exception("the %s %s failed", order["kind"], order["name"])
+            detail = f": {error}"
+        channel.send("error", "", f"{order['name']} raised {type(error).__name__}{detail}")
+
+
+def main(memory_bytes: int) -> None:
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != HERE]
+    sys.dont_write_bytecode = True  # Bytecode is judged by the second, so it could hide an edit.
+    frames = load_channel()
+    frames.settle(memory_bytes)
+    for name in ("config", "loader", "utils.event", "utils.state"):
+        salt(name)
+    msgpack = importlib.import_module("msgpack")
+    channel = frames.Channel(
+        lambda value: msgpack.packb(value, default=plain, use_bin_type=True, unicode_errors="surrogateescape"),
+        lambda packed: salt("payload").loads(packed, encoding="utf-8"),
+    )
+    logging.getLogger().handlers[:] = [frames.LogForwarder(channel)]
+    channel.send("ready")
+    settings: dict[str, Any] = {}
+    helpers: list[Helper] = []
+
+    def get_helper() -> Helper:
+        helpers[:] = helpers or [Helper(settings)]
+        return helpers[0]
+
+    while True:
+        kind, name, value = channel.receive()
+        if kind == "call":
+            perform(channel, get_helper, value)
+        elif name == "log_level":
+            logging.getLogger().setLevel(value)
+        else:
+            settings[name] = value
+            helpers.clear()
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]))
