@@ -87,7 +87,10 @@ class LoadingTests(SiteCase):
         for name in ("long_name.list", "short.list_", "short._private", "short.join"):
             self.assertEqual(self.rendered(name), "absent")
         self.assertEqual(self.rendered("short.list", id="db"), "absent")
-        self.assertIn("not here", self.error(self.calling("module", "short.list"), NoSuchFunction))
+
+    def test_a_module_says_why_it_declines(self):
+        write(self.extmods / "returners/db.py", "def __virtual__(): return False, 'no driver'")
+        self.assertIn("no driver", self.error(self.calling("returner", "db.returner"), NoSuchFunction))
 
     def test_edits_count_at_once_also_in_what_is_imported(self):
         write(self.extmods / "modules/pack/__init__.py", "from .part import get\n")
@@ -109,7 +112,9 @@ class LoadingTests(SiteCase):
         self.assertEqual(self.rendered("mine", how="top"), "é")
 
     def test_a_renderer_reads_and_returns_streams(self):
-        write(self.extmods / "renderers/loud.py", "import io\ndef render(data): return io.StringIO(data.read().upper())")
+        write(
+            self.extmods / "renderers/loud.py", "import io\ndef render(data): return io.StringIO(data.read().upper())"
+        )
         self.assertEqual(self.rendered("loud", "a", how="renderer"), "A")
 
     def test_a_broken_module_is_an_error_and_harms_no_other(self):

@@ -45,7 +45,7 @@ class WorkersConfig:
     memory_mb: int = option(
         1024,
         integer(),
-        "MiB that a worker, and each command that it runs, may take. A Salt helper gets four times that. 0 is no limit.",
+        "MiB that a worker, and each command that it runs, may take. A Salt helper gets four times that. 0: no limit.",
         name="tmaster.limits.worker_memory_mb",
     )
 

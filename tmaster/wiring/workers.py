@@ -1,15 +1,17 @@
 """Worker processes, site code and the Salt helper."""
 
+from __future__ import annotations
+
 import logging
 import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from twisted.logger import Logger
 
 from tmaster.config.model import Config
-from tmaster.fileserver.server import FileServer
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.service import Lifecycle
 from tmaster.workers import Workers
@@ -21,6 +23,9 @@ from tmaster.workers.salt_helper import find_salt, helper_program
 from tmaster.workers.site import Site
 
 from .base import Area, Base
+
+if TYPE_CHECKING:
+    from tmaster.fileserver.server import FileServer
 
 SPARE_WORKERS = 30
 HELPER_IDLE_SECONDS = 1800  # Salt takes seconds to start.

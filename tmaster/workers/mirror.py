@@ -1,10 +1,12 @@
 """Keeps a folder equal to `_modules`, `_runners` and the like in the file server, as `saltutil.sync_all` would."""
 
+from __future__ import annotations
+
 import contextlib
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from twisted.internet.defer import Deferred, DeferredLock
 from twisted.internet.interfaces import IReactorTime
@@ -12,14 +14,16 @@ from twisted.logger import Logger
 
 from tmaster.config.workers import WorkersConfig
 from tmaster.errors import TmasterError
-from tmaster.fileserver.file import File
-from tmaster.fileserver.listing import Listing
-from tmaster.fileserver.server import FileServer
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.threads import Threads
 from tmaster.storage.files.disk import confine, make_folder, write_atomically
 
 from .interface import Handler, Workers
+
+if TYPE_CHECKING:
+    from tmaster.fileserver.file import File
+    from tmaster.fileserver.listing import Listing
+    from tmaster.fileserver.server import FileServer
 
 # Salt syncs no login modules: whoever can change states must not thereby decide who logs in.
 MIRRORED = ("modules", "pillar", "tops", "renderers", "runners", "wheel", "returners", "engines", "utils")
