@@ -38,6 +38,7 @@ class MinionsConfig:
     )
     cache: str = option("localfs", one_of("localfs"), "The driver of the minion data cache, as stock tools read it.")
     minion_data_cache: bool = option(True, flag, "Keep each minion's grains, pillar and mine, and target by them.")
+    minion_data_cache_events: bool = option(True, flag, "Fire `minion/refresh/<id>` and `resource/refresh/<id>`.")
     enforce_mine_cache: bool = option(False, flag, "Keep the mine even without `minion_data_cache`.")
     preserve_minion_cache: bool = option(False, flag, "Keep a minion's data when its key is deleted or rejected.")
     mine_get: Mapping[re.Pattern[str], tuple[re.Pattern[str], ...]] = option(
@@ -55,3 +56,7 @@ class MinionsConfig:
     mine_bytes: int = option(
         16 * 1024 * 1024, integer(1), "The most that one minion may keep in the mine.", name="tmaster.limits.mine_bytes"
     )
+
+    @property
+    def keeps_mine(self) -> bool:
+        return self.minion_data_cache or self.enforce_mine_cache

@@ -22,15 +22,10 @@ class TargetTooCostly(BadTarget, LimitExceeded):
     """The target is past a limit."""
 
 
-class OutOfTime(TargetTooCostly):
-    """Matching used up its budget."""
-
-
 class Budget:
-    """CPU time for the thread that makes it. A busy machine does not use it up."""
+    """What is left of a target's CPU time, for the thread that makes it. A busy machine does not use it up."""
 
     def __init__(self, seconds: float = MAX_CPU_SECONDS) -> None:
-        self._seconds = seconds
         self._end = thread_time() + seconds
         self._next_look = monotonic() + seconds
 
@@ -43,8 +38,8 @@ class Budget:
             raise self.exhausted()
         return left
 
-    def exhausted(self) -> OutOfTime:
-        return OutOfTime(f"matching the target takes more than {self._seconds:g} seconds of CPU time")
+    def exhausted(self) -> TargetTooCostly:
+        return TargetTooCostly(f"matching the target takes more than {MAX_CPU_SECONDS:g} seconds of CPU time")
 
 
 def limit(what: str, found: int, most: int) -> None:

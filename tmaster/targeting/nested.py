@@ -14,11 +14,10 @@ from .patterns import Glob, Literal, Pattern, Regex, has_wildcard
 
 ABSENT: Final = object()
 
-_WORDS: dict[str, bool | None] = {"None": None, "~": None} | {
-    spelling: value
-    for value, words in ((True, "true yes on"), (False, "false no off"), (None, "null"))
-    for word in words.split()
-    for spelling in (word, word.title(), word.upper())
+_WORDS: dict[str, bool | None] = {
+    **dict.fromkeys(("true", "True", "TRUE", "yes", "Yes", "YES", "on", "On", "ON"), True),
+    **dict.fromkeys(("false", "False", "FALSE", "no", "No", "NO", "off", "Off", "OFF"), False),
+    **dict.fromkeys(("null", "Null", "NULL", "None", "~"), None),
 }
 
 
