@@ -1,0 +1,1 @@
+"""The `tmaster` command. Nothing here imports Twisted."""

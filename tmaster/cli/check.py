@@ -1,0 +1,16 @@
+"""`tmaster check`"""
+
+import argparse
+
+from .session import add_config_flag
+from .terminal import Terminal
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_config_flag(parser)
+
+
+def run(args: argparse.Namespace, terminal: Terminal) -> int:
+    from tmaster import check
+
+    return check.run(args.config, terminal.out)

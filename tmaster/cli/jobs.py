@@ -1,0 +1,194 @@
+"""`tmaster jobs`"""
+
+import argparse
+import calendar
+import time
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from typing import Any
+
+from tmaster.client import Client, Result, Status
+from tmaster.client.jobs import result_of
+from tmaster.errors import AuthorizationError, TmasterError
+
+from . import exits
+from .output.data import as_json
+from .output.printer import ReturnPrinter, print_value
+from .output.text import Cell, fold_names, local_time, natural_order, plural, print_table, shorten, span
+from .parser import UsageError, count, refuse_flags
+from .report import Report
+from .session import ALL_FORMATS, add_common_flags, connect
+from .terminal import Terminal, clean
+
+_LISTED = 20
+_SEARCHED_AT_MOST = 10_000
+_TARGET_WIDTH = 30
+_MASTERS_OWN = ("runner.", "wheel.")
+
+_EXAMPLES = """examples:
+  tmaster jobs -n 50 --function 'state.*'
+  tmaster jobs show                  # the latest job
+  tmaster jobs show 20260102030405678901 --group
+  tmaster jobs held
+  tmaster jobs cancel 20260102030405678901"""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [list | show [JID] | held | cancel JID ...] [FLAGS]"
+    parser.epilog = _EXAMPLES
+    add = parser.add_argument
+    add("action", nargs="?", default="list", choices=tuple(_ACTIONS), metavar="ACTION", help="list if absent")
+    add("jids", metavar="JID", nargs="*", help="the id of a job")
+    add("-n", "--count", type=count, metavar="N", help=f"list: the latest N jobs ({_LISTED})")
+    add("--function", metavar="GLOB", help="list: only jobs of these functions")
+    add("--all", action="store_true", help="list: also calls of runners and the wheel")
+    add("-g", "--group", action="store_true", help="show: print identical answers once")
+    add_common_flags(parser, ALL_FORMATS)
+
+
+def run(args: argparse.Namespace, terminal: Terminal) -> int:
+    if args.action != "list":
+        refuse_flags(args, ("count", "function", "all"), "goes with list")
+    if args.action != "show":
+        refuse_flags(args, ("group", "state_output", "state_verbose"), "goes with show")
+    if len(args.jids) > {"show": 1, "cancel": len(args.jids)}.get(args.action, 0):
+        raise UsageError(f"too many job ids for {args.action}")
+    if args.action == "cancel" and not args.jids:
+        raise UsageError("name the held jobs to cancel; `tmaster jobs held` lists them")
+    return _ACTIONS[args.action](connect(args, terminal), args, terminal)
+
+
+def _list(client: Client, args: argparse.Namespace, terminal: Terminal) -> int:
+    jobs = _latest(client, args.count or _LISTED, args.function or "*", with_masters_own=args.all)
+    if args.out:
+        print_value(terminal, jobs, args.out)
+    elif jobs:
+        rows: list[list[Cell]] = [
+            [
+                (job["JID"], "cyan"),
+                _started(job["JID"]),
+                str(job.get("User", "")),
+                _target(job.get("Target", "")),
+                _call(job.get("Function"), job.get("Arguments")),
+            ]
+            for job in jobs
+        ]
+        print_table(terminal, ("jid", "started", "user", "target", "function"), rows, cut=True)
+    else:
+        terminal.note("No jobs.")
+    return exits.OK
+
+
+def _latest(client: Client, wanted: int, pattern: str, *, with_masters_own: bool) -> list[dict[str, Any]]:
+    """Oldest first. It looks further back until it has enough."""
+    asked = wanted * 5
+    while True:
+        jobs = client.runner("jobs.list_jobs_filter", asked)
+        found = [
+            job
+            for job in sorted(jobs, key=lambda job: job["JID"])
+            if any(fnmatchcase(name, pattern) for name in _functions(job.get("Function")))
+            and (with_masters_own or not str(job.get("Function")).startswith(_MASTERS_OWN))
+        ]
+        if len(found) >= wanted or len(jobs) < asked or asked >= _SEARCHED_AT_MOST:
+            return found[-wanted:]
+        asked = min(asked * 10, _SEARCHED_AT_MOST)
+
+
+def _show(client: Client, args: argparse.Namespace, terminal: Terminal) -> int:
+    jids = args.jids or [job["JID"] for job in _latest(client, 1, "*", with_masters_own=False)]
+    if not jids:
+        raise TmasterError("there are no jobs")
+    job = client.runner("jobs.list_job", jids[0])
+    if not job.get("Result") and not job.get("Minions"):
+        raise TmasterError(f"there is no job {jids[0]!r}; it may have expired")
+    printer = ReturnPrinter(args, client.settings.opts, terminal)
+    report = Report(terminal, printer, group=args.group, static=True, hide_absent=True)
+    for result in _results(client, jids[0], job):
+        report.add(result)
+    report.finish()
+    call = shorten(_call(job.get("Function"), job.get("Arguments")), 60)
+    origin = f"on {_target(job.get('Target', ''))} by {job.get('User')}, {_started(jids[0])}"
+    report.summarise(clean(f"Job {jids[0]}: {call} {origin}"))
+    return report.exit_status
+
+
+def _results(client: Client, jid: str, job: dict[str, Any]) -> Iterator[Result]:
+    answers = job.get("Result") or {}
+    yield from (result_of(minion, jid, answer) for minion, answer in answers.items())
+    unanswered = set(job.get("Minions") or ()) - answers.keys()
+    try:
+        held = [one for one in client.runner("held.list") if one["jid"] == jid] if unanswered else []
+    except AuthorizationError:
+        held = []
+    held_for = set(held[0]["minions"] if held else ())
+    yield from (Result(minion, Status.HELD if minion in held_for else Status.SILENT) for minion in unanswered)
+
+
+def _held(client: Client, args: argparse.Namespace, terminal: Terminal) -> int:
+    jobs = sorted(client.runner("held.list"), key=lambda job: natural_order(job["jid"]))
+    if args.out:
+        print_value(terminal, jobs, args.out)
+    elif jobs:
+        rows: list[list[Cell]] = [
+            [
+                (job["jid"], "cyan"),
+                str(job["user"]),
+                ",".join(_functions(job["fun"])),
+                span(job["expires"] - time.time()),
+                ", ".join(fold_names(job["minions"])),
+            ]
+            for job in jobs
+        ]
+        print_table(terminal, ("jid", "user", "function", "expires in", "held for"), rows, cut=True)
+    else:
+        terminal.note("No held jobs.")
+    return exits.OK
+
+
+def _cancel(client: Client, args: argparse.Namespace, terminal: Terminal) -> int:
+    cancelled = {jid: bool(client.runner("held.cancel", jid)) for jid in dict.fromkeys(args.jids)}
+    if args.out:
+        print_value(terminal, cancelled, args.out)
+    for jid, was_held in cancelled.items():
+        if not was_held:
+            terminal.error(f"job {jid!r} is not held: it was delivered, has expired, or never was")
+        elif not args.out:
+            terminal.print(f"Cancelled {clean(jid)}")
+    return exits.OK if all(cancelled.values()) else exits.FAILED
+
+
+def _functions(function: object) -> list[str]:
+    return [str(name) for name in function] if isinstance(function, list) else [str(function)]
+
+
+def _target(target: object) -> str:
+    if not isinstance(target, list):
+        return shorten(str(target), _TARGET_WIDTH)
+    names = ",".join(fold_names(map(str, target)))
+    return names if len(names) <= _TARGET_WIDTH else plural(len(target), "minion")
+
+
+def _call(function: object, arguments: object) -> str:
+    words = [",".join(_functions(function))]
+    for argument in arguments if isinstance(arguments, list) else ():
+        if isinstance(argument, dict) and argument.get("__kwarg__"):
+            words += (f"{name}={_word(value)}" for name, value in argument.items() if name != "__kwarg__")
+        else:
+            words.append(_word(argument))
+    return " ".join(words)
+
+
+def _word(value: object) -> str:
+    return value if isinstance(value, str) and value and " " not in value else as_json(value, one_line=True)
+
+
+def _started(jid: str) -> str:
+    """A jid begins with the UTC time, unless the caller chose its own."""
+    try:
+        return local_time(calendar.timegm(time.strptime(jid[:14], "%Y%m%d%H%M%S")))
+    except (ValueError, OverflowError):
+        return "-"
+
+
+_ACTIONS = {"list": _list, "show": _show, "held": _held, "cancel": _cancel}

@@ -1,0 +1,111 @@
+"""The entry point: picks the subcommand, imports only that one, and turns failures into exit statuses.
+
+A subcommand is a module with `configure(parser)` and `run(args, terminal) -> int`.
+"""
+
+import contextlib
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from tmaster import __version__, errors
+
+from . import exits
+from .parser import Parser, UsageError
+from .terminal import Terminal
+
+COMMANDS = {
+    "run": "Run a function on minions",
+    "key": "List, accept, reject and delete minions' keys",
+    "minions": "List the accepted minions, and who is connected",
+    "jobs": "List jobs and their returns; list and cancel held jobs",
+    "events": "Follow the event bus",
+    "runner": "Call a runner on the master",
+    "pillar": "Show a minion's pillar, and where each value comes from",
+    "status": "Show how the master is doing",
+    "reload": "Make the master apply its changed configuration",
+    "check": "Check a configuration without starting the master",
+    "completion": "Print the completion script for bash, zsh or fish",
+}
+
+
+def load_command(name: str) -> tuple[Any, Parser]:
+    module = importlib.import_module(f"tmaster.cli.{name}")
+    parser = Parser(prog=f"tmaster {name}", description=f"{COMMANDS[name]}.")
+    module.configure(parser)
+    return module, parser
+
+
+def main(argv: Sequence[str] | None = None, terminal: Terminal | None = None) -> int:
+    terminal = terminal or Terminal.of_process()
+    try:
+        status = _report_failures(list(sys.argv[1:] if argv is None else argv), terminal)
+        terminal.flush()
+    except KeyboardInterrupt:
+        return exits.INTERRUPTED
+    except BrokenPipeError:
+        # Or Python would try the same flush at exit, and complain.
+        with contextlib.suppress(OSError):
+            os.dup2(os.open(os.devnull, os.O_WRONLY), terminal.out.fileno())
+        return exits.PIPE_CLOSED
+    return status
+
+
+def _report_failures(words: list[str], terminal: Terminal) -> int:
+    try:
+        return _dispatch(words, terminal)
+    except UsageError as error:
+        terminal.error(str(error))
+        return exits.USAGE
+    except errors.TmasterError as error:
+        terminal.error(str(error))
+        return exits.status_for(error)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        terminal.error(str(error))
+        return exits.FAILED
+    finally:
+        terminal.show_progress(None)
+
+
+def _dispatch(words: list[str], terminal: Terminal) -> int:
+    name, rest = split_command(words)
+    if name == "--version":
+        terminal.print(f"tmaster {__version__}")
+        return exits.OK
+    if name in ("-h", "--help", "help"):
+        if not rest:
+            terminal.print(_overview())
+            return exits.OK
+        name, rest = rest[0], ["--help"]
+    if not name:
+        terminal.note(_overview())
+        return exits.USAGE
+    if name not in COMMANDS:
+        import difflib
+
+        close = difflib.get_close_matches(name, COMMANDS, 1)
+        raise UsageError(f"no command {name!r}; " + (f"did you mean {close[0]}?" if close else "see `tmaster --help`"))
+    module, parser = load_command(name)
+    args = parser.parse_words(rest)
+    terminal.choose_color(getattr(args, "color", None))
+    status: int = module.run(args, terminal)
+    return status
+
+
+def split_command(words: list[str]) -> tuple[str, list[str]]:
+    """`-c` may come before the command, so that an alias can hold it."""
+    first = words[0] if words else ""
+    start = 2 if first in ("-c", "--config", "--config-dir") else 1 if first.startswith(("-c", "--config")) else 0
+    return "".join(words[start : start + 1]), words[:start] + words[start + 1 :]
+
+
+def _overview() -> str:
+    commands = "\n".join(f"  {name:<12}{summary}" for name, summary in COMMANDS.items())
+    return (
+        f"usage: tmaster COMMAND [-c CONFIG] [ARGS]\n\n{commands}\n\n"
+        "`tmaster COMMAND --help` says more. `twistd tmaster -c CONFIG` starts the master itself."
+    )

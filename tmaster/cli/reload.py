@@ -1,0 +1,25 @@
+"""`tmaster reload`"""
+
+import argparse
+
+from . import exits
+from .output.printer import print_value
+from .session import add_common_flags, connect
+from .terminal import Terminal, clean
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_common_flags(parser)
+
+
+def run(args: argparse.Namespace, terminal: Terminal) -> int:
+    outcome = connect(args, terminal).runner("master.reload")
+    if args.out:
+        print_value(terminal, outcome, args.out)
+        return exits.OK
+    for field, label, color in (("applied", "Applied", "green"), ("needs_restart", "Needs a restart", "yellow")):
+        if outcome[field]:
+            terminal.print(f"{terminal.paint(label, color)}: {', '.join(map(clean, outcome[field]))}")
+    if not outcome["applied"] and not outcome["needs_restart"]:
+        terminal.print("No option has changed.")
+    return exits.OK

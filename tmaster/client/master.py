@@ -1,0 +1,108 @@
+"""The master's clear commands, with its refusals raised as exceptions."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tmaster.arguments import with_keywords
+from tmaster.errors import AuthenticationError, AuthorizationError, BadMessage
+
+from .connection import dial, request
+from .credentials import Credentials, Password, Token, find_credentials, local_user
+from .errors import CallFailed, NoMinions
+from .jobs import Order, Published
+from .settings import Settings
+
+
+class Master:
+    def __init__(self, settings: Settings, credentials: Credentials | None = None) -> None:
+        self.settings = settings
+        self._credentials = credentials
+
+    def publish(self, order: Order) -> Published:
+        options: dict[str, Any] = {"delimiter": order.delimiter}
+        if metadata := {**order.metadata, **({"hold": order.hold} if order.hold else {})}:
+            options["metadata"] = metadata
+        load: dict[str, Any] = {
+            "cmd": "publish",
+            "tgt": order.target if isinstance(order.target, str) else list(order.target),
+            "tgt_type": order.target_type if isinstance(order.target, str) else "list",
+            "fun": order.function if isinstance(order.function, str) else list(order.function),
+            "arg": with_keywords(order.args, order.kwargs),
+            "ret": order.returner,
+            "jid": "",
+            "user": local_user(),
+            "key": "",
+            "kwargs": options,
+        }
+        proof = self._proof()
+        (load if "key" in proof else options).update(proof)
+        if self.settings.syndic_wait is not None:
+            load["to"] = self.settings.timeout
+        sent = self._ask(load, self.settings.publish_timeout, f"{order.function} on that target").get("load")
+        if not isinstance(sent, dict):
+            raise BadMessage("the master's reply names no job")
+        if not sent.get("jid"):
+            raise NoMinions("no minion matches the target; nothing was sent")
+        return Published(sent["jid"], *(list(sent.get(name) or ()) for name in ("minions", "missing", "away")))
+
+    def runner(self, function: str, args: Sequence[Any], kwargs: Mapping[str, Any], timeout: float | None) -> Any:
+        # With `wait` the result comes in the reply, so that it takes no access to the event socket.
+        load = {"cmd": "runner", "fun": function, "kwarg": {"arg": list(args), "kwarg": dict(kwargs)}, "wait": True}
+        return self._call(load, timeout)
+
+    def wheel(self, function: str, args: Sequence[Any], kwargs: Mapping[str, Any], timeout: float | None) -> Any:
+        return self._call({"cmd": "wheel", "fun": function, "arg": list(args), "kwarg": dict(kwargs)}, timeout)
+
+    def make_token(self, password: Password) -> Token:
+        reply = request(self.settings, {"cmd": "mk_token", **password.fields}, self.settings.publish_timeout)
+        if not isinstance(reply, dict) or not reply.get("token"):
+            raise AuthenticationError(_refusal_of(password.fields))
+        return Token(reply["token"])
+
+    def describe_token(self, token: Token) -> dict[str, Any]:
+        """Empty for one that is unknown or has expired."""
+        reply = request(self.settings, {"cmd": "get_token", **token.fields}, self.settings.publish_timeout)
+        return reply if isinstance(reply, dict) else {}
+
+    def _proof(self) -> dict[str, str]:
+        if self._credentials is not None:
+            return self._credentials.fields
+        try:
+            return find_credentials(self.settings).fields  # Read each time: a restart may replace the key.
+        except AuthenticationError:
+            dial(self.settings).close()  # A master that never ran has made no key, and that is the better message.
+            raise
+
+    def _call(self, load: dict[str, Any], timeout: float | None) -> Any:
+        what = f"the {load['cmd']} function {load['fun']}"
+        data = self._ask({**load, **self._proof()}, timeout, what).get("data")
+        if not isinstance(data, dict):
+            raise BadMessage(f"the master sent no result for {what}; is it salt-master rather than tmaster?")
+        value = data.get("return")
+        if not data.get("success", True):
+            raise CallFailed(value if isinstance(value, str) else f"{what} failed", value)
+        return value
+
+    def _ask(self, load: dict[str, Any], timeout: float | None, what: str) -> dict[str, Any]:
+        reply = request(self.settings, load, timeout)
+        if not isinstance(reply, dict) or not reply:
+            raise CallFailed(f"the master refused the request ({str(reply)[:200] or 'no reason'}); its log says why")
+        error = reply.get("error")
+        if not error:
+            return reply
+        name, message = (error.get("name", ""), error.get("message", "")) if isinstance(error, dict) else ("", error)
+        if name == "AuthorizationError":
+            raise AuthorizationError(f"you are not permitted to run {what}")
+        if name == "AuthenticationError":
+            raise AuthenticationError(_refusal_of(self._proof()))
+        if str(name).endswith("AuthenticationError"):  # Salt has one answer for both causes on runners and the wheel.
+            raise AuthorizationError(f"{_refusal_of(self._proof())}, or you are not permitted to run {what}")
+        raise CallFailed(str(message))
+
+
+def _refusal_of(proof: Mapping[str, str]) -> str:
+    if "token" in proof:
+        return "the token is unknown or has expired"
+    if "eauth" in proof:
+        return f"the {proof['eauth']} login of {proof['username']} failed"
+    return f"the master did not accept the key of {proof['user']}"
