@@ -1,0 +1,165 @@
+"""The access gate, and everything that goes through it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from twisted.logger import Logger
+
+from tmaster.acl import Acl
+from tmaster.auth.audit import AuditFile, AuditLog
+from tmaster.auth.backends import Backend, CallableBackend, check_shared_secret
+from tmaster.auth.logins import Logins
+from tmaster.auth.origins import Origins
+from tmaster.auth.pam import check_pam
+from tmaster.auth.password_file import check_password_file
+from tmaster.auth.site import SiteBackend
+from tmaster.auth.user_keys import UserKeys
+from tmaster.config.access import AccessConfig
+from tmaster.config.model import Config
+from tmaster.functions import Functions
+from tmaster.operations import Operations
+from tmaster.operations.calling import Caller
+from tmaster.operations.gathering import Gatherer
+from tmaster.operations.publishing import Publisher
+from tmaster.requests.local import OperatorCommands
+from tmaster.requests.peer import PeerCommands
+from tmaster.runtime.service import Lifecycle
+from tmaster.runtime.tasks import Chore
+from tmaster.runtime.threads import Threads
+from tmaster.storage.files.peers import FilePeerStore
+from tmaster.storage.files.tokens import FileTokenStore
+from tmaster.storage.peers import PeerStore
+from tmaster.storage.tokens import TokenStore
+from tmaster.workers.site import Site
+
+from .base import Area, Base
+from .jobs import JobsArea
+from .minions import MinionsArea
+from .workers import WorkersArea
+
+if TYPE_CHECKING:
+    from .delivery import DeliveryArea
+
+
+@dataclass(kw_only=True)
+class AccessArea(Area):
+    operations: Operations
+    functions: Functions
+    logins: Logins
+    audit: AuditLog
+
+
+def build_access(
+    base: Base,
+    minions: MinionsArea,
+    jobs: JobsArea,
+    delivery: "DeliveryArea",
+    workers: WorkersArea,
+    tokens: TokenStore | None = None,
+    peers: PeerStore | None = None,
+) -> AccessArea:
+    config, process, clock = base.config.access, base.config.process, base.reactor
+    order_masters = base.config.jobs.order_masters
+    peer_store = peers or FilePeerStore(process.cachedir)
+    audit_file = AuditFile(process.state_dir / config.audit_file, config.audit_bytes) if config.audit_file else None
+    audit = AuditLog(audit_file, clock, base.disk, base.tasks, base.metrics)
+    user_keys = UserKeys(process.cachedir, process.user)
+    origins = Origins(config.allow_from)
+    latest = base.config
+    logins = Logins(
+        config,
+        user_keys=user_keys,
+        backend_for=lambda name: _backend(name, latest.access, latest.opts, workers.site, base.slow),
+        tokens=tokens or FileTokenStore(process.cachedir),
+        hash_type=process.hash_type,
+        audit=audit,
+        clock=clock,
+        disk=base.disk,
+        slow=base.slow,
+    )
+    publisher = Publisher(
+        config,
+        order_masters=order_masters,
+        resolver=minions.resolver,
+        resources=minions.resources,
+        cache=jobs.cache,
+        delivery=delivery.dispatcher,
+        events=base.events,
+        audit=audit,
+    )
+    gatherer = Gatherer(config, base.events, clock, jobs.cache.new_jid, order_masters)
+    functions = Functions(base.slow)
+    caller = Caller(config, functions, jobs.cache, base.events, clock, base.metrics)
+    operations = Operations(
+        logins=logins,
+        publisher=publisher,
+        gatherer=gatherer,
+        functions=functions,
+        caller=caller,
+        cache=jobs.cache,
+        events=base.events,
+        audit=audit,
+    )
+    peer_commands = PeerCommands(config, operations, jobs.cache, peer_store, base.disk)
+
+    def start() -> None:
+        _warn_of_void_entries(config)
+        user_keys.prepare(config)
+        origins.scan()
+
+    def reload(new: Config) -> None:
+        nonlocal latest
+        latest = new
+        publisher.config = gatherer.config = caller.config = peer_commands.config = new.access
+        origins.allowed = new.access.allow_from
+        logins.reconfigure(new.access)
+        _warn_of_void_entries(new.access)
+        base.tasks.spawn("user keys", base.slow.run(user_keys.prepare, new.access))
+
+    async def expire_peer_records(now: float) -> None:
+        if latest.jobs.keep_seconds:
+            await base.disk.run(peer_store.expire, now - latest.jobs.keep_seconds)
+
+    return AccessArea(
+        operations=operations,
+        functions=functions,
+        logins=logins,
+        audit=audit,
+        services=[
+            Lifecycle("audit", start=audit_file.prepare if audit_file else None, stop=audit.flushed),
+            Lifecycle("access", start=start, stop=caller.stop),
+        ],
+        chores=[
+            Chore("expire-tokens", process.loop_interval, logins.expire_tokens, once_per_cluster=True),
+            Chore("expire-peer-records", process.loop_interval, expire_peer_records, once_per_cluster=True),
+            Chore("own-addresses", process.loop_interval, lambda _: base.disk.run(origins.scan)),
+        ],
+        minion_commands=peer_commands.commands(),
+        local_commands=OperatorCommands(operations, logins, origins, base.events).commands(),
+        reloaders=[reload],
+    )
+
+
+def _backend(name: str, config: AccessConfig, opts: Mapping[str, Any], site: Site, threads: Threads) -> Backend:
+    if name == "ldap":
+        from tmaster.auth.ldap import LdapBackend  # ldap3 is slow to import, and optional.
+
+        return LdapBackend(config, threads)
+    if name == "pam":
+        return CallableBackend(partial(check_pam, config.pam_service), threads)
+    if name == "sharedsecret":
+        return CallableBackend(partial(check_shared_secret, config.sharedsecret), threads)
+    if name in config.external_auth and (file := config.external_auth[name].password_file):
+        return CallableBackend(partial(check_password_file, file), threads)
+    return SiteBackend(name, site, opts)
+
+
+def _warn_of_void_entries(config: AccessConfig) -> None:
+    tables = {"publisher_acl": config.publisher_acl, "peer": config.peer}
+    tables |= {f"external_auth.{name}": realm.rights for name, realm in config.external_auth.items()}
+    for option, table in tables.items():
+        for name, entries in table.items():
+            for warning in Acl(entries).warnings:
+                Logger().warn("{option}, for {name!r}: {warning}", option=option, name=name, warning=warning)
