@@ -1,0 +1,1 @@
+"""What minions reach as `salt://`: folders, git repositories and pushed files."""

@@ -1,0 +1,87 @@
+"""Finds a file among folders, and remembers the answer for as long as it is true."""
+
+import os
+from dataclasses import dataclass
+from stat import S_ISREG
+
+from tmaster.errors import StorageError
+from tmaster.runtime.logs import ThrottledLog
+from tmaster.runtime.threads import Threads
+from tmaster.storage.files.disk import open_regular
+
+from .cache import ENTRY_BYTES, Cache
+from .file import SMALL_FILE_BYTES, Content, File, InMemory, OnDisk
+from .policy import Policy
+from .witness import ABSENT, Mounts, Witness, all_hold, status_of
+
+CACHE_BYTES = 32 * 1024 * 1024
+
+
+@dataclass(frozen=True, slots=True)
+class _Answer:
+    file: File | None
+    witnesses: tuple[Witness, ...]
+    local: bool
+    refusals: tuple[str, ...]
+
+
+class Finder:
+    def __init__(
+        self, backend: str, policy: Policy, hash_type: str, threads: Threads, mounts: Mounts, log: ThrottledLog
+    ) -> None:
+        self._backend = backend
+        self._policy = policy
+        self._hash_type = hash_type
+        self._threads = threads
+        self._mounts = mounts
+        self._log = log
+        self._answers: Cache[tuple[tuple[str, ...], str], _Answer] = Cache(CACHE_BYTES)
+
+    async def find(self, roots: tuple[str, ...], relative: str, name: str) -> File | None:
+        """`relative` in the first root that has it. Minions know it as `name`."""
+        key = (roots, relative)
+        known = self._answers.get(key)
+        if known and (all_hold(known.witnesses) if known.local else await self._threads.run(all_hold, known.witnesses)):
+            return known.file
+        try:
+            answer = await self._threads.run(self._search, roots, relative, name)
+        except OSError as error:
+            raise StorageError(f"cannot look for {name!r}: {error.strerror or error}") from None
+        for refusal in answer.refusals:
+            self._log.warn("{name!r} is not served: {reason}", name=name, reason=refusal)
+        if not all(witness.settled for witness in answer.witnesses):
+            return answer.file
+        known = self._answers.get(key)
+        if known and known.witnesses == answer.witnesses:
+            return known.file  # Callers that searched side by side share one file, so it is hashed once.
+        held = answer.file.content.bytes_held if answer.file else 0
+        self._answers.put(key, answer, held + ENTRY_BYTES + len(roots) * (len(relative) + 256))
+        return answer.file
+
+    def _search(self, roots: tuple[str, ...], relative: str, name: str) -> _Answer:
+        witnesses, refusals, file = [], [], None
+        for root in roots:
+            path = os.path.join(root, relative)
+            status = status_of(path)
+            witnesses.append(Witness.of(path, status))
+            if status is None or not S_ISREG(status.st_mode) or self._policy.ignores(path):
+                continue
+            real = os.path.realpath(path)
+            if not self._policy.fence(root).admits(real):
+                refusals.append("it is private to the master, or behind a link that may not be followed")
+                continue
+            try:
+                file = File(self._backend, name, path, tuple(status), self._load(real))
+            except OSError as error:
+                if error.errno not in ABSENT:
+                    raise
+                refusals.append(str(error.strerror))
+            break
+        return _Answer(file, tuple(witnesses), self._mounts.are_local(witnesses), tuple(refusals))
+
+    def _load(self, real: str) -> Content:
+        with open(open_regular(real, follow_links=False), "rb") as file:
+            size = os.fstat(file.fileno()).st_size
+            if size > SMALL_FILE_BYTES:
+                return OnDisk(real, size, self._hash_type, self._threads)
+            return InMemory(file.read(size), self._hash_type)
