@@ -1,0 +1,33 @@
+from twisted.trial.unittest import SynchronousTestCase
+
+from tmaster.arguments import parse_arguments, parse_value
+from tmaster.cli.compound import parse_compound
+from tmaster.cli.parser import UsageError
+
+
+class ArgumentTests(SynchronousTestCase):
+    def test_yaml_values(self):
+        values = {"1": 1, "0644": 644, "1.5": 1.5, "no": False, "None": None, "~": None, "'1'": "1", "1 # c": 1}
+        values |= {"{a: 1}": {"a": 1}, "[1, b]": [1, "b"], "1:30": 90}
+        self.assertEqual({word: parse_value(word) for word in values}, values)
+
+    def test_what_stays_text(self):
+        words = ["", " ", "---", "1_000", "a: b", "- a", "#x", "a #b", "|", "!", "*", "{a", "2026-01-01", "1\n"]
+        words += ["echo a: b # c", "{{ x }}", "caf\udce9", "[" * 5000]
+        self.assertEqual([parse_value(word) for word in words], words)
+
+    def test_keywords(self):
+        words = ["a=1", "b.c-d=[1]", "e=", "f==1", "1g=2", "h=x\ny", "keep=010"]
+        self.assertEqual(
+            parse_arguments(words, ["keep"]),
+            (["f==1", "1g=2", "h=x\ny"], {"a": 1, "b.c-d": [1], "e": "", "keep": "010"}),
+        )
+
+    def test_a_jid_stays_text(self):
+        self.assertEqual(parse_arguments(["20260102030405678901"]), (["20260102030405678901"], {}))
+
+    def test_several_functions(self):
+        self.assertEqual(parse_compound(3, ["ls,,hello"], ",", ()), [["ls"], [], ["hello"]])
+        self.assertEqual(parse_compound(2, ["a,b", ",", "x=1"], ",", ()), [["a,b"], [{"x": 1, "__kwarg__": True}]])
+        self.assertEqual(parse_compound(2, [], ",", ()), [[], []])
+        self.assertRaises(UsageError, parse_compound, 2, ["a"], ",", ())
