@@ -92,7 +92,7 @@ class JobCache:
         """False if that minion's return is already there. The caller has checked `jid` and `id`."""
         if not self._config.job_cache:
             return succeed(True)
-        result = {name: load[name] for name in ("retcode", "success") if name in load}
+        result: Load = {name: load[name] for name in ("retcode", "success") if name in load}
         out = load.get("out")
         written = self._writes.add(
             ReturnWrite(

@@ -5,9 +5,11 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from twisted.internet.defer import Deferred, succeed
+from twisted.internet.defer import Deferred, fail, succeed
 from twisted.internet.interfaces import IReactorTime
+from twisted.python.failure import Failure
 
+from tmaster.errors import LimitExceeded
 from tmaster.events import Event, EventBus, Origin
 from tmaster.runtime.metrics import Metrics
 from tmaster.wire.codec import pack
@@ -16,6 +18,8 @@ from tmaster.wire.fields import Load
 from .cache import JobCache, pack_with_return
 
 Interceptor = Callable[[str, str], bool]
+
+MAX_WAITING_BYTES = 512 * 2**20
 
 _ANNOUNCES_FAILED_STATES = ("state.highstate", "state.sls")  # Salt leaves out `state.apply`.
 _MAX_FAILED_STATE_EVENTS = 1000
@@ -29,6 +33,7 @@ class Returns:
         self._cache = cache
         self._events = events
         self._clock = clock
+        self._waiting_bytes = 0
         self._interceptors: list[Interceptor] = []
         self._returns = metrics.counter("returns_total", "Returns from minions.", "outcome")
         self._states = metrics.counter("state_results_total", "Results of states in returns.", "result")
@@ -38,7 +43,8 @@ class Returns:
         self._interceptors.append(callback)
 
     def is_intercepted(self, minion: str, jid: str) -> bool:
-        return any([callback(minion, jid) for callback in self._interceptors])  # noqa: C419 (each must see it)
+        verdicts = [callback(minion, jid) for callback in self._interceptors]
+        return any(verdicts)
 
     def receive(self, load: Load, syndic: str = "") -> Deferred[None]:
         """Takes over `load`, which has `return`, and a `jid` and an `id` that the caller has checked."""
@@ -50,17 +56,25 @@ class Returns:
             load.update(jid=self._cache.new_jid(), tgt=load["id"], tgt_type="glob")
             load.setdefault("arg", load.get("fun_args", []))
         packed_return = pack(load["return"])
-        stored = self._cache.save_return(load, packed_return, syndic) if keep else succeed(True)
-        return stored.addCallbacks(self._announce, self._count_failure, callbackArgs=(load, packed_return))
+        stored: Deferred[bool]
+        if self._waiting_bytes > MAX_WAITING_BYTES:
+            stored = fail(LimitExceeded(f"more than {MAX_WAITING_BYTES} bytes of returns are waiting to be stored"))
+        else:
+            stored = self._cache.save_return(load, packed_return, syndic) if keep else succeed(True)
+        self._waiting_bytes += len(packed_return)
+        return stored.addBoth(self._finish, load, packed_return)
 
-    def _count_failure(self, failure: Any) -> Any:
-        self._returns.inc("not_stored")
-        return failure
-
-    def _announce(self, is_new: bool, load: Load, packed_return: bytes) -> None:
-        if not is_new:
+    def _finish(self, is_new: bool | Failure, load: Load, packed_return: bytes) -> None:
+        self._waiting_bytes -= len(packed_return)
+        if isinstance(is_new, Failure):
+            self._returns.inc("not_stored")
+            is_new.raiseException()
+        if is_new:
+            self._announce(load, packed_return)
+        else:
             self._returns.inc("repeated")
-            return
+
+    def _announce(self, load: Load, packed_return: bytes) -> None:
         self._returns.inc("failed" if _has_failed(load) else "succeeded")
         now = datetime.datetime.fromtimestamp(self._clock.seconds(), datetime.UTC)
         load["_stamp"] = now.isoformat(timespec="microseconds").removesuffix("+00:00")

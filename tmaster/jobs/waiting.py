@@ -12,6 +12,7 @@ from tmaster.wire.fields import Load
 from .cache import JobCache
 
 MAX_WAITS = 10_000
+_RESULT_FIELDS: tuple[str, ...] = ("return", "retcode", "success", "out")
 OnReturn = Callable[[str, Load], object]
 
 
@@ -96,7 +97,7 @@ class ReturnWaiter:
         parts = event.tag.split("/")
         if len(parts) != 5 or parts[3] != "ret" or parts[2] not in self._waits or event.origin is Origin.MINION:
             return
-        result = {name: event.data[name] for name in ("return", "retcode", "success", "out") if name in event.data}
+        result = {name: event.data[name] for name in _RESULT_FIELDS if name in event.data}
         if "return" in result:
             for wait in list(self._waits[parts[2]]):
                 wait.add(parts[4], result)

@@ -1,6 +1,7 @@
 """`_return` and `_syndic_return`: the results of jobs."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from twisted.internet.defer import Deferred, DeferredList
 from twisted.internet.interfaces import IReactorTime
@@ -99,7 +100,8 @@ class ReturnCommands:
                 self._returns.receive({**job.results[minion], **job.common, "id": minion}, syndic)
                 for minion in minions[start : start + _RETURNS_PER_TURN]
             ]
-            for succeeded, outcome in await DeferredList(received, consumeErrors=True):
+            outcomes: list[tuple[bool, Any]] = await DeferredList(received, consumeErrors=True)
+            for succeeded, outcome in outcomes:
                 if not succeeded:
                     outcome.raiseException()
 

@@ -1,6 +1,7 @@
 """The socket on which tools read events."""
 
 import socket
+from collections.abc import Callable
 from typing import Any
 
 from twisted.internet.interfaces import IDelayedCall, IReadDescriptor
@@ -24,6 +25,56 @@ _JOB_TAGS = ("salt/job/", "syndic/")
 
 
 @implementer(IReadDescriptor)
+class _Door:
+    """A listening socket whose whole queue can be let in on demand, which Twisted's ports do not offer."""
+
+    def __init__(
+        self,
+        reactor: Any,
+        listening: socket.socket,
+        admit: Callable[[socket.socket], None],
+        report: Callable[[OSError], None],
+    ) -> None:
+        self._reactor = reactor
+        self._socket = listening
+        self._admit = admit
+        self._report = report
+        self._pause: IDelayedCall | None = None
+
+    def open(self) -> None:
+        self._pause = None
+        self._socket.setblocking(False)
+        self._reactor.addReader(self)
+
+    def close(self) -> None:
+        if self._pause:
+            self._pause.cancel()
+        self._reactor.removeReader(self)
+        self._socket.close()
+
+    def doRead(self) -> None:
+        while not self._pause:
+            try:
+                connection, _ = self._socket.accept()
+            except BlockingIOError:
+                return
+            except OSError as error:  # Out of descriptors, most likely. The reactor would call us without end.
+                self._report(error)
+                self._reactor.removeReader(self)
+                self._pause = self._reactor.callLater(_ACCEPT_PAUSE_SECONDS, self.open)
+            else:
+                self._admit(connection)
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
+
+    def connectionLost(self, reason: Failure) -> None:
+        """The reactor is shutting down; `close` follows."""
+
+    def logPrefix(self) -> str:
+        return "event socket"
+
+
 class EventPublisher:
     """The events of one turn of the reactor go out together."""
 
@@ -36,15 +87,16 @@ class EventPublisher:
         self._subscribers: set[Subscriber] = set()
         self._fresh: list[Event] = []
         self._flush_timer: IDelayedCall | None = None
-        self._pause: IDelayedCall | None = None
+        self._doors: list[_Door] = []
         self._dropped = metrics.counter("event_listeners_dropped_total", "Listeners that were cut off.", "reason")
         self._trimmed = metrics.counter("events_trimmed_total", "Events that were larger than max_event_size.")
         metrics.gauge("event_listeners", "Tools that read the event socket.", lambda: len(self._subscribers))
         metrics.gauge("event_backlog_bytes", "What the slowest listener has yet to read.", self._largest_backlog)
 
-    def start(self, listening: socket.socket) -> None:
-        self._socket = listening
-        self._reactor.addReader(self)
+    def start(self, listening: list[socket.socket]) -> None:
+        self._doors = [_Door(self._reactor, each, self._admit, self._cannot_accept) for each in listening]
+        for door in self._doors:
+            door.open()
         self._unsubscribe = self._events.subscribe(self._take)
 
     def stop(self) -> None:
@@ -53,11 +105,8 @@ class EventPublisher:
             self._flush_timer.cancel()
             self._flush_timer = None
         self._send_fresh()
-        if self._pause:
-            self._pause.cancel()
-            self._pause = None
-        self._reactor.removeReader(self)
-        self._socket.close()
+        for door in self._doors:
+            door.close()
         for subscriber in list(self._subscribers):
             subscriber.close()
 
@@ -68,7 +117,8 @@ class EventPublisher:
 
     def _flush(self) -> None:
         self._flush_timer = None
-        self.doRead()  # A tool counts as connected while it is still in the listen queue.
+        for door in self._doors:
+            door.doRead()  # A tool counts as connected while it is still in the listen queue.
         self._send_fresh()
 
     def _send_fresh(self) -> None:
@@ -90,23 +140,9 @@ class EventPublisher:
             return None
         return encode_frame(event.tag, packed)
 
-    def doRead(self) -> None:
-        while not self._pause:
-            try:
-                connection, _ = self._socket.accept()
-            except BlockingIOError:
-                return
-            except OSError as error:  # Out of descriptors, most likely. The reactor would call us without end.
-                self._dropped.inc("cannot_accept")
-                self._log.error("cannot accept an event listener: {reason}", reason=str(error))
-                self._reactor.removeReader(self)
-                self._pause = self._reactor.callLater(_ACCEPT_PAUSE_SECONDS, self._resume)
-            else:
-                self._admit(connection)
-
-    def _resume(self) -> None:
-        self._pause = None
-        self._reactor.addReader(self)
+    def _cannot_accept(self, error: OSError) -> None:
+        self._dropped.inc("cannot_accept")
+        self._log.error("cannot accept an event listener: {reason}", reason=str(error))
 
     def _admit(self, connection: socket.socket) -> None:
         if len(self._subscribers) >= MAX_LISTENERS:
@@ -138,12 +174,3 @@ class EventPublisher:
 
     def _largest_backlog(self) -> int:
         return max((subscriber.backlog for subscriber in self._subscribers), default=0)
-
-    def fileno(self) -> int:
-        return self._socket.fileno()
-
-    def connectionLost(self, reason: Failure) -> None:
-        """The reactor is shutting down; `stop` closes the socket."""
-
-    def logPrefix(self) -> str:
-        return "event socket"

@@ -4,11 +4,13 @@ import contextlib
 import os
 import socket
 import stat
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from twisted.application.service import Service
-from twisted.internet.defer import Deferred, maybeDeferred
+from twisted.internet.defer import Deferred, DeferredList, maybeDeferred
+from twisted.internet.error import CannotListenError
 from twisted.internet.interfaces import IAddress
 from twisted.internet.protocol import Factory, Protocol, connectionDone
 from twisted.logger import Logger
@@ -91,7 +93,7 @@ class EventSockets(Service):
         self,
         config: BusConfig,
         sock_dir: Path,
-        loopback: str,
+        loopbacks: Sequence[str],
         reactor: Any,
         publisher: EventPublisher,
         tools: FiringTools,
@@ -99,23 +101,26 @@ class EventSockets(Service):
         self.setName("event-sockets")
         self._config = config
         self._sock_dir = sock_dir
-        self._loopback = loopback
+        self._loopbacks = loopbacks
         self._reactor = reactor
         self._publisher = publisher
         self._tools = tools
+        self._ports: list[Any] = []
 
     def startService(self) -> None:
-        with contextlib.ExitStack() as sockets:
+        with contextlib.ExitStack() as undo:
             try:
                 make_folder(self._sock_dir, 0o755)
-                pull = sockets.enter_context(self._listen(PULL_SOCKET, 0o600, self._config.tcp_master_pull_port))
-                pub = sockets.enter_context(self._listen(PUB_SOCKET, 0o660, self._config.tcp_master_pub_port))
+                if self._config.ipc_mode == "tcp":
+                    listening = self._listen_on_ports(undo)
+                else:
+                    listening = self._listen_on_paths(undo)
                 for marker in MARKERS:
                     write_atomically(self._sock_dir / marker, b"")
-            except OSError as error:
+            except (OSError, CannotListenError) as error:
                 raise ConfigError([Problem(f"cannot open the event bus in {self._sock_dir}: {error}")]) from None
-            self._pull_port = self._reactor.adoptStreamPort(pull.fileno(), pull.family, self._tools)
-            self._publisher.start(pub.dup())
+            undo.pop_all()
+        self._publisher.start(listening)
         super().startService()
 
     def stopService(self) -> Deferred[Any]:
@@ -123,35 +128,36 @@ class EventSockets(Service):
         self._publisher.stop()
         for tool in list(self._tools.connected):
             tool.close()
-        # Twisted removes the socket of the port that it adopted.
+        # Twisted removes the other socket.
         for name in (*MARKERS, PUB_SOCKET):
             with contextlib.suppress(OSError):
                 os.unlink(self._sock_dir / name)
-        return maybeDeferred(self._pull_port.stopListening)
+        return DeferredList([maybeDeferred(port.stopListening) for port in self._ports], consumeErrors=True)
 
-    def _listen(self, name: str, mode: int, port: int) -> socket.socket:
-        if self._config.ipc_mode == "tcp":
-            family = socket.AF_INET6 if ":" in self._loopback else socket.AF_INET
-            listening = socket.create_server((self._loopback, port), family=family, backlog=_LISTEN_QUEUE)
-        else:
-            listening = _listen_on_path(self._sock_dir / name, mode)
-        listening.setblocking(False)
+    def _listen_on_ports(self, undo: contextlib.ExitStack) -> list[socket.socket]:
+        self._ports, listening = [], []
+        for host in self._loopbacks:
+            address = (host, self._config.tcp_master_pub_port)
+            family = socket.AF_INET6 if ":" in host else socket.AF_INET
+            listening.append(undo.enter_context(socket.create_server(address, family=family, backlog=_LISTEN_QUEUE)))
+            port = self._reactor.listenTCP(self._config.tcp_master_pull_port, self._tools, _LISTEN_QUEUE, host)
+            undo.callback(port.stopListening)
+            self._ports.append(port)
         return listening
 
-
-def _listen_on_path(path: Path, mode: int) -> socket.socket:
-    if _is_served(path):
-        raise OSError(f"another master is listening on {path.name}")
-    path.unlink(missing_ok=True)
-    listening = socket.socket(socket.AF_UNIX)
-    try:
-        listening.bind(os.fspath(path))
-        path.chmod(mode)  # Nobody can connect before `listen`.
+    def _listen_on_paths(self, undo: contextlib.ExitStack) -> list[socket.socket]:
+        pub, pull = self._sock_dir / PUB_SOCKET, self._sock_dir / PULL_SOCKET
+        if _is_served(pull):
+            raise OSError("another master is listening there")
+        pub.unlink(missing_ok=True)
+        pull.unlink(missing_ok=True)
+        listening = undo.enter_context(socket.socket(socket.AF_UNIX))
+        listening.bind(os.fspath(pub))
+        pub.chmod(0o660)  # Nobody can connect before `listen`.
         listening.listen(_LISTEN_QUEUE)
-    except OSError:
-        listening.close()
-        raise
-    return listening
+        self._ports = [self._reactor.listenUNIX(os.fspath(pull), self._tools, _LISTEN_QUEUE, mode=0o600)]
+        undo.callback(self._ports[0].stopListening)
+        return [listening]
 
 
 def _is_served(path: Path) -> bool:

@@ -10,5 +10,7 @@ def build_bus(base: Base) -> Area:
     config = base.config
     publisher = EventPublisher(config.bus, base.reactor, base.events, base.disk, base.metrics)
     tools = FiringTools(base.reactor, base.events, base.metrics)
-    loopback = "::1" if config.opts.get("ipv6") else "127.0.0.1"
-    return Area(listeners=[EventSockets(config.bus, config.process.sock_dir, loopback, base.reactor, publisher, tools)])
+    # Under `ipv6`, tools of 3007 and later dial the second, and those of 3006 still the first.
+    loopbacks = ["127.0.0.1", "::1"] if config.network.ipv6 else ["127.0.0.1"]
+    sockets = EventSockets(config.bus, config.process.sock_dir, loopbacks, base.reactor, publisher, tools)
+    return Area(listeners=[sockets])

@@ -46,10 +46,8 @@ class FileJobStore:
                 self._recover([_KINDS[kind](*fields) for kind, fields in msgpack.unpackb(record)])
 
     def write(self, writes: Sequence[Write]) -> list[bool | Exception]:
-        record = msgpack.packb([(_KINDS.index(type(write)), write) for write in writes])
         with self._journal.lock:
-            with _reporting("cannot write the journal of the job cache"):
-                self._journal.append(record)
+            self._record(writes)
             return [self._apply(write) for write in writes]
 
     def job(self, jid: str) -> StoredJob | None:
@@ -71,13 +69,17 @@ class FileJobStore:
 
     def checkpoint(self) -> None:
         with self._journal.lock:
+            sealed = self._journal.seal()
             unapplied, self._unapplied = self._unapplied, []
             self._recover(unapplied)
             if self._unapplied:
-                raise StorageError(f"{len(self._unapplied)} writes in the journal cannot reach {self._layout.root}")
-        with _reporting("cannot sync the job cache"):
-            make_folder(self._layout.root, 0o755)
-            self._journal.checkpoint(self._layout.root)
+                self._record(self._unapplied)
+        if sealed:
+            with _reporting("cannot sync the job cache"):
+                make_folder(self._layout.root, 0o755)
+                self._journal.drop(sealed, applied_in=self._layout.root)
+        if self._unapplied:
+            raise StorageError(f"{len(self._unapplied)} writes in the journal cannot reach {self._layout.root}")
 
     def close(self) -> None:
         self._closing.set()
@@ -87,8 +89,12 @@ class FileJobStore:
             with self._journal.lock:
                 self._journal.seal()
 
+    def _record(self, writes: Sequence[Write]) -> None:
+        with _reporting("cannot write the journal of the job cache"):
+            self._journal.append(msgpack.packb([(_KINDS.index(type(write)), write) for write in writes]))
+
     def _recover(self, writes: list[Write]) -> None:
-        """A full disk stops neither the start nor the retries: the journal stays until all of it is applied."""
+        """What fails, as on a full disk, does not stop the start. It stays in the journal and is tried again."""
         self._unapplied += [write for write in writes if isinstance(self._apply(write), Exception)]
 
     def _apply(self, write: Write) -> bool | Exception:

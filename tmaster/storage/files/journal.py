@@ -1,7 +1,7 @@
 """A write-ahead journal: one synced append makes a whole batch durable.
 
 It is a folder of numbered segments. A segment is a header line and then records, each with its length and CRC-32. A
-crash or a full disk can tear a segment's last record, so nothing is ever appended after a failed write.
+crash or a full disk can tear a segment's last record, and reading stops there. So nothing is appended after a tear.
 """
 
 import contextlib
@@ -28,6 +28,7 @@ class Journal:
         self._descriptor = -1
         self._segments: list[int] = []
         self._last = 0
+        self._size = 0
         # The writer holds it from `append` until the batch is applied, so a sealed segment is wholly applied.
         self.lock = threading.Lock()
 
@@ -40,21 +41,26 @@ class Journal:
             yield from _records(self._folder / str(number))
 
     def append(self, record: bytes) -> None:
+        framed = _RECORD.pack(len(record), zlib.crc32(record)) + record
         try:
             if self._descriptor < 0:
                 self._begin_segment()
-            write_all(self._descriptor, _RECORD.pack(len(record), zlib.crc32(record)) + record)
+                framed = _HEADER + framed
+            write_all(self._descriptor, framed)
         except OSError:
-            self.seal()
+            self._give_up_tail()
             raise
+        self._size += len(framed)
 
-    def checkpoint(self, applied_in: Path) -> None:
-        """Syncs the file system that the records were applied to, and then drops them."""
-        with self.lock:
-            self.seal()
-            sealed = list(self._segments)
-        if not sealed:
-            return
+    def seal(self) -> list[int]:
+        """Later records go to a new segment. Gives the segments so far."""
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+            self._descriptor = -1
+        return list(self._segments)
+
+    def drop(self, sealed: list[int], applied_in: Path) -> None:
+        """First syncs the file system that their records were applied to. Appending goes on meanwhile."""
         _sync_file_system(applied_in)
         for number in sealed:
             with contextlib.suppress(FileNotFoundError):
@@ -62,19 +68,23 @@ class Journal:
         with self.lock:
             self._segments = [number for number in self._segments if number > sealed[-1]]
 
-    def seal(self) -> None:
-        if self._descriptor >= 0:
-            os.close(self._descriptor)
-            self._descriptor = -1
-
     def _begin_segment(self) -> None:
         make_folder(self._folder, 0o700)
         self._last += 1
         flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_DSYNC
         self._descriptor = os.open(self._folder / str(self._last), flags, 0o600)
         self._segments.append(self._last)
-        write_all(self._descriptor, _HEADER)
+        self._size = 0
         sync_folder(self._folder)
+
+    def _give_up_tail(self) -> None:
+        """A disk that stays full must not also fill with torn segments."""
+        with contextlib.suppress(OSError):
+            if self._descriptor >= 0 and self._size:
+                os.ftruncate(self._descriptor, self._size)
+            elif self._descriptor >= 0:
+                os.unlink(self._folder / str(self._segments.pop()))
+        self.seal()
 
 
 def _records(path: Path) -> Iterator[bytes]:

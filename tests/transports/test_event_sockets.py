@@ -1,0 +1,169 @@
+import shutil
+import socket
+import stat
+import sys
+import tempfile
+from pathlib import Path
+from subprocess import PIPE, Popen
+
+from twisted.internet import reactor
+from twisted.internet.task import deferLater
+from twisted.trial.unittest import TestCase
+
+from tmaster.config.bus import BusConfig
+from tmaster.config.schema import section_of
+from tmaster.errors import ConfigError
+from tmaster.events import EventBus, Origin
+from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.threads import InlineThreads
+from tmaster.transports import event_publisher
+from tmaster.transports.event_peers import Needs, has_unread, needs_of, needs_of_release
+from tmaster.transports.event_publisher import EventPublisher
+from tmaster.transports.event_sockets import PUB_SOCKET, PULL_SOCKET, EventSockets, FiringTools
+from tmaster.wire.codec import pack
+from tmaster.wire.events import FILLER_TAG, TRIMMED, FrameReader, Framing, encode_frame
+
+
+async def until(condition):
+    while not condition():
+        await deferLater(reactor, 0.001)
+
+
+class Listener:
+    def __init__(self, connection):
+        self.connection = connection
+        self.reader = FrameReader()
+        self.events = []
+        self.closed = False
+
+    def read(self):
+        try:
+            while chunk := self.connection.recv(2**20, socket.MSG_DONTWAIT):
+                self.events += self.reader.feed(chunk)
+            self.closed = True
+        except BlockingIOError:
+            pass
+        return [tag for tag, _ in self.events]
+
+
+class EventSocketTests(TestCase):
+    timeout = 20
+
+    def setUp(self):
+        self.folder = Path(tempfile.mkdtemp())
+        self.addCleanup(shutil.rmtree, self.folder)
+        self.metrics = Metrics()
+        self.bus = EventBus(reactor, self.metrics)
+        self.needs = Needs(Framing.BARE, filler=False)
+        self.patch(event_publisher, "needs_of", lambda connection: self.needs)
+
+    def make(self, **settings):
+        config = section_of(BusConfig, **settings)
+        publisher = EventPublisher(config, reactor, self.bus, InlineThreads(), self.metrics)
+        tools = FiringTools(reactor, self.bus, self.metrics)
+        return EventSockets(config, self.folder, ["127.0.0.1"], reactor, publisher, tools)
+
+    def start(self, **settings):
+        self.service = self.make(**settings)
+        self.service.startService()
+        self.addCleanup(lambda: self.service.stopService() if self.service.running else None)
+
+    def connect(self, name):
+        connection = socket.socket(socket.AF_UNIX)
+        self.addCleanup(connection.close)
+        connection.connect(str(self.folder / name))
+        return connection
+
+    async def test_listener_still_in_the_queue_misses_nothing(self):
+        self.start()
+        listener = Listener(self.connect(PUB_SOCKET))
+        self.bus.fire("first", {})
+        await until(listener.read)
+        self.assertEqual((listener.read(), listener.reader.framing), (["first"], Framing.BARE))
+
+    async def test_option_overrides_the_framing(self):
+        self.start(framing="prefixed")
+        listener = Listener(self.connect(PUB_SOCKET))
+        self.bus.fire("first", {})
+        await until(listener.read)
+        self.assertIs(listener.reader.framing, Framing.PREFIXED)
+
+    async def test_tools_fire_in_either_framing_and_garbage_harms_nobody(self):
+        self.start()
+        heard = []
+        self.bus.subscribe(heard.append)
+        garbage = Listener(self.connect(PULL_SOCKET))
+        garbage.connection.sendall(b"\x7f\xff\xff\xff")
+        for framing in Framing:
+            frames = encode_frame("bad", pack(5), framing) + encode_frame(framing.value, pack({"a": 1}), framing)
+            self.connect(PULL_SOCKET).sendall(frames)
+        await until(lambda: not garbage.read() and garbage.closed and len(heard) == 2)
+        self.assertEqual({(event.tag, event.origin) for event in heard}, {(f.value, Origin.TOOL) for f in Framing})
+
+    async def test_listener_that_never_reads_is_cut_off_and_others_miss_nothing(self):
+        self.start(backlog_bytes=2**20)
+        deaf, keen = Listener(self.connect(PUB_SOCKET)), Listener(self.connect(PUB_SOCKET))
+        for number in range(12):
+            self.bus.fire(str(number), {"text": "x" * 300_000})
+            await until(lambda number=number: len(keen.read()) > number)
+        self.assertEqual(keen.read(), [str(number) for number in range(12)])
+        self.assertLess(len(deaf.read()), 12)
+        self.assertTrue(deaf.closed)
+        self.assertEqual(self.metrics.counters["event_listeners_dropped_total"].value("lagging"), 1)
+
+    async def test_large_event_is_trimmed(self):
+        self.start(max_event_size=2000)
+        listener = Listener(self.connect(PUB_SOCKET))
+        self.bus.fire("large", {"return": "x" * 5000})
+        await until(listener.read)
+        self.assertEqual(listener.events[0][1]["return"], TRIMMED)
+
+    async def test_filler_follows_job_events_once_they_are_read(self):
+        self.needs = needs_of_release((3007, 16))
+        self.start()
+        listener = Listener(self.connect(PUB_SOCKET))
+        self.bus.fire("salt/job/1/ret/web", {})
+        await until(lambda: FILLER_TAG in listener.read())
+        self.assertEqual(listener.read(), ["salt/job/1/ret/web", FILLER_TAG])
+
+    async def test_files_come_and_go(self):
+        (self.folder / PUB_SOCKET).touch()
+        self.start()
+        modes = {path.name: stat.S_IMODE(path.stat().st_mode) for path in self.folder.iterdir()}
+        self.assertEqual(
+            modes, {PUB_SOCKET: 0o660, PULL_SOCKET: 0o600, "publish_pull.ipc": 0o600, "workers.ipc": 0o600}
+        )
+        await self.service.stopService()
+        self.assertEqual(list(self.folder.iterdir()), [])
+
+    def test_sockets_of_a_running_master_are_left_alone(self):
+        self.start()
+        self.assertIn("another master", str(self.assertRaises(ConfigError, self.make().startService)))
+
+
+class PeerTests(TestCase):
+    def test_needs_by_release(self):
+        prefixed = [needs_of_release(r).framing is Framing.PREFIXED for r in [(3006, 25), (3006, 26), (3007, 0), None]]
+        self.assertEqual(prefixed, [False, True, False, False])
+        self.assertEqual([needs_of_release((line, 4)).filler for line in (3006, 3007, 3008)], [False, True, False])
+        self.assertFalse(needs_of_release((3007, 4), b"python\0/usr/bin/salt-syndic\0").filler)
+
+    def test_release_of_the_process_at_the_other_end(self):
+        folder = Path(tempfile.mkdtemp())
+        self.addCleanup(shutil.rmtree, folder)
+        (folder / "lib/python3.11/site-packages/salt-3006.29.dist-info").mkdir(parents=True)
+        library = folder / "lib/python3.11/site-packages/speedups.so"
+        library.write_bytes(b"x")
+        tool = (
+            "import ast, mmap, socket, sys; f = open(sys.argv[1], 'r+b'); m = mmap.mmap(f.fileno(), 0);"
+            "s = socket.socket(int(sys.argv[2])); s.connect(ast.literal_eval(sys.argv[3])); sys.stdin.read()"
+        )
+        for family, address in [(socket.AF_UNIX, str(folder / "s")), (socket.AF_INET, ("127.0.0.1", 0))]:
+            with socket.create_server(address, family=family) as server:
+                server.settimeout(20)
+                arguments = [str(library), str(int(family)), repr(server.getsockname())]
+                with Popen([sys.executable, "-S", "-c", tool, *arguments], stdin=PIPE), server.accept()[0] as end:
+                    self.assertEqual(needs_of(end), Needs(Framing.PREFIXED, filler=False))
+                    self.assertFalse(has_unread(end))
+                    end.sendall(b"x")
+                    self.assertTrue(has_unread(end))

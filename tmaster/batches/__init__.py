@@ -1,0 +1,1 @@
+"""The master's part in the batches of Salt 3008."""
