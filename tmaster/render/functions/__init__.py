@@ -1,0 +1,81 @@
+"""`salt[...]` for templates and site code. A site's own module comes first, then ours, then an installed Salt's.
+
+Templates pass arguments by Salt's names, so those are kept.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from types import MethodType
+from typing import TYPE_CHECKING, Any
+
+from . import data, host, matching, network, rendering
+
+if TYPE_CHECKING:
+    from ..scope import Scope
+
+Function = Callable[..., Any]
+
+_PLAIN: Mapping[str, Function] = {**data.PLAIN, **host.PLAIN, **network.PLAIN}
+_SCOPED: Mapping[str, Function] = {**data.SCOPED, **matching.SCOPED, **network.SCOPED, **rendering.SCOPED}
+_SECRET_STORES = ("vault.", "sdb.")
+
+FUNCTIONS = tuple(sorted({**_PLAIN, **_SCOPED}))
+
+
+class SaltFunctions(Mapping[str, Function]):
+    """Answers to both `salt['a.b']` and `salt.a.b`. Looking up a function that only Salt has works; calling it may not."""
+
+    def __init__(self, scope: "Scope") -> None:
+        self._scope = scope
+        self._found: dict[str, Function | None] = {}
+
+    def __getitem__(self, name: str) -> Function:
+        if not isinstance(name, str) or "." not in name:
+            raise KeyError(name)
+        return self._own(name) or self._foreign(name, self._scope.engine.site.salt.function(name))
+
+    def __getattr__(self, module: str) -> "_Module":
+        if module.startswith("_") or "." in module:
+            raise AttributeError(module)
+        return _Module(self, module)
+
+    def __contains__(self, name: object) -> bool:
+        if not isinstance(name, str) or "." not in name:
+            return False
+        with self._scope.dunders():
+            return self._own(name) is not None or self._scope.engine.site.salt.has("module", name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(FUNCTIONS)
+
+    def __len__(self) -> int:
+        return len(FUNCTIONS)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default
+
+    def _own(self, name: str) -> Function | None:
+        if name not in self._found:
+            with self._scope.dunders():
+                function = self._scope.engine.site.function(name)
+            if function is not None:
+                self._found[name] = self._foreign(name, function)
+            else:
+                self._found[name] = MethodType(_SCOPED[name], self._scope) if name in _SCOPED else _PLAIN.get(name)
+        return self._found[name]
+
+    def _foreign(self, name: str, function: Function) -> Function:
+        bound = self._scope.bound(function)
+        if name.startswith(_SECRET_STORES):
+            return lambda *args, **kwargs: self._scope.keep_secret(bound(*args, **kwargs))
+        return bound
+
+
+class _Module:
+    def __init__(self, functions: SaltFunctions, name: str) -> None:
+        self._functions = functions
+        self._name = name
+
+    def __getattr__(self, function: str) -> Function:
+        if function.startswith("_"):
+            raise AttributeError(function)
+        return self._functions[f"{self._name}.{function}"]

@@ -1,0 +1,145 @@
+"""Functions that look at the master's own machine: commands, files, the environment, the clock and the log."""
+
+import datetime
+import fnmatch
+import glob
+import logging
+import os
+import re
+import shlex
+import stat
+import subprocess
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from tmaster.errors import TmasterError
+
+_log = logging.getLogger(__name__)
+
+_FILE_TYPES = {
+    "b": stat.S_IFBLK,
+    "c": stat.S_IFCHR,
+    "d": stat.S_IFDIR,
+    "f": stat.S_IFREG,
+    "l": stat.S_IFLNK,
+    "p": stat.S_IFIFO,
+    "s": stat.S_IFSOCK,
+}
+
+
+def run_command(
+    cmd: Any,
+    cwd: str | None = None,
+    stdin: str | None = None,
+    *,
+    shell: str = "/bin/sh",
+    python_shell: bool | None = False,
+    env: Any = None,
+    clean_env: bool = False,
+    rstrip: bool = True,
+    timeout: float | None = None,
+    redirect_stderr: bool = False,
+    ignore_retcode: bool = False,
+    raise_err: bool = False,
+    output_loglevel: str | None = None,  # Neither a command's arguments nor its output are ever logged.
+) -> dict[str, Any]:
+    """There is a shell only if the template asks for one, as in Salt."""
+    words = [shell, "-c", cmd] if python_shell else shlex.split(cmd) if isinstance(cmd, str) else list(map(str, cmd))
+    added = {str(name): str(value) for part in (env if isinstance(env, list) else [env or {}]) for name, value in part.items()}
+    try:
+        done = subprocess.run(
+            words,
+            input=(stdin or "").replace("\\n", "\n").encode(),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT if redirect_stderr else subprocess.PIPE,
+            cwd=cwd or next(filter(lambda folder: os.access(folder, os.X_OK), (os.path.expanduser("~"), "/"))),
+            env={**({} if clean_env else os.environ), "LC_ALL": "C", **added},
+            timeout=timeout,
+            check=False,
+        )
+    except OSError as error:
+        raise TmasterError(f"cannot run {words[0]!r}: {error.strerror}") from None
+    except subprocess.TimeoutExpired:
+        raise TmasterError(f"{words[0]!r} took more than {timeout} seconds") from None
+    if done.returncode and not ignore_retcode:
+        if raise_err:
+            raise TmasterError(f"{words[0]!r} ended with status {done.returncode}")
+        _log.error("%r ended with status %d", words[0], done.returncode)
+    out, err = ((stream or b"").decode(errors="replace") for stream in (done.stdout, done.stderr))
+    return {"retcode": done.returncode, "stdout": out.rstrip() if rstrip else out, "stderr": err.rstrip() if rstrip else err}
+
+
+def _command(field: str, **defaults: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: run_command(*args, **(defaults | kwargs))[field]
+
+
+def _find(
+    path: str,
+    *,
+    name: str | None = None,
+    iname: str | None = None,
+    regex: str | None = None,
+    type: str = "",
+    mindepth: int = 0,
+    maxdepth: int | None = None,
+    print: str = "path",
+) -> list[str]:
+    if print not in ("path", "name"):
+        raise TmasterError("file.find can print only `path` or `name`")
+    kinds = [_FILE_TYPES[letter] for letter in type if letter not in ", "]
+
+    def is_wanted(found: str) -> bool:
+        base = os.path.basename(found)
+        return (
+            (name is None or fnmatch.fnmatchcase(base, name))
+            and (iname is None or fnmatch.fnmatchcase(base.lower(), iname.lower()))
+            and (regex is None or re.match(regex, base) is not None)
+            and (not kinds or stat.S_IFMT(os.stat(found, follow_symlinks=os.path.exists(found)).st_mode) in kinds)
+        )
+
+    below = (entry for top in glob.glob(os.path.expanduser(path)) for entry in _descend(top, 0, maxdepth))
+    paths = [found for found, depth in below if depth >= mindepth and is_wanted(found)]
+    return sorted(paths if print == "path" else map(os.path.basename, paths))
+
+
+def _descend(path: str, depth: int, maxdepth: int | None) -> Iterator[tuple[str, int]]:
+    yield path, depth
+    if depth != maxdepth and os.path.isdir(path) and not (depth and os.path.islink(path)) and os.access(path, os.R_OK):
+        for name in os.listdir(path):
+            yield from _descend(os.path.join(path, name), depth + 1, maxdepth)
+
+
+def _environ_item(keys: Any, default: Any = "") -> dict[str, Any]:
+    return {key: os.environ.get(key, default) for key in ([keys] if isinstance(keys, str) else keys)}
+
+
+def _logger(level: int) -> Callable[[Any], bool]:
+    def log(message: Any) -> bool:
+        _log.log(level, "a template says %r", message)
+        return True
+
+    return log
+
+
+PLAIN: dict[str, Callable[..., Any]] = {
+    "cmd.retcode": _command("retcode"),
+    "cmd.run": _command("stdout", redirect_stderr=True),
+    "cmd.run_all": run_command,
+    "cmd.run_stderr": _command("stderr"),
+    "cmd.run_stdout": _command("stdout"),
+    "cmd.shell": _command("stdout", redirect_stderr=True, python_shell=True),
+    "environ.get": lambda key, default="": os.environ.get(key, default),
+    "environ.has_value": lambda key, value=None: key in os.environ and value in (None, os.environ[key]),
+    "environ.item": _environ_item,
+    "file.basename": os.path.basename,
+    "file.directory_exists": lambda path: os.path.isdir(os.path.expanduser(path)),
+    "file.dirname": os.path.dirname,
+    "file.file_exists": lambda path: os.path.isfile(os.path.expanduser(path)),
+    "file.find": _find,
+    "file.join": os.path.join,
+    "file.read": lambda path, binary=False: Path(path).read_bytes() if binary else Path(path).read_text("utf-8"),
+    "file.readdir": lambda path: [".", "..", *os.listdir(os.path.expanduser(path))],
+    **{f"log.{name}": _logger(getattr(logging, name.upper())) for name in ("debug", "info", "warning", "error", "critical")},
+    "status.time": lambda format="%A, %d. %B %Y %I:%M%p": datetime.datetime.now().strftime(format),
+}

@@ -1,0 +1,10 @@
+"""What renders without an installed Salt, by name."""
+
+from . import external, filters, functions, pipeline
+
+FUNCTIONS = functions.FUNCTIONS
+FILTERS = tuple(sorted([*filters.FILTERS, "load_yaml", "method_call"]))  # Beside Jinja's own.
+TESTS = tuple(sorted(filters.TESTS))
+RENDERERS = tuple(sorted(pipeline.RENDERERS))
+EXTERNAL_PILLARS = tuple(sorted(external.EXTERNAL_PILLARS))
+TOPS = ("ext_nodes",)

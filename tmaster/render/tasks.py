@@ -1,0 +1,112 @@
+"""The rendering tasks of `table.py`."""
+
+import logging
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from tmaster.errors import LimitExceeded, TmasterError
+from tmaster.wire.codec import pack
+
+from .compiler import Compiler
+from .engine import Engine
+from .explain import Explanation
+from .external.commands import ext_nodes
+from .functions.rendering import served
+from .masking import masked
+from .merge import merge
+from .pipeline import Rendering
+from .scope import Scope
+from .settings import Subject
+from .sources import Folder, Overlay
+from .task_context import Context
+from .top import read_top
+
+_log = logging.getLogger(__name__)
+
+
+def compile_pillar(context: Context, subject: dict[str, Any]) -> tuple[bytes, bool]:
+    """The pillar, packed so that the master need not look inside, and whether it has errors."""
+    engine = context.kept(Engine)
+    pillar = Compiler(Scope(engine, Subject(**subject))).compile()
+    try:
+        packed = pack(pillar)
+    except (TypeError, ValueError) as error:
+        raise TmasterError(f"the pillar holds a value that cannot be sent: {error}") from None
+    if len(packed) > engine.config.pillar_bytes:
+        raise LimitExceeded(f"the pillar is larger than tmaster.limits.pillar_bytes ({engine.config.pillar_bytes})")
+    return packed, "_errors" in pillar
+
+
+def show_pillar(context: Context, payload: dict[str, Any]) -> dict[Any, Any]:
+    """With secrets masked: the pillar, or the history of the key `explain`."""
+    engine = context.kept(Engine)
+    scope = Scope(engine, Subject(**payload["subject"]))
+    if not payload["explain"]:
+        pillar = Compiler(scope).compile()
+        errors = {"_errors": pillar["_errors"]} if "_errors" in pillar and engine.config.pillar_safe_render_error else {}
+        return dict(masked(pillar, scope.secrets), **errors)
+    explanation = Explanation(payload["explain"])
+    pillar = Compiler(scope, explanation.observe).compile()
+    return explanation.report(pillar, scope.secrets, engine.merger.merged_types)
+
+
+def show_top(context: Context, subject: dict[str, Any]) -> Any:
+    """The merged top files, or their errors."""
+    scope = Scope(context.kept(Engine), Subject(**subject))
+    top = read_top(scope, Compiler(scope).report)
+    return top.errors or {
+        env: {
+            entry.target: [{"match": entry.kind}] * (entry.kind != "compound") + list(entry.names)
+            for entry in sorted(entries.values(), key=lambda entry: entry.order)
+        }
+        for env, entries in top.entries.items()
+    }
+
+
+def master_tops(context: Context, payload: dict[str, Any]) -> dict[Any, Any]:
+    """As in Salt, a source that fails is logged and the others still count."""
+    engine = context.kept(Engine)
+    scope = Scope(engine, Subject(**payload["subject"]), opts=engine.fresh_opts())
+    minion_opts = {**payload["opts"], "id": scope.subject.id, "grains": scope.grains}
+    tops: dict[Any, Any] = {}
+    for name, arguments in engine.config.master_tops.items():
+        try:
+            with scope.dunders():
+                function = engine.site.top(name)
+                if function is None and name == "ext_nodes":
+                    found = ext_nodes(arguments, scope.subject.id)
+                else:
+                    found = (function or engine.site.salt.top(name))(opts=minion_opts, grains=scope.grains)
+            tops = merge(tops, found, merge_lists=True)
+        except MemoryError:
+            raise
+        except (Exception, SystemExit) as error:  # noqa: BLE001 (it may be the site's code)
+            _log.error("master_tops %s failed for %r: %r", name, scope.subject.id, str(error))
+    return {env: names for env, names in tops.items() if scope.subject.may_read(str(env))}
+
+
+def render_file(context: Context, payload: dict[str, Any]) -> Any:
+    """A file of the master's own, such as a reaction. It imports from beside itself, and then from the file server."""
+    engine = context.kept(Engine)
+    scope = Scope(engine, Subject(engine.master_id, {"id": engine.master_id}))
+    path, env = payload["path"], payload["saltenv"]
+    from_server = served(scope, env)
+    if path.startswith("salt://"):
+        source, beside = from_server(path), Overlay(())
+        variables = {"tpldir": os.path.dirname(path.removeprefix("salt://").partition("?")[0]) or "."}
+    else:
+        source, beside, variables = engine.disk.read(path), Overlay([Folder(engine.disk, os.path.dirname(path))]), {}
+    if source is None:
+        raise TmasterError(f"there is no file {path!r}")
+    how = Rendering(lambda name: beside.read(name) or from_server(name), env, "", variables | payload["variables"])
+    return scope.render(source, how)
+
+
+def salt_functions(
+    context: Context, opts: dict[str, Any], grains: dict[Any, Any], pillar: dict[Any, Any]
+) -> Mapping[str, Any]:
+    """`__salt__` for site code that runs outside a pillar, such as a runner."""
+    scope = Scope(context.kept(Engine), Subject(opts.get("id", ""), grains), opts=opts)
+    scope.pillar = pillar
+    return scope.salt

@@ -1,0 +1,144 @@
+"""Top files: which SLS files a minion gets."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tmaster.targeting import KINDS
+
+from .errors import RenderError
+from .pipeline import Rendering
+from .scope import Scope
+from .sources import Source
+
+_MALFORMED = "Error encountered while rendering pillar top file."
+_GRAIN_TERM = re.compile(r"(?:^|[\s(])[GP]@([^:\s]+)")
+
+Report = Callable[[str, RenderError], str]  # Logs a failure, and words it for the minion.
+
+
+class Entry(NamedTuple):
+    file: str
+    target: Any
+    kind: str
+    order: int
+    names: list[str]
+
+
+@dataclass
+class Top:
+    entries: dict[Any, dict[Any, Entry]] = field(default_factory=dict)  # By environment and target.
+    optional: dict[Any, set[str]] = field(default_factory=dict)  # The names under `ignore_missing`.
+    errors: list[str] = field(default_factory=list)
+
+
+def read_top(scope: Scope, report: Report) -> Top:
+    top = Top()
+    try:
+        for source, content in _top_files(scope, top.errors, report):
+            for env, targets in content.items():
+                if env != "include":
+                    _add_section(top, source.path, env, targets)
+    except RenderError as error:
+        report("Reading the top file", error)
+        return Top(errors=[*top.errors, _MALFORMED])
+    return top
+
+
+def assigned(scope: Scope, top: Top) -> dict[Any, dict[str, Entry]]:
+    """For each environment, the names in order, each with the first entry that gave it."""
+    subject = scope.subject
+    found: dict[Any, dict[str, Entry]] = {}
+    for env, entries in top.entries.items():
+        if (subject.pillarenv and env != subject.pillarenv) or not subject.may_read(str(env)):
+            continue
+        for entry in sorted(entries.values(), key=lambda entry: entry.order):
+            # In Salt an unquoted number matches nothing as a compound target, which is the default.
+            if (isinstance(entry.target, str) or entry.kind != "compound") and scope.matches(entry.target, entry.kind):
+                _warn_of_grains(scope, entry)
+                names = found.setdefault(env, {})
+                names.update({name: entry for name in entry.names if name not in names})
+    first = {env: found[env] for env in scope.engine.settings.env_order if env in found}
+    return first | found
+
+
+def _environments(scope: Scope) -> list[str]:
+    subject = scope.subject
+    if subject.pillarenv:
+        return [subject.pillarenv]
+    if scope.engine.config.pillar_source_merging_strategy == "none":
+        return [subject.saltenv or "base"]
+    return list(dict.fromkeys(["base", *scope.roots]))
+
+
+def _top_files(scope: Scope, errors: list[str], report: Report) -> list[tuple[Source, dict[Any, Any]]]:
+    name = scope.engine.config.state_top.removeprefix("salt://").removeprefix("/")
+    primary = {}
+    try:
+        for env in _environments(scope):
+            if source := scope.files(env).read(name):
+                primary[env] = (source, _render(scope, source, env))
+    except RenderError as error:
+        errors.append(report("Rendering Primary Top file", error))
+    files = []
+    for env, (source, content) in primary.items():
+        files.append((source, content))
+        includes = content.get("include") or []
+        if not isinstance(includes, list):
+            raise RenderError("`include` must be a list", file=source.path)
+        for sls in dict.fromkeys(map(str, includes)):
+            try:
+                if included := scope.files(env).read_sls(sls):
+                    files.append((included, _render(scope, included, env)))
+            except RenderError as error:
+                errors.append(report(f"Rendering Top file {sls}", error))
+    return files
+
+
+def _render(scope: Scope, source: Source, env: str) -> dict[Any, Any]:
+    content = scope.render(source, Rendering(scope.files(env).read, env))
+    if not isinstance(content, dict):
+        raise RenderError("a top file must be a map of environments", file=source.path)
+    return content
+
+
+def _add_section(top: Top, file: str, env: Any, targets: Any) -> None:
+    if not isinstance(targets, dict | None):
+        raise RenderError(f"the environment {env!r} must hold a map of targets", file=file)
+    for target, items in (targets or {}).items():
+        if not isinstance(items, list | None):
+            raise RenderError(f"the target {target!r} must hold a list", file=file)
+        names, settings = [], {}
+        for item in items or ():
+            if isinstance(item, str):
+                names.append(item)
+            elif isinstance(item, dict):
+                settings.update(item)
+        kind = settings.get("match", "compound")
+        if kind not in KINDS:
+            raise RenderError(f"the target {target!r} has the unknown matcher {kind!r}", file=file)
+        if settings.get("ignore_missing"):
+            top.optional.setdefault(env, set()).update(names)
+        top.entries.setdefault(env, {})[target] = Entry(file, target, kind, _order(settings.get("order", 0)), names)
+
+
+def _order(value: Any) -> int:
+    try:
+        return int(value)
+    except (TypeError, ValueError, OverflowError):
+        return 0
+
+
+def _warn_of_grains(scope: Scope, entry: Entry) -> None:
+    target = str(entry.target)
+    if entry.kind in ("grain", "grain_pcre"):
+        grains = [target.partition(":")[0]]
+    else:
+        grains = _GRAIN_TERM.findall(target) if entry.kind == "compound" and "@" in target else []
+    for grain in grains:
+        if grain != "id" and grain not in scope.engine.config.pinned_grains:
+            scope.engine.warn_once(
+                f"{entry.file} gives out pillar by the grain {grain!r}, which any minion can claim; "
+                "see tmaster.pillar.pinned_grains"
+            )
