@@ -4,7 +4,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .schema import BadValue, anything, describe, flag, integer, list_of, map_of, maybe, one_of, option, path, text, within
+from .schema import (
+    BadValue,
+    anything,
+    describe,
+    flag,
+    integer,
+    list_of,
+    map_of,
+    maybe,
+    one_of,
+    option,
+    path,
+    text,
+    within,
+)
 
 JINJA_OPTIONS = {
     **{f"{part}_{end}_string": text for part in ("block", "variable", "comment") for end in ("start", "end")},
@@ -61,7 +75,6 @@ class PillarConfig:
     pillar_opts: bool = option(False, flag, "Give minions this configuration, secrets too, as `master`.", live=True)
     pillar_safe_render_error: bool = option(True, flag, "Tell only the log why a file failed.", live=True)
     pillar_raise_on_missing: bool = option(False, flag, "`pillar.get` with no default fails on no key.", live=True)
-    minion_data_cache_events: bool = option(True, flag, "Fire `minion/refresh/<id>` for each pillar.", live=True)
 
     ext_pillar: tuple[Mapping[str, Any], ...] = option(
         [], list_of(_external_pillar), "External pillars, in order.", live=True, secret=True

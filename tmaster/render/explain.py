@@ -37,7 +37,11 @@ class Explanation:
             elif before is MISSING:
                 effect = "set"
             else:
-                effect = "merged" if any(isinstance(value, kind) and isinstance(before, kind) for kind in merges) else "overrode"
+                effect = (
+                    "merged"
+                    if any(isinstance(value, kind) and isinstance(before, kind) for kind in merges)
+                    else "overrode"
+                )
             if value is not MISSING or before is not MISSING:
                 shown = {} if value is MISSING else {"value": masked(value, secrets, hidden)}
                 steps.append({"effect": effect, **step, **shown})

@@ -158,7 +158,10 @@ class _Assembly:
         start, aliased = self._position, self._aliased_lines
         node = self._nested(line, depth)
         if self._aliased_lines == aliased:  # An alias of an alias is how a document explodes.
-            self._anchors[line[3]] = (node, sum(len(text) // 40 + 1 for text in self._texts[start : self._position]) + 1)
+            self._anchors[line[3]] = (
+                node,
+                sum(len(text) // 40 + 1 for text in self._texts[start : self._position]) + 1,
+            )
         return node
 
     def _alias(self, name: str) -> Any:

@@ -1,6 +1,5 @@
 """A file through its renderers: `jinja|yaml`, or what its shebang names."""
 
-import io
 import json
 import logging
 import posixpath
@@ -23,7 +22,24 @@ _log = logging.getLogger(__name__)
 
 # Salt ships these. Any other unknown name is a mistake, for which Salt gives an empty result.
 _ONLY_IN_SALT = frozenset(
-    "aws_kms cheetah dson genshi hjson json5 mako msgpack nacl pass pydsl pyobjects stateconf toml wempy yamlex".split()
+    [
+        "aws_kms",
+        "cheetah",
+        "dson",
+        "genshi",
+        "hjson",
+        "json5",
+        "mako",
+        "msgpack",
+        "nacl",
+        "pass",
+        "pydsl",
+        "pyobjects",
+        "stateconf",
+        "toml",
+        "wempy",
+        "yamlex",
+    ]
 )
 _OLD_NAMES = {
     f"{data}_{template}": f"{template}|{data}"
@@ -149,7 +165,11 @@ def _python(scope: "Scope", data: Any, source: Source, how: Rendering) -> Any:
     given = {"salt": scope.salt, "grains": scope.grains, "pillar": scope.pillar, "opts": scope.opts, "sls": how.sls}
     given |= {f"__{name}__": value for name, value in given.items()}
     given |= {"saltenv": how.saltenv, "__env__": how.saltenv, **how.variables}
-    module = {"__name__": posixpath.basename(source.path).partition(".")[0], "__file__": source.path, **given}
+    module: dict[str, Any] = {
+        "__name__": posixpath.basename(source.path).partition(".")[0],
+        "__file__": source.path,
+        **given,
+    }
     try:
         exec(_compiled(source), module)
         module.update(given)  # Salt sets them after the module's own statements, so `import salt` does not hide one.
@@ -182,12 +202,11 @@ def _find(scope: "Scope", name: str, arguments: str) -> Stage | None:
     def stage(scope: "Scope", data: Any, source: Source, how: Rendering) -> Any:
         options = {"tmplpath": source.path, **how.variables} | ({"argline": arguments} if arguments else {})
         try:
-            result = foreign(io.StringIO(data) if isinstance(data, str) else data, how.saltenv, how.sls, **options)
+            return foreign(data, how.saltenv, how.sls, **options)
         except MemoryError:
             raise
         except Exception as error:  # noqa: BLE001 (it is the site's code)
             raise RenderError(f"the renderer {name!r} failed: {error}", file=source.path) from None
-        return result.getvalue() if isinstance(result, io.StringIO) else result
 
     return stage
 

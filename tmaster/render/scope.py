@@ -7,7 +7,7 @@ from typing import Any
 
 from tmaster.targeting import BadTarget, matches
 
-from . import pipeline
+from . import pipeline, site
 from .engine import Engine
 from .functions import SaltFunctions
 from .settings import Subject
@@ -72,9 +72,13 @@ class Scope:
             self.secrets.add(value)
         return value
 
-    def dunders(self, opts: dict[str, Any] | None = None) -> AbstractContextManager[Any]:
+    @cached_property
+    def _site_scope(self) -> site.Scope:
+        return self.engine.site.scope(opts=self.opts, salt=self.salt, grains=self.grains, pillar=self.pillar)
+
+    def dunders(self) -> AbstractContextManager[Any]:
         """Site code that runs inside sees this minion."""
-        return self.engine.site.bind(opts=opts or self.opts, salt=self.salt, grains=self.grains, pillar=self.pillar)
+        return self.engine.site.entered(self._site_scope)
 
     def bound(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:

@@ -25,7 +25,9 @@ class Settings:
 
     @classmethod
     def of(cls, config: Config) -> "Settings":
-        config_dir = config.opts.get("config_dir") or os.path.dirname(config.opts.get("conf_file") or "/etc/salt/master")
+        config_dir = config.opts.get("config_dir") or os.path.dirname(
+            config.opts.get("conf_file") or "/etc/salt/master"
+        )
         return cls(
             pillar=config.pillar,
             gpg_keydir=config.pillar.gpg_keydir or os.path.join(config_dir, "gpgkeys"),

@@ -2,7 +2,7 @@
 
 Sites depend on Salt's results here, oddities and all, and each of Salt 3006 to 3008 has these:
 
-- A plain include is merged twice. The second time, as for any file that was already rendered, it lacks its own includes.
+- A plain include is merged twice. The second time, as at every reuse of a file, it lacks its own includes.
 - `.x` also includes a top-level `x`.
 - `defaults` stay in force for later plain entries of the same list.
 - The errors of the last file that was rendered are repeated for each reuse after it.

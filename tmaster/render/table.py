@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 TASKS: Mapping[str, str] = {
     "pillar": "tmaster.render.tasks:compile_pillar",
+    "pillar.show": "tmaster.render.tasks:show_pillar",
+    "pillar.top": "tmaster.render.tasks:show_top",
     "tops": "tmaster.render.tasks:master_tops",
     "render": "tmaster.render.tasks:render_file",
     # One name for each kind, since each task has its own share of the workers.

@@ -25,10 +25,10 @@ from .top import read_top
 _log = logging.getLogger(__name__)
 
 
-def compile_pillar(context: Context, subject: dict[str, Any]) -> tuple[bytes, bool]:
+def compile_pillar(context: Context, payload: dict[str, Any]) -> tuple[bytes, bool]:
     """The pillar, packed so that the master need not look inside, and whether it has errors."""
     engine = context.kept(Engine)
-    pillar = Compiler(Scope(engine, Subject(**subject))).compile()
+    pillar = Compiler(Scope(engine, Subject(**payload["subject"]))).compile()
     try:
         packed = pack(pillar)
     except (TypeError, ValueError) as error:
@@ -44,16 +44,18 @@ def show_pillar(context: Context, payload: dict[str, Any]) -> dict[Any, Any]:
     scope = Scope(engine, Subject(**payload["subject"]))
     if not payload["explain"]:
         pillar = Compiler(scope).compile()
-        errors = {"_errors": pillar["_errors"]} if "_errors" in pillar and engine.config.pillar_safe_render_error else {}
+        errors = (
+            {"_errors": pillar["_errors"]} if "_errors" in pillar and engine.config.pillar_safe_render_error else {}
+        )
         return dict(masked(pillar, scope.secrets), **errors)
     explanation = Explanation(payload["explain"])
     pillar = Compiler(scope, explanation.observe).compile()
     return explanation.report(pillar, scope.secrets, engine.merger.merged_types)
 
 
-def show_top(context: Context, subject: dict[str, Any]) -> Any:
+def show_top(context: Context, payload: dict[str, Any]) -> Any:
     """The merged top files, or their errors."""
-    scope = Scope(context.kept(Engine), Subject(**subject))
+    scope = Scope(context.kept(Engine), Subject(**payload["subject"]))
     top = read_top(scope, Compiler(scope).report)
     return top.errors or {
         env: {
@@ -90,7 +92,8 @@ def render_file(context: Context, payload: dict[str, Any]) -> Any:
     """A file of the master's own, such as a reaction. It imports from beside itself, and then from the file server."""
     engine = context.kept(Engine)
     scope = Scope(engine, Subject(engine.master_id, {"id": engine.master_id}))
-    path, env = payload["path"], payload["saltenv"]
+    path = payload["path"]
+    env = path.partition("?saltenv=")[2] or "base"
     from_server = served(scope, env)
     if path.startswith("salt://"):
         source, beside = from_server(path), Overlay(())

@@ -14,7 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import jinja2
-from jinja2.sandbox import SandboxedEnvironment, SecurityError
+from jinja2.sandbox import SandboxedEnvironment
 
 from tmaster.config.pillar import JINJA_OPTIONS
 from tmaster.config.salt_yaml import YamlError
@@ -77,7 +77,7 @@ class _Environment(SandboxedEnvironment):
         frame = _Frame({**self.globals, **variables}, read, {source.path: source.text})
         self._frames.append(frame)
         try:
-            template = self._compile(source)
+            template = self._template(source)
             context = self.context_class(self, dict(frame.variables), source.path, template.blocks)
             try:
                 return "".join(template.root_render_func(context))
@@ -98,10 +98,10 @@ class _Environment(SandboxedEnvironment):
                 raise jinja2.TemplateNotFound(name)
             frame.sources[source.path] = source.text
             template = frame.imported[name] = object.__new__(jinja2.Template)
-            vars(template).update(vars(self._compile(source)), globals=frame.variables)
+            vars(template).update(vars(self._template(source)), globals=frame.variables)
         return frame.imported[name]
 
-    def _compile(self, source: Source) -> jinja2.Template:
+    def _template(self, source: Source) -> jinja2.Template:
         template = self._compiled.get((self, source))
         if template is None:
             code = self.compile(source.text, source.path, source.path)
@@ -135,7 +135,7 @@ def _explained(error: Exception, sources: Mapping[str, str]) -> RenderError:
         return error
     if isinstance(error, jinja2.UndefinedError):
         cause = f"Jinja variable {error}"
-    elif isinstance(error, jinja2.TemplateSyntaxError | jinja2.TemplateRuntimeError | SecurityError):
+    elif isinstance(error, jinja2.TemplateSyntaxError | jinja2.TemplateRuntimeError):
         cause = f"Jinja syntax error: {error.message}"
     elif isinstance(error, jinja2.TemplateNotFound):
         cause = f"Jinja error: no such file to import: {error.message}"

@@ -12,9 +12,48 @@ if TYPE_CHECKING:
 
 # Salt or a common extension has these. Without one, the pillar would lack data and look whole.
 _ONLY_IN_SALT = frozenset(
-    """azureblob cmd_yamlex cobbler confidant consul csv django_orm ec2_pillar etcd extra_minion_data_in_pillar foreman
-    hg hiera http_json http_yaml libvirt makostack mongo mysql nacl netbox neutron pepa pillar_ldap postgres puppet
-    reclass redis rethinkdb s3 saltclass sqlcipher sqlite3 svn tower varstack vault venafi virtkey vmware""".split()
+    [
+        "azureblob",
+        "cmd_yamlex",
+        "cobbler",
+        "confidant",
+        "consul",
+        "csv",
+        "django_orm",
+        "ec2_pillar",
+        "etcd",
+        "extra_minion_data_in_pillar",
+        "foreman",
+        "hg",
+        "hiera",
+        "http_json",
+        "http_yaml",
+        "libvirt",
+        "makostack",
+        "mongo",
+        "mysql",
+        "nacl",
+        "netbox",
+        "neutron",
+        "pepa",
+        "pillar_ldap",
+        "postgres",
+        "puppet",
+        "reclass",
+        "redis",
+        "rethinkdb",
+        "s3",
+        "saltclass",
+        "sqlcipher",
+        "sqlite3",
+        "svn",
+        "tower",
+        "varstack",
+        "vault",
+        "venafi",
+        "virtkey",
+        "vmware",
+    ]
 )
 
 
@@ -64,7 +103,9 @@ def run(call: Call) -> Any:
         args = [] if arguments is None else args
         question = {"name": name, "id": subject.id, "pillar": call.pillar, "args": args, "kwargs": kwargs}
         return engine.ask("ext_pillar", {**question, "grains": scope.grains})
-    with scope.dunders({**scope.opts, "id": engine.master_id}):
+    # In Salt, an external pillar's `__opts__` has the master's id, and the minion's as `minion_id`.
+    opts = {**scope.opts, "id": engine.master_id}
+    with engine.site.bind(opts=opts, salt=scope.salt, grains=scope.grains, pillar=scope.pillar):
         function = engine.site.ext_pillar(name)
         if function is None and name == "git":
             return git.git_pillar(call.compiler, call.position)

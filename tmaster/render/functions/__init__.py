@@ -22,7 +22,7 @@ FUNCTIONS = tuple(sorted({**_PLAIN, **_SCOPED}))
 
 
 class SaltFunctions(Mapping[str, Function]):
-    """Answers to both `salt['a.b']` and `salt.a.b`. Looking up a function that only Salt has works; calling it may not."""
+    """Answers to both `salt['a.b']` and `salt.a.b`. A function that only Salt has fails when it is called."""
 
     def __init__(self, scope: "Scope") -> None:
         self._scope = scope
@@ -51,7 +51,7 @@ class SaltFunctions(Mapping[str, Function]):
         return len(FUNCTIONS)
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default
+        return self[name] if name in self else default  # noqa: SIM401 (every dotted name can be looked up)
 
     def _own(self, name: str) -> Function | None:
         if name not in self._found:

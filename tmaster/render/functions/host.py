@@ -46,7 +46,11 @@ def run_command(
 ) -> dict[str, Any]:
     """There is a shell only if the template asks for one, as in Salt."""
     words = [shell, "-c", cmd] if python_shell else shlex.split(cmd) if isinstance(cmd, str) else list(map(str, cmd))
-    added = {str(name): str(value) for part in (env if isinstance(env, list) else [env or {}]) for name, value in part.items()}
+    added = {
+        str(name): str(value)
+        for part in (env if isinstance(env, list) else [env or {}])
+        for name, value in part.items()
+    }
     try:
         done = subprocess.run(
             words,
@@ -67,7 +71,11 @@ def run_command(
             raise TmasterError(f"{words[0]!r} ended with status {done.returncode}")
         _log.error("%r ended with status %d", words[0], done.returncode)
     out, err = ((stream or b"").decode(errors="replace") for stream in (done.stdout, done.stderr))
-    return {"retcode": done.returncode, "stdout": out.rstrip() if rstrip else out, "stderr": err.rstrip() if rstrip else err}
+    return {
+        "retcode": done.returncode,
+        "stdout": out.rstrip() if rstrip else out,
+        "stderr": err.rstrip() if rstrip else err,
+    }
 
 
 def _command(field: str, **defaults: Any) -> Callable[..., Any]:
@@ -140,6 +148,9 @@ PLAIN: dict[str, Callable[..., Any]] = {
     "file.join": os.path.join,
     "file.read": lambda path, binary=False: Path(path).read_bytes() if binary else Path(path).read_text("utf-8"),
     "file.readdir": lambda path: [".", "..", *os.listdir(os.path.expanduser(path))],
-    **{f"log.{name}": _logger(getattr(logging, name.upper())) for name in ("debug", "info", "warning", "error", "critical")},
+    **{
+        f"log.{name}": _logger(getattr(logging, name.upper()))
+        for name in ("debug", "info", "warning", "error", "critical")
+    },
     "status.time": lambda format="%A, %d. %B %Y %I:%M%p": datetime.datetime.now().strftime(format),
 }

@@ -92,7 +92,9 @@ def fetch(
         raise TmasterError("only http and https addresses can be fetched")
     if parts.username:
         login = (urllib.parse.unquote(parts.username), urllib.parse.unquote(parts.password or ""))
-    request = urllib.request.Request(parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), body, method=method)
+    request = urllib.request.Request(
+        parts._replace(netloc=parts.netloc.rpartition("@")[2]).geturl(), body, method=method
+    )
     headers = dict(headers or {})
     if login:
         headers["Authorization"] = "Basic " + base64.b64encode(":".join(login).encode()).decode()

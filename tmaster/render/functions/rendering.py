@@ -30,7 +30,9 @@ def served(scope: "Scope", env: str) -> Reader:
 
 def _content(scope: "Scope", url: str, saltenv: str | None) -> bytes | None:
     if url.startswith("salt://"):
-        content: bytes | None = scope.engine.ask("file", {"url": url, "env": saltenv or scope.subject.saltenv or "base"})
+        content: bytes | None = scope.engine.ask(
+            "file", {"url": url, "env": saltenv or scope.subject.saltenv or "base"}
+        )
         return content
     if "://" not in url.removeprefix("file://"):
         return scope.engine.disk.read_bytes(url.removeprefix("file://"))
