@@ -19,7 +19,7 @@ from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.service import OrderedService
 from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import InlineThreads
-from tmaster.wire.codec import pack, unpack
+from tmaster.wire.codec import as_bytes, pack, unpack
 from tmaster.wiring.base import Base
 from tmaster.wiring.files import build_files
 
@@ -129,7 +129,7 @@ class SiteTestCase(TestCase):
             return None
         content = b""
         while data := (await self.send("_serve_file", path=path, loc=len(content), **load))["data"]:
-            content += data
+            content += as_bytes(data)
         return content
 
     def get(self, path, **load):

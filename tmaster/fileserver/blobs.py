@@ -39,8 +39,10 @@ class Blobs:
     async def content(self, repository: str, blob: str) -> Content:
         if small := self._small.get(blob):
             return small
-        if (large := self._large.get(blob)) and await self._threads.run(os.path.exists, large[0]):
-            return large[1]
+        if large := self._large.get(blob):
+            path, content = large
+            if await self._threads.run(os.path.exists, path):
+                return content
         return await self._loading.run(blob, partial(self._load, repository, blob))
 
     async def _load(self, repository: str, blob: str) -> Content:

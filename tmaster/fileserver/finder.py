@@ -41,8 +41,10 @@ class Finder:
         """`relative` in the first root that has it. Minions know it as `name`."""
         key = (roots, relative)
         known = self._answers.get(key)
-        if known and (all_hold(known.witnesses) if known.local else await self._threads.run(all_hold, known.witnesses)):
-            return known.file
+        if known:
+            current = all_hold(known.witnesses) if known.local else await self._threads.run(all_hold, known.witnesses)
+            if current:
+                return known.file
         try:
             answer = await self._threads.run(self._search, roots, relative, name)
         except OSError as error:
@@ -71,7 +73,7 @@ class Finder:
                 refusals.append("it is private to the master, or behind a link that may not be followed")
                 continue
             try:
-                file = File(self._backend, name, path, tuple(status), self._load(real))
+                file = File(self._backend, name, path, tuple(map(int, status)), self._load(real))
             except OSError as error:
                 if error.errno not in ABSENT:
                     raise

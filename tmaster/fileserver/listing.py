@@ -23,7 +23,8 @@ class Listing:
         if not prefix:
             return self
         links = {name: target for name, target in self.links.items() if name.startswith(prefix)}
-        return Listing(*(_starting(names, prefix) for names in (self.files, self.dirs, self.empty_dirs)), links)
+        files, dirs, empty_dirs = (_starting(names, prefix) for names in (self.files, self.dirs, self.empty_dirs))
+        return Listing(files, dirs, empty_dirs, links)
 
 
 EMPTY = Listing()

@@ -38,8 +38,8 @@ class Walk:
         self.anchors: list[Witness] = []
 
     def result(self) -> Scan:
-        names = (tuple(sorted(names)) for names in (self._files, self._dirs, self._empty_dirs))
-        listing = Listing(next(names), next(names), next(names), dict(sorted(self._links.items())))
+        files, dirs, empty_dirs = (tuple(sorted(names)) for names in (self._files, self._dirs, self._empty_dirs))
+        listing = Listing(files, dirs, empty_dirs, dict(sorted(self._links.items())))
         return Scan(listing, tuple(self.folders), tuple(self.anchors))
 
     def add_tree(self, root: str, name: str = "") -> None:

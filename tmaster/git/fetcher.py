@@ -15,15 +15,15 @@ import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import pygit2
-from pygit2.enums import CredentialType, FetchPrune, ReferenceType, RepositoryOpenFlag
+from pygit2.enums import CredentialType, FetchPrune, ReferenceType
 
 from tmaster.config.git import Source
 
-from .reader import export_blob
+from .reader import export_blob, opened
 from .trees import GitError, Refs
 
 CONNECT_SECONDS = 20
@@ -81,18 +81,16 @@ class _Callbacks(pygit2.RemoteCallbacks):
 def fetch(folder: str, source: Source, check: bool) -> None:
     os.makedirs(folder, 0o700, exist_ok=True)
     with _locked(folder):
-        repository = _prepare(Path(folder), check)
-        if _wants_program(source):
-            _fetch_with_program(folder, source)
-        else:
-            remote = repository.remotes.create_anonymous(source.url)
-            remote.fetch(
-                list(source.refspecs), callbacks=_Callbacks(source), prune=FetchPrune.PRUNE, proxy=source.proxy or True
-            )
-        refs = _refs_of(repository)
-        if refs != Refs.load(folder):
-            refs.save(folder)
-        _repack(repository, Path(folder))
+        _prepare(Path(folder), check)
+        with opened(folder) as repository:
+            if _wants_program(source):
+                _fetch_with_program(folder, source)
+            else:
+                _fetch_with_library(repository, source)
+            refs = _refs_of(repository)
+            if refs != Refs.load(folder):
+                refs.save(folder)
+            _repack(repository, Path(folder))
 
 
 @contextlib.contextmanager
@@ -106,22 +104,21 @@ def _locked(folder: str) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _prepare(folder: Path, check: bool) -> pygit2.Repository:
+def _prepare(folder: Path, check: bool) -> None:
     leftovers = ("*.lock", ".tmp-*", "refs/**/*.lock", "objects/pack/pack_git2_*", "objects/pack/tmp_*")
     for pattern in leftovers:  # Of a fetch that was killed.
         for leftover in folder.glob(pattern):
             leftover.unlink()
-    with contextlib.suppress(pygit2.GitError, KeyError, ValueError, OSError):
-        repository = pygit2.Repository(folder, RepositoryOpenFlag.NO_SEARCH | RepositoryOpenFlag.BARE)
+    with contextlib.suppress(pygit2.GitError, KeyError, ValueError, OSError), opened(str(folder)) as repository:
         _refs_of(repository)
         if not (check and _is_damaged(repository)):
-            return repository
+            return
     for entry in folder.iterdir():  # New, or damaged.
         if entry.is_dir():
             shutil.rmtree(entry)
         else:
             entry.unlink()
-    return pygit2.init_repository(folder, bare=True)
+    pygit2.init_repository(folder, bare=True).free()
 
 
 def _is_damaged(repository: pygit2.Repository) -> bool:
@@ -148,6 +145,12 @@ def _wants_program(source: Source) -> bool:
     return source.scheme == "ssh" and shutil.which("git") is not None
 
 
+def _fetch_with_library(repository: pygit2.Repository, source: Source) -> None:
+    remote = repository.remotes.create_anonymous(source.url)  # So that the address is stored nowhere.
+    proxy: str | Literal[True] = source.proxy or True  # True takes it from the environment.
+    remote.fetch(list(source.refspecs), callbacks=_Callbacks(source), prune=FetchPrune.PRUNE, proxy=proxy)
+
+
 def _fetch_with_program(folder: str, source: Source) -> None:
     settings = {
         "remote.origin.url": source.url,
@@ -166,7 +169,8 @@ def _fetch_with_program(folder: str, source: Source) -> None:
 
 
 def _refs_of(repository: pygit2.Repository) -> Refs:
-    branches, tags = {}, {}
+    branches: dict[str, str] = {}
+    tags: dict[str, str] = {}
     for reference in repository.references.iterator():
         if reference.type != ReferenceType.DIRECT:
             continue

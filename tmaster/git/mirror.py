@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from twisted.internet.defer import Deferred, DeferredLock
 from twisted.internet.interfaces import IDelayedCall, IReactorTime
@@ -15,6 +15,7 @@ from .processes import Fetchers
 from .trees import GitError, Refs
 
 HOLD_SECONDS = 15  # Well within the time for which a minion waits for a reply.
+_FETCHES_PER_CHECK = 60  # Damage that only a pillar worker meets is not reported here.
 _MAX_REMEMBERED_COMMITS = 1000
 _COMMIT = re.compile(r"[0-9a-fA-F]{4,40}")
 
@@ -30,7 +31,17 @@ def folder_name(source: Source) -> str:
 
 
 class Mirror:
-    def __init__(self, folder: str, source: Source, fetchers: Fetchers, threads: Threads, clock: IReactorTime) -> None:
+    """`report` hears of each fetch, and whether it moved a ref."""
+
+    def __init__(
+        self,
+        folder: str,
+        source: Source,
+        fetchers: Fetchers,
+        threads: Threads,
+        clock: IReactorTime,
+        report: Callable[["Mirror", bool], None],
+    ) -> None:
         self.folder = folder
         self.source = source
         self.refs: Refs | None = None  # None until a fetch has finished, in this run or an earlier one.
@@ -39,6 +50,7 @@ class Mirror:
         self._fetchers = fetchers
         self._threads = threads
         self._clock = clock
+        self._report = report
         self._fetching = DeferredLock()
         self._begun = self._finished = 0
         self._commits: dict[str, str | None] = {}
@@ -66,8 +78,10 @@ class Mirror:
             if self._finished > begun_before:
                 return
             self._begun += 1
+            before = self.refs
             try:
                 await self._fetch(seconds)
+                self._report(self, self.refs is not before)
             finally:
                 self._finished = self._begun
                 if self._finished >= self._hold_until_finished:
@@ -97,7 +111,7 @@ class Mirror:
         return tree
 
     async def _fetch(self, seconds: float) -> None:
-        suspect, self.suspect = self.suspect, False
+        suspect, self.suspect = self.suspect or self._begun % _FETCHES_PER_CHECK == 0, False
         source = dataclasses.asdict(self.source)
         try:
             await self._fetchers.run(

@@ -48,7 +48,7 @@ class Mirrors:
             name = folder_name(remote.source)
             if name not in self._mirrors:
                 self._mirrors[name] = earlier.get(name) or Mirror(
-                    str(self._folder / name), remote.source, self._fetchers, self._threads, self._clock
+                    str(self._folder / name), remote.source, self._fetchers, self._threads, self._clock, self._report
                 )
                 self._mirrors[name].source = remote.source
             self.remotes.append((remote, self._mirrors[name]))
@@ -84,14 +84,17 @@ class Mirrors:
         # Without a copy there is nothing to serve, so readers wait for the first attempt.
         first = before is None and mirror.error is None
         await mirror.fetch(self._seconds, hold_readers=hold_readers or first)
+        if mirror.error is not None:
+            return False
+        return None if mirror.refs is before else True
+
+    def _report(self, mirror: Mirror, changed: bool) -> None:
         if mirror.error is None:
-            self._fetches.inc("unchanged" if mirror.refs is before else "changed")
-            return None if mirror.refs is before else True
-        if self._running:
+            self._fetches.inc("changed" if changed else "unchanged")
+        elif self._running:
             self._fetches.inc("failed")
             url = without_credentials(mirror.source.url)
             self._log.error("cannot fetch {remote!r}: {reason!r}", remote=url, reason=mirror.error)
-        return False
 
     def _schedule(self) -> None:
         self._cancel_timers()

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import posixpath
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 from stat import S_ISLNK
@@ -37,6 +38,7 @@ class TreeReader:
         self._path = repository
         with _reading(repository):
             self._repository = _open(repository)
+            weakref.finalize(self, self._repository.free)
             self._top = self._repository[tree_id].peel(pygit2.Tree)
 
     def has_root(self) -> bool:
@@ -113,28 +115,36 @@ class TreeReader:
         return trail[-1]
 
 
-def tree_of_commit(repository: str, commit: str) -> str | None:
+def tree_of_commit(folder: str, commit: str) -> str | None:
     """`commit` is in hex, whole or abbreviated."""
-    with _reading(repository):
-        opened = _open(repository)
-    try:
-        found = opened.get(commit)
+    with _reading(folder), opened(folder) as repository:
+        try:
+            found = repository.get(commit)
+        except ValueError:  # Ambiguous.
+            return None
         return str(found.tree_id) if isinstance(found, pygit2.Commit) else None
-    except (ValueError, pygit2.GitError):  # Ambiguous.
-        return None
 
 
-def read_blob(repository: str, blob: str, limit: int) -> bytes | int:
+def read_blob(folder: str, blob: str, limit: int) -> bytes | int:
     """The content, or only the size if that is above the limit."""
-    with _reading(repository):
-        opened = _open(repository)
-        _, size = opened.odb.read_header(pygit2.Oid(hex=blob))
-        return size if size > limit else opened[blob].read_raw()
+    with _reading(folder), opened(folder) as repository:
+        _, size = repository.odb.read_header(pygit2.Oid(hex=blob))
+        return size if size > limit else repository[blob].read_raw()
 
 
-def export_blob(repository: str, blob: str, destination: str) -> None:
-    with _reading(repository):
-        write_atomically(destination, _open(repository)[blob].read_raw())
+def export_blob(folder: str, blob: str, destination: str) -> None:
+    with _reading(folder), opened(folder) as repository:
+        write_atomically(destination, repository[blob].read_raw())
+
+
+@contextlib.contextmanager
+def opened(folder: str) -> Iterator[pygit2.Repository]:
+    """A Repository refers to itself, so without `free` its packs stay open until a garbage collection."""
+    repository = _open(folder)
+    try:
+        yield repository
+    finally:
+        repository.free()
 
 
 def _open(repository: str) -> pygit2.Repository:
