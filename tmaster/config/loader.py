@@ -63,8 +63,9 @@ def _look_up_references(sources: Sources, declared: Mapping[Where, Option]) -> d
 
 def _derived(sources: Sources, given: Mapping[str, Any]) -> dict[str, Any]:
     derived = {"id": master_id(given, str(given["root_dir"]))}
+    derived["utils_dirs"] = given.get("utils_dirs") or [os.path.join(str(given["extension_modules"]), "utils")]
     if sources.main:
-        derived["conf_file"] = str(sources.main)
+        derived |= {"conf_file": str(sources.main), "config_dir": given.get("config_dir") or str(sources.main.parent)}
     if given.get("environment") and not given.get("saltenv"):
         derived["saltenv"] = given["environment"]
     if isinstance(given.get("hash_type"), str):
@@ -172,7 +173,6 @@ def _opts(given: Mapping[str, Any], declared: Mapping[Where, Option], catalogue:
     for name, value in given.items():
         if value is not None or name not in opts or name not in ours or _takes_null(ours[name]):
             opts[name] = value
-    opts["utils_dirs"] = opts["utils_dirs"] or [os.path.join(str(opts["extension_modules"]), "utils")]
     return opts | {"__role": "master"}
 
 

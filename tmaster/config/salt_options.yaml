@@ -6,8 +6,8 @@ quiet:
   # Read by the loader.
   - {conf_file: /etc/salt/master, default_include: master.d/*.conf}
   - >
-    include root_dir token_dir syndic_dir log_dir environment append_domain minion_id_caching minion_id_lowercase
-    minion_id_remove_domain __role
+    include config_dir root_dir token_dir syndic_dir log_dir environment append_domain minion_id_caching
+    minion_id_lowercase minion_id_remove_domain __role
   # Read by the stock tools, which go on doing so.
   - {timeout: 5, publish_timeout: 30, gather_job_timeout: 10, show_timeout: true, show_jid: false, cli_summary: false,
      salt_cp_chunk_size: 98304, state_verbose: true, state_output: full, state_output_diff: false,
