@@ -12,6 +12,8 @@ from .errors import CallFailed, NoMinions
 from .jobs import Order, Published
 from .settings import Settings
 
+_NO_MATCH = "Master could not resolve minions"
+
 
 class Master:
     def __init__(self, settings: Settings, credentials: Credentials | None = None) -> None:
@@ -38,11 +40,15 @@ class Master:
         (load if "key" in proof else options).update(proof)
         if self.settings.syndic_wait is not None:
             load["to"] = self.settings.timeout
-        sent = self._ask(load, self.settings.publish_timeout, f"{order.function} on that target").get("load")
+        names = order.function if isinstance(order.function, str) else ",".join(order.function)
+        sent = self._ask(load, self.settings.publish_timeout, f"{names} on that target").get("load")
         if not isinstance(sent, dict):
             raise BadMessage("the master's reply names no job")
         if not sent.get("jid"):
-            raise NoMinions("no minion matches the target; nothing was sent")
+            cause = str(sent.get("error") or _NO_MATCH)
+            raise NoMinions(
+                f"{'no minion matches the target' if cause.startswith(_NO_MATCH) else cause}; nothing was sent"
+            )
         return Published(sent["jid"], *(list(sent.get(name) or ()) for name in ("minions", "missing", "away")))
 
     def runner(self, function: str, args: Sequence[Any], kwargs: Mapping[str, Any], timeout: float | None) -> Any:
@@ -91,12 +97,15 @@ class Master:
         if not error:
             return reply
         name, message = (error.get("name", ""), error.get("message", "")) if isinstance(error, dict) else ("", error)
-        if name == "AuthorizationError":
-            raise AuthorizationError(f"you are not permitted to run {what}")
-        if name == "AuthenticationError":
-            raise AuthenticationError(_refusal_of(self._proof()))
-        if str(name).endswith("AuthenticationError"):  # Salt has one answer for both causes on runners and the wheel.
+        # Runners and the wheel have one name for both kinds of refusal. The message names a user that the master
+        # knows, or any that gave a password.
+        is_named = " for user " in str(message)
+        if name == "EauthAuthenticationError":
             raise AuthorizationError(f"{_refusal_of(self._proof())}, or you are not permitted to run {what}")
+        if name == "AuthorizationError" or (str(name).endswith("AuthenticationError") and is_named):
+            raise AuthorizationError(f"you are not permitted to run {what}")
+        if str(name).endswith("AuthenticationError"):
+            raise AuthenticationError(_refusal_of(self._proof()))
         raise CallFailed(str(message))
 
 
