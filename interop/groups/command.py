@@ -5,8 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from harness import READY, Group, Lab, Site, Skip, contains, equal, excludes, holds, write_tree
-from harness.process import Result
+from harness import READY, Group, Lab, Result, Site, Skip, contains, equal, excludes, holds, write_tree
 
 STATES = {
     "mixed.sls": """

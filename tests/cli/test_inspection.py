@@ -110,7 +110,7 @@ class EventsTests(Case):
 
         class FiresOnceListening(io.StringIO):
             def write(self, text):
-                for tag in ("other", f"app/{HOSTILE}\n", "app/2"):
+                for tag in ("other", "app/unreadable\n", f"app/\n{HOSTILE}", "app/2"):
                     master.fire(tag, {"text": HOSTILE})
 
         terminal = Terminal(io.StringIO(), out, FiresOnceListening())

@@ -1,11 +1,13 @@
 """Reading the master's event socket."""
 
+import contextlib
 import select
 import socket
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
+from tmaster.errors import BadMessage
 from tmaster.wire.events import FILLER_TAG, FrameReader, unpack_data
 
 from .errors import Unreachable
@@ -63,8 +65,12 @@ class EventStream:
         if not chunk:
             raise Unreachable("the master closed the event socket: it stopped, or this reader fell too far behind")
         self.drained = not self._poller.poll(0)
-        frames = self._reader.feed_packed(chunk)
-        return [Event(tag, unpack_data(packed)) for tag, packed in frames if tag != FILLER_TAG and self._wanted(tag)]
+        events = []
+        for tag, packed in self._reader.feed_packed(chunk):
+            if tag != FILLER_TAG and self._wanted(tag):
+                with contextlib.suppress(BadMessage):  # Tools write to the bus too, and one bad event ends nothing.
+                    events.append(Event(tag, unpack_data(packed)))
+        return events
 
 
 def _connect(settings: Settings) -> socket.socket:
