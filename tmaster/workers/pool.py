@@ -10,6 +10,7 @@
 
 import contextlib
 import math
+import signal
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -100,9 +101,14 @@ class WorkerPool(Service):
     def serve(self, name: str, handler: Handler) -> None:
         self._served[name] = handler
 
-    def signal_all(self, number: int) -> None:
+    def terminate(self, grace: float) -> Deferred[Any]:
+        """Stops, but first gives the running calls SIGTERM and some seconds to heed it."""
+        self._stopped = True
         for worker in self._busy:
-            worker.signal(number)
+            worker.signal(signal.SIGTERM)
+        timer = self._reactor.callLater(grace, self.stopService)
+        ended = gatherResults([worker.exited for worker in self._busy])
+        return ended.addCallback(lambda _: timer.active() and timer.cancel()).addCallback(lambda _: self.stopService())
 
     def startService(self) -> None:
         super().startService()

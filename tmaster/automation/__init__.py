@@ -1,0 +1,1 @@
+"""What the master runs of the site's own accord: its runners, engines and returners."""

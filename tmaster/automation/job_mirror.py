@@ -1,0 +1,125 @@
+"""Copies jobs and returns to the returner that `master_job_cache` or `ext_job_cache` names."""
+
+from collections.abc import Coroutine, Mapping
+from typing import Any
+
+from twisted.internet.defer import Deferred
+from twisted.internet.interfaces import IReactorTime
+from twisted.logger import Logger
+
+from tmaster.errors import TmasterError
+from tmaster.runtime.logs import ThrottledLog
+from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.tasks import Tasks
+from tmaster.workers import NoSuchFunction
+from tmaster.workers.site import Site
+
+PATIENCE_SECONDS = 4  # After 5, `salt` sends its job again.
+MAX_KNOWN_JOBS = 10_000
+
+Load = Mapping[str, Any]
+
+
+class ReturnerMirror:
+    """Stock tools read from the returner as soon as they have their reply, so the reply waits for it, a little."""
+
+    def __init__(
+        self,
+        returner: str,
+        *,
+        takes_returns: bool,
+        takes_end_times: bool,
+        site: Site,
+        clock: IReactorTime,
+        tasks: Tasks,
+        metrics: Metrics,
+    ) -> None:
+        self._returner = returner
+        self._takes_returns = takes_returns
+        self._takes_end_times = takes_end_times
+        self._site = site
+        self._clock = clock
+        self._tasks = tasks
+        self._log = ThrottledLog(clock, Logger())
+        self._known: dict[str, None] = {}  # Jobs that the returner has.
+        self._lacking: set[str] = set()  # Optional functions.
+        self._failures = metrics.counter("returner_failures_total", "Writes that a job returner failed.", "returner")
+
+    def start(self) -> None:
+        self._tasks.spawn("returner", self._check())
+
+    async def _check(self) -> None:
+        """Also has a process ready, which a Salt helper would not be within the patience of the first job."""
+        self._lacking.clear()
+        await self._reported(self._site.run({"kind": "returner", "name": self._name("save_load"), "probe": True}))
+
+    async def expire(self, now: float) -> None:
+        await self._check()
+        await self._reported(self._optional("clean_old_jobs"))
+
+    def save_load(self, jid: str, load: Load, minions: list[str]) -> Deferred[None]:
+        return self._patiently(self._save_load(jid, load, minions))
+
+    def save_minions(self, jid: str, minions: list[str], syndic: str) -> Deferred[None]:
+        return self._patiently(self._optional("save_minions", jid, minions, syndic_id=syndic))
+
+    async def save_return(self, load: Load) -> None:
+        if self._takes_returns:
+            await self._patiently(self._save_return(load))
+
+    async def _save_load(self, jid: str, load: Load, minions: list[str]) -> None:
+        await self._optional("prep_jid", nocache=False, passed_jid=jid)
+        await self._call("save_load", jid, load, minions=minions)
+        self._remember(jid)
+
+    async def _save_return(self, load: Load) -> None:
+        jid, result = load["jid"], load.get("return")
+        if "fun" not in load and isinstance(result, Mapping):  # A runner's.
+            load = {**{key: result[key] for key in ("fun", "user") if key in result}, **load}
+        if jid not in self._known and not await self._optional("get_load", jid):
+            await self._save_load(jid, load, [load["id"]])
+        self._remember(jid)
+        await self._call("returner", load)
+        if self._takes_end_times:
+            await self._optional("update_endtime", jid, self._end_time())
+
+    def _end_time(self) -> str:
+        return time_of(jid_at(int(self._clock.seconds() * 1_000_000)))
+
+    def _remember(self, jid: str) -> None:
+        self._known[jid] = None
+        if len(self._known) > MAX_KNOWN_JOBS:
+            del self._known[next(iter(self._known))]
+
+    def _name(self, function: str) -> str:
+        return f"{self._returner}.{function}"
+
+    async def _call(self, function: str, *args: Any, **kwargs: Any) -> Any:
+        return await self._site.call("returner", self._name(function), args, kwargs, trim=True)
+
+    async def _optional(self, function: str, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return None if function in self._lacking else await self._call(function, *args, **kwargs)
+        except NoSuchFunction:
+            self._lacking.add(function)
+
+    async def _reported(self, work: Coroutine[Any, Any, object]) -> None:
+        try:
+            await work
+        except TmasterError as error:
+            self._failures.inc(self._returner)
+            self._log.error("the returner {name!r} failed: {error!r}", name=self._returner, error=str(error))
+
+    def _patiently(self, work: Coroutine[Any, Any, object]) -> Deferred[None]:
+        """Fires when the work ends or the patience does. The work goes on either way."""
+        waiting: Deferred[None] = Deferred()
+
+        def go_on(_: object = None) -> None:
+            if timer.active():
+                timer.cancel()
+            if not waiting.called:
+                waiting.callback(None)
+
+        timer = self._clock.callLater(PATIENCE_SECONDS, go_on)
+        self._tasks.spawn("returner", self._reported(work)).addCallback(go_on)
+        return waiting

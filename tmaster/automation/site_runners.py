@@ -1,0 +1,42 @@
+"""Runners and wheel functions that are not native: the site's own, and then Salt's."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tmaster.functions import Call, Functions, UnknownFunction
+from tmaster.workers import NoSuchFunction
+from tmaster.workers.site import Site
+
+
+class SiteRunners:
+    def __init__(self, site: Site, deadline: float) -> None:
+        self._site = site
+        self._deadline = deadline
+
+    def register(self, functions: Functions) -> None:
+        functions.set_fallback(self.run)
+        functions.add_runner("salt.cmd", self.execution_function)
+
+    async def run(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        return await self._run(call, call.kind, call.name, args, kwargs)
+
+    async def execution_function(self, call: Call, fun: str, *args: Any, **kwargs: Any) -> Any:
+        """On the master itself."""
+        if "with_pillar" in kwargs:  # Only Salt knows the pillar of its own master.
+            return await self.run(call, [fun, *args], kwargs)
+        return await self._run(call, "module", str(fun), args, kwargs)
+
+    async def _run(self, call: Call, kind: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        order = {"kind": kind, "name": name, "args": args, "kwargs": dict(kwargs)}
+        if kind != "module":
+            order["job"] = {"jid": call.jid, "tag": call.tag, "user": call.operator.name}
+        handlers = {
+            "site.runner": lambda asked: call.runner(asked["fun"], *asked["args"], **asked["kwargs"]),
+            "site.progress": lambda event: call.fire(str(event["suffix"]), dict(event["data"])),
+        }
+        try:
+            outcome = await self._site.run(order, deadline=self._deadline, handlers=handlers)
+        except NoSuchFunction as error:
+            raise UnknownFunction(str(error)) from None
+        call.retcode = outcome.retcode if isinstance(outcome.retcode, int) else 1
+        return outcome.value
