@@ -24,7 +24,10 @@ class Stats:
         for command, (runs, seconds) in totals.items():
             earlier_runs, earlier_seconds = self._totals.get(command, (0, 0.0))
             if runs > earlier_runs:
-                stats[command] = {"runs": runs - earlier_runs, "mean": (seconds - earlier_seconds) / (runs - earlier_runs)}
+                stats[command] = {
+                    "runs": runs - earlier_runs,
+                    "mean": (seconds - earlier_seconds) / (runs - earlier_runs),
+                }
         elapsed = self._interval if self._last is None else now - self._last
         self._totals, self._last = totals, now
         if stats:

@@ -6,7 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from .schedule import ScheduledJob, parse_schedule
-from .schema import BadValue, anything, describe, flag, integer, list_of, map_of, maybe, number, option, path, text, within
+from .schema import (
+    BadValue,
+    anything,
+    describe,
+    flag,
+    integer,
+    list_of,
+    map_of,
+    maybe,
+    number,
+    option,
+    path,
+    text,
+    within,
+)
 
 
 @dataclass(frozen=True)
@@ -71,7 +85,9 @@ class AutomationConfig:
     reactor_worker_threads: int = option(
         10, integer(1), "Runner and wheel calls that the same reaction files may have running.", live=True
     )
-    schedule: tuple[ScheduledJob, ...] = option({}, parse_schedule, "Runners that the master starts in time.", live=True)
+    schedule: tuple[ScheduledJob, ...] = option(
+        {}, parse_schedule, "Runners that the master starts in time.", live=True
+    )
     schedule_returner: tuple[str, ...] = option(
         [], list_of(text), "Returners that get the result of every scheduled job.", live=True
     )

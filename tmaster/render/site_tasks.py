@@ -114,8 +114,12 @@ class _MasterFunctions(Lookup):
 
     def __init__(self, context: Context, opts: dict[str, Any], grains: dict[str, Any]) -> None:
         site = context.kept(SiteCode)
-        super().__init__(lambda name: site.function(name) or self.native(name))
+        super().__init__(lambda name: site.function(name) or self.native(name) or site.salt.function(name))
         self._context, self._opts, self._grains = context, opts, grains
+
+    def __contains__(self, name: object) -> bool:
+        site, name = self._context.kept(SiteCode), str(name)
+        return bool(site.function(name) or self.native(name) or site.salt.has("module", name))
 
     def native(self, name: str) -> Function | None:
         own: dict[str, Callable[..., Any]] = {
@@ -123,7 +127,7 @@ class _MasterFunctions(Lookup):
             "event.fire": self._fire,
             "event.fire_master": self._fire,
         }
-        return own.get(name) or self._functions.get(name)
+        return own.get(name) or (self._functions[name] if name in list(self._functions) else None)
 
     @functools.cached_property
     def _functions(self) -> Mapping[str, Function]:

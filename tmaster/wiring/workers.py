@@ -1,17 +1,15 @@
 """Worker processes, site code and the Salt helper."""
 
-from __future__ import annotations
-
 import logging
 import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from twisted.logger import Logger
 
 from tmaster.config.model import Config
+from tmaster.fileserver.server import FileServer
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.service import Lifecycle
 from tmaster.workers import Workers
@@ -23,9 +21,6 @@ from tmaster.workers.salt_helper import find_salt, helper_program
 from tmaster.workers.site import Site
 
 from .base import Area, Base
-
-if TYPE_CHECKING:
-    from tmaster.fileserver.server import FileServer
 
 SPARE_WORKERS = 30
 HELPER_IDLE_SECONDS = 1800  # Salt takes seconds to start.
@@ -49,7 +44,7 @@ def build_workers(base: Base, workers: Workers | None = None, *, files: FileServ
     own_limits, helper_limits = _limits(base.config)
     pool = WorkerPool(base.reactor, base.metrics, "workers", programs[0], own_limits)
     helpers = [WorkerPool(base.reactor, base.metrics, "salt_helpers", one, helper_limits) for one in programs[1:]]
-    mirror = files and SiteMirror(base.reactor, base.disk, files, folder, config)
+    mirror = SiteMirror(base.reactor, base.disk, files, folder, config) if files else None
     fronts = [MirroringWorkers(workers or pool, mirror), *(MirroringWorkers(helper, None) for helper in helpers)]
 
     def site_on(chosen: list[Workers]) -> Site:

@@ -1,12 +1,10 @@
 """Keeps a folder equal to `_modules`, `_runners` and the like in the file server, as `saltutil.sync_all` would."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from twisted.internet.defer import Deferred, DeferredLock
 from twisted.internet.interfaces import IReactorTime
@@ -14,16 +12,14 @@ from twisted.logger import Logger
 
 from tmaster.config.workers import WorkersConfig
 from tmaster.errors import TmasterError
+from tmaster.fileserver.file import File
+from tmaster.fileserver.listing import Listing
+from tmaster.fileserver.server import FileServer
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.threads import Threads
 from tmaster.storage.files.disk import confine, make_folder, write_atomically
 
 from .interface import Handler, Workers
-
-if TYPE_CHECKING:
-    from tmaster.fileserver.file import File
-    from tmaster.fileserver.listing import Listing
-    from tmaster.fileserver.server import FileServer
 
 # Salt syncs no login modules: whoever can change states must not thereby decide who logs in.
 MIRRORED = ("modules", "pillar", "tops", "renderers", "runners", "wheel", "returners", "engines", "utils")
@@ -46,7 +42,7 @@ class SiteMirror:
         self._log = ThrottledLog(clock, Logger())
         self._lock = DeferredLock()
         self._listings: list[Listing] | None = None
-        self._checked = 0.0
+        self._checked = self._trusted_seconds = 0.0
         self._versions: dict[str, str] | None = None
 
     async def refresh(self) -> None:
@@ -59,8 +55,8 @@ class SiteMirror:
             self._log.error("cannot take site modules from the file server: {reason}", reason=str(error))
 
     def _is_current(self, listings: list[Listing]) -> bool:
-        recent = not self._versions or 0 <= self._clock.seconds() - self._checked < RECHECK_SECONDS
-        return recent and listings == self._listings
+        """A listing shows names only. Where a link leads may change behind it, and a copy's source may at any time."""
+        return listings == self._listings and 0 <= self._clock.seconds() - self._checked < self._trusted_seconds
 
     async def _bring_up_to_date(self) -> None:
         listings = [await self._server.listing(env) for env in self._config.saltenvs]
@@ -78,6 +74,7 @@ class SiteMirror:
             changed = {name: await _content(file) for name, file in files.items() if known.get(name) != versions[name]}
             await self._threads.run(self._write, changed, versions)
         self._listings, self._versions, self._checked = listings, versions, self._clock.seconds()
+        self._trusted_seconds = RECHECK_SECONDS if all(map(_link_of, files.values())) else 0
 
     def _is_wanted(self, kind: str, path: str) -> bool:
         name = path.partition("/")[2].removesuffix(".py").replace("/", ".")
