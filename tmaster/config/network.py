@@ -132,9 +132,11 @@ class NetworkConfig:
     zmq_backlog: int = option(1000, integer(1), "Connections that wait to be accepted, on every transport.")
     zmq_filtering: bool = option(False, flag, "Send each job under its targets' topics. Minions must set it too.")
     tcp_keepalive: bool = option(True, flag, "Find dead connections with TCP keepalive.")
-    tcp_keepalive_idle: int = option(300, integer(-1), "Idle seconds before the first probe; -1 for the system's.")
-    tcp_keepalive_cnt: int = option(-1, integer(-1), "Unanswered probes before giving up; -1 for the system's.")
-    tcp_keepalive_intvl: int = option(-1, integer(-1), "Seconds between probes; -1 for the system's.")
+    tcp_keepalive_idle: int = option(
+        300, integer(-1, 32767), "Idle seconds before the first probe; -1 for the system's."
+    )
+    tcp_keepalive_cnt: int = option(-1, integer(-1, 127), "Unanswered probes before giving up; -1 for the system's.")
+    tcp_keepalive_intvl: int = option(-1, integer(-1, 32767), "Seconds between probes; -1 for the system's.")
     id_from_certificate: bool = option(
         False, flag, "A minion's id must be a name in its client certificate.", name="tmaster.tls.id_from_certificate"
     )

@@ -1,6 +1,6 @@
 """Writes that arrive together go out together."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
 from twisted.internet.defer import Deferred, fail, succeed
@@ -18,7 +18,7 @@ class Batcher(Generic[Item, Result]):
     """One batch is in a thread at a time, in order. Whatever is added meanwhile forms the next.
 
     `write` returns one result for each item. A result that is an exception fails that item alone; an exception that
-    it raises fails the whole batch.
+    it raises fails the whole batch. While items arrive together, `linger` is awaited between batches to let them grow.
     """
 
     def __init__(
@@ -29,12 +29,14 @@ class Batcher(Generic[Item, Result]):
         *,
         max_waiting: int = 20_000,
         max_batch: int = 256,
+        linger: Callable[[], Awaitable[object]] | None = None,
     ) -> None:
         self._name = name
         self._threads = threads
         self._write = write
         self._max_waiting = max_waiting
         self._max_batch = max_batch
+        self._linger = linger
         self._waiting: list[tuple[Item, Deferred[Result]]] = []
         self._idle_waiters: list[Deferred[None]] = []
         self._busy = False
@@ -66,11 +68,14 @@ class Batcher(Generic[Item, Result]):
                 results = await self._threads.run(self._write, [item for item, _ in batch])
             except Exception:  # noqa: BLE001 (each waiter gets it)
                 results = [Failure()] * len(batch)
+            crowded = len(batch) + len(self._waiting) > 1
             for (_, written), result in zip(batch, results, strict=True):
                 if isinstance(result, Exception | Failure):
                     written.errback(result)
                 else:
                     written.callback(result)
+            if self._linger and crowded and len(self._waiting) < self._max_batch:
+                await self._linger()
         self._busy = False
         idle_waiters, self._idle_waiters = self._idle_waiters, []
         for waiter in idle_waiters:

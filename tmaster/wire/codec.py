@@ -24,12 +24,12 @@ def pack(value: object) -> bytes:
     return packed
 
 
-def unpack(packed: bytes) -> Any:
+def unpack(packed: bytes, **limits: Any) -> Any:
     try:
         try:
-            return msgpack.unpackb(packed, strict_map_key=False, ext_hook=_unpack_ext)
+            return msgpack.unpackb(packed, strict_map_key=False, ext_hook=_unpack_ext, **limits)
         except UnicodeDecodeError:
-            return _decode(msgpack.unpackb(packed, raw=True, strict_map_key=False, ext_hook=_unpack_ext))
+            return _decode(msgpack.unpackb(packed, raw=True, strict_map_key=False, ext_hook=_unpack_ext, **limits))
     except UNPACK_ERRORS as error:
         raise BadMessage(f"not valid msgpack ({type(error).__name__})") from None
 

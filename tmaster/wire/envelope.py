@@ -7,8 +7,9 @@ import msgpack
 
 from tmaster.errors import BadMessage, LimitExceeded
 
-from .codec import UNPACK_ERRORS, pack, unpack
+from .codec import UNPACK_ERRORS, pack
 from .fields import Load, optional, required
+from .limits import unpack_untrusted
 
 BAD_LOAD = pack("bad load")  # The minion signs in and sends again.
 TRY_AGAIN = pack({"error": "The master is busy or could not store this."})  # It sends again without signing in.
@@ -43,7 +44,7 @@ def parse_envelope(packed: bytes, clear_limit: int) -> Clear | Sealed:
         return Sealed(version, load, _text(flat, b"id"), _text(flat, b"enc_algo"), _text(flat, b"sig_algo"))
     if len(packed) > clear_limit:
         raise LimitExceeded(f"a clear request of {len(packed)} bytes is past the limit of {clear_limit}")
-    envelope = unpack(packed)
+    envelope = unpack_untrusted(packed)
     if not isinstance(envelope, dict) or envelope.get("enc") != "clear":
         raise BadMessage("not a request envelope")
     return Clear(optional(envelope, "version", int, 0), required(envelope, "load", dict))

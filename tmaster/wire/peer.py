@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from typing import Protocol
 
-Reply = Callable[[bytes], None]
+Reply = Callable[[bytes | None], None]  # Called once. None leaves the request unanswered.
 
 
 class Peer:
@@ -12,6 +12,7 @@ class Peer:
     __slots__ = ("address", "is_open", "minion", "publish_port")
 
     shows_presence = False  # While it is open, the minion that proved its id on it is connected.
+    subscribes_apart = False  # That minion also has a subscription, which the publish port counts as anonymous.
 
     def __init__(self, address: str, publish_port: int) -> None:
         self.address = address
@@ -21,6 +22,10 @@ class Peer:
 
     def close(self) -> None:
         raise NotImplementedError
+
+    def witness(self, minion: str) -> "Peer":
+        """The connection to tie to a minion that has just proven its id on this one."""
+        return self
 
     def may_be(self, minion: str) -> bool:
         """False if the connection's certificate rules that id out."""

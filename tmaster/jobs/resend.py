@@ -1,0 +1,208 @@
+"""Sends a job again to the minions that a rotation cost it.
+
+Each job is remembered for a while, with the minions that have not returned it. For one of those there are two cases.
+
+Lost. The minion signs in and gets a newer key, and was never handed the job's key. It cannot have read the job, so
+the job is sent again at once.
+
+In doubt. A rotation came close to the job, and either the id signed in after the job went out or it still lacks
+the job's key. A sign-in does not tell whether the daemon or a `salt-call` made it, so the job may be lost or just
+slow. The minion is probed, and when it answers the job is sent again. A daemon skips a jid that is among its last
+hundred, so this is done only while few jobs have followed, and never once the daemon may have restarted.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+from twisted.internet.interfaces import IReactorTime
+
+from tmaster.events import Event, EventBus
+from tmaster.keys.directory import Change, KeyChange, KeyDirectory
+from tmaster.keys.fleet import FleetKeys
+from tmaster.minions.presence import Presence
+from tmaster.runtime.clock import elapsed
+from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.timer import Debouncer
+
+from .probe import JID_SUFFIX, Prober
+from .publisher import Delivery, Publisher
+
+REMEMBER_SECONDS = 120.0
+MAX_REMEMBERED = 2000
+DOUBT_SECONDS = 3.0
+GATHER_SECONDS = 0.05
+MAX_JOBS_SINCE = 80  # Short of a hundred: a minion may also have matched jobs that we did not expect it to.
+
+
+@dataclass(slots=True, eq=False)
+class _Sent:
+    delivery: Delivery
+    epoch: int
+    at: float
+    waiting: dict[str, int]  # For each minion, how many jobs it had been sent by then.
+
+
+class Resender:
+    def __init__(
+        self,
+        clock: IReactorTime,
+        keys: KeyDirectory,
+        fleet: FleetKeys,
+        presence: Presence,
+        publisher: Publisher,
+        prober: Prober,
+        events: EventBus,
+        metrics: Metrics,
+    ) -> None:
+        self._clock = clock
+        self._keys = keys
+        self._fleet = fleet
+        self._presence = presence
+        self._publisher = publisher
+        self._prober = prober
+        self._sent: dict[str, list[_Sent]] = {}  # By jid, oldest first. A batch uses one jid many times.
+        self._jobs_sent: dict[str, int] = {}
+        self._handed: dict[str, tuple[int, float]] = {}  # The last epoch that each id was handed, and when.
+        self._first_epoch = 0  # Any minion may have had it from before the start.
+        self._rotated_at = -math.inf
+        self._again: dict[_Sent, Delivery] = {}
+        self._soon = Debouncer(clock, GATHER_SECONDS, self._send_again)
+        self._resent = metrics.counter("resends_total", "Jobs sent again to a minion after a rotation.", "case")
+        publisher.on_sent(self._on_sent)
+        prober.on_answer(self._on_probe_answer)
+        fleet.on_hand_out(self._on_hand_out)
+        fleet.on_rotation(self._on_rotation)
+        keys.subscribe(self._on_key_change)
+        presence.subscribe(self._on_presence)
+        events.subscribe(self._on_minion_event, "salt/minion/")
+
+    def start(self) -> None:
+        self._first_epoch = self._fleet.epoch
+        self._rotated_at = self._fleet.rotated_at if self._fleet.epoch else -math.inf
+
+    def stop(self) -> None:
+        self._soon.flush()
+
+    def returned(self, minion: str, jid: str) -> None:
+        if (sendings := self._sent.get(jid)) is None:
+            return
+        for sent in sendings:
+            sent.waiting.pop(minion, None)
+        if not any(sent.waiting for sent in sendings):
+            del self._sent[jid]
+
+    def forget(self, jid: str) -> None:
+        self._sent.pop(jid, None)
+        self._again = {sent: again for sent, again in self._again.items() if again.job.jid != jid}
+
+    def check(self, now: float) -> None:
+        """Call it about once a second."""
+        for jid, sendings in list(self._sent.items()):
+            sendings[:] = [sent for sent in sendings if sent.waiting and elapsed(sent.at, now) < REMEMBER_SECONDS]
+            if not sendings:
+                del self._sent[jid]
+        self._prober.ask(
+            minion
+            for sent in self._near_a_rotation()
+            if elapsed(sent.at, now) >= DOUBT_SECONDS
+            for minion in sent.waiting
+            if self._needs_probe(sent, minion, now)
+        )
+
+    def _on_sent(self, delivery: Delivery) -> None:
+        accepted = self._keys.accepted()
+        counts = self._jobs_sent
+        waiting = {minion: counts.get(minion, 0) + 1 for minion in delivery.minions if minion in accepted}
+        counts.update(waiting)
+        # A job for a resource is never skipped by its jid, and a probe is repeated by whoever wants it.
+        if len(waiting) < len(delivery.minions) or delivery.job.jid.endswith(JID_SUFFIX):
+            return
+        for minion in self._presence.away(waiting):
+            del waiting[minion]
+        if waiting:
+            sent = _Sent(delivery, self._fleet.epoch, self._clock.seconds(), waiting)
+            self._sent.setdefault(delivery.job.jid, []).append(sent)
+            if len(self._sent) > MAX_REMEMBERED:
+                del self._sent[next(iter(self._sent))]
+
+    def _on_rotation(self) -> None:
+        self._rotated_at = self._clock.seconds()
+
+    def _on_hand_out(self, minion: str) -> None:
+        before, _ = self._last_handed(minion)
+        epoch = self._fleet.epoch
+        self._handed[minion] = (epoch, self._clock.seconds())
+        if before < epoch - 1:
+            for sent in self._unreturned_by(minion):
+                if before < sent.epoch < epoch:
+                    self._schedule(sent, minion, sent.delivery.first_sent.get(minion), "lost")
+
+    def _on_probe_answer(self, minion: str) -> None:
+        for sent in self._near_a_rotation():
+            if minion in sent.waiting and sent.delivery.repeatable and self._last_handed(minion)[1] >= sent.at:
+                self._schedule(sent, minion, sent.delivery.first_sent.get(minion, sent.waiting[minion]), "in doubt")
+
+    def _needs_probe(self, sent: _Sent, minion: str, now: float) -> bool:
+        epoch, at = self._last_handed(minion)
+        if epoch < sent.epoch:
+            return True  # The probe makes it sign in.
+        return sent.delivery.repeatable and at >= sent.at and elapsed(at, now) >= DOUBT_SECONDS
+
+    def _schedule(self, sent: _Sent, minion: str, first_sent: int | None, case: str) -> None:
+        """`first_sent` is the minion's count of jobs at the first copy that it may have read, if there is one."""
+        del sent.waiting[minion]
+        if first_sent is not None and self._jobs_sent[minion] - first_sent >= MAX_JOBS_SINCE:
+            self._resent.inc("given up")
+            return
+        if (again := self._again.get(sent)) is None:
+            again = self._again[sent] = replace(sent.delivery, minions=set(), exclusive=True, first_sent={})
+        again.minions.add(minion)
+        if first_sent is not None:
+            again.first_sent[minion] = first_sent
+        self._resent.inc(case)
+        self._soon.start()
+
+    def _send_again(self) -> None:
+        again, self._again = self._again, {}
+        for sent in sorted(again, key=lambda sent: sent.at):
+            self._publisher.send(again[sent])
+
+    def _on_key_change(self, key: KeyChange) -> None:
+        if key.change is Change.REVOKED:
+            self._give_up_on(key.minion)
+            self._jobs_sent.pop(key.minion, None)
+            self._handed.pop(key.minion, None)
+
+    def _on_presence(self, minion: str, connected: bool) -> None:
+        if not connected:
+            self._may_have_restarted(minion)
+
+    def _on_minion_event(self, event: Event) -> None:
+        if event.tag.endswith("/start"):
+            self._may_have_restarted(event.tag.removeprefix("salt/minion/").removesuffix("/start"))
+
+    def _may_have_restarted(self, minion: str) -> None:
+        """A new daemon remembers no jid, so only what it cannot have read may still be sent again."""
+        epoch, _ = self._last_handed(minion)
+        for sent in self._unreturned_by(minion):
+            if epoch >= sent.epoch or minion in sent.delivery.first_sent:
+                del sent.waiting[minion]
+        for again in self._again.values():
+            if minion in again.first_sent:
+                again.minions.discard(minion)
+
+    def _give_up_on(self, minion: str) -> None:
+        for sent in self._unreturned_by(minion):
+            del sent.waiting[minion]
+        for again in self._again.values():
+            again.minions.discard(minion)
+
+    def _last_handed(self, minion: str) -> tuple[int, float]:
+        return self._handed.get(minion, (self._first_epoch, -math.inf))
+
+    def _unreturned_by(self, minion: str) -> list[_Sent]:
+        return [sent for sendings in self._sent.values() for sent in sendings if minion in sent.waiting]
+
+    def _near_a_rotation(self) -> list[_Sent]:
+        latest = self._rotated_at + REMEMBER_SECONDS
+        return [sent for sendings in self._sent.values() for sent in sendings if sent.at < latest]

@@ -1,0 +1,126 @@
+"""What a sign-in does to the stored keys."""
+
+import enum
+from collections.abc import Mapping
+from typing import Any
+
+from twisted.internet.defer import DeferredLock
+from twisted.internet.interfaces import IReactorTime
+from twisted.logger import Logger
+
+from tmaster.config.keys import KeysConfig
+from tmaster.crypto.rsa import PublicKey
+from tmaster.runtime.clock import elapsed
+from tmaster.runtime.logs import ThrottledLog
+from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.threads import Threads
+from tmaster.storage.keys import KeyState
+
+from .admission import Verdict, decide
+from .autosign import Autosign, AutosignError
+from .ring import KeyRing
+
+RATE_SECONDS = 3600
+_LOCKS = 64
+
+
+class Outcome(enum.Enum):
+    """The values are the `act` of Salt's `salt/auth` event."""
+
+    ACCEPT = "accept"
+    PEND = "pend"
+    REJECT = "reject"
+    DENY = "denied"
+    FULL = "full"
+
+
+class Enrolment:
+    def __init__(
+        self,
+        clock: IReactorTime,
+        config: KeysConfig,
+        ring: KeyRing,
+        autosign: Autosign,
+        disk: Threads,
+        metrics: Metrics,
+    ) -> None:
+        self._clock = clock
+        self._config = config
+        self._ring = ring
+        self._autosign = autosign
+        self._disk = disk
+        self._log = ThrottledLog(clock, Logger())
+        self._locks = [DeferredLock() for _ in range(_LOCKS)]  # Two keys that race for one id take turns.
+        self._stored_from: dict[str, int] = {}
+        self._counted_since = 0.0
+        self._unstored = metrics.counter("keys_over_limit_total", "New keys that were not stored, for a limit.")
+
+    def verdict(self, minion: str, key: PublicKey) -> Verdict:
+        return decide(key, self._ring.known(minion), open_mode=self._config.open_mode)
+
+    async def enrol(self, minion: str, key: PublicKey, grains: Mapping[Any, Any], address: str) -> Outcome:
+        if self.verdict(minion, key) is Verdict.ACCEPTED:
+            return Outcome.ACCEPT
+        async with self._locks[hash(minion) % _LOCKS]:
+            wanted = KeyState.PENDING
+            if self.verdict(minion, key) in (Verdict.NEW, Verdict.PENDING):
+                wanted = await self._judge(minion, grains, address)
+            try:
+                # Decided anew, since an operator may have acted meanwhile.
+                return await self._apply(self.verdict(minion, key), wanted, minion, key, address)
+            except OSError as error:
+                self._log.error("cannot store the key of {minion!r}: {error}", minion=minion, error=error)
+                return Outcome.PEND
+
+    async def _judge(self, minion: str, grains: Mapping[Any, Any], address: str) -> KeyState:
+        try:
+            return await self._disk.run(self._autosign.judge, minion, grains, address, self._clock.seconds())
+        except (AutosignError, OSError) as error:
+            self._log.error("the key of {minion!r} stays pending: {error}", minion=minion, error=error)
+            return KeyState.PENDING
+
+    async def _apply(self, verdict: Verdict, wanted: KeyState, minion: str, key: PublicKey, address: str) -> Outcome:
+        match verdict, wanted:
+            case Verdict.ACCEPTED, _:
+                return Outcome.ACCEPT
+            case Verdict.REJECTED, _:
+                return Outcome.REJECT
+            case (Verdict.UNREADABLE, _) | (Verdict.PENDING, KeyState.PENDING):
+                return Outcome.PEND
+            case Verdict.DENY, _:
+                self._log.warn("{address} offers another key for {minion!r}: denied", minion=minion, address=address)
+                await self._store_unaccepted(KeyState.DENIED, minion, key, address)
+                return Outcome.DENY
+            case (Verdict.REPLACE, _) | (_, KeyState.ACCEPTED):
+                # The offered key is written, not the pending file moved: that file may have changed since it was read.
+                await self._ring.put(minion, key.pem + "\n", KeyState.ACCEPTED, address)
+                for state in self._ring.known(minion).keys() & {KeyState.PENDING, KeyState.REJECTED}:
+                    if state is KeyState.PENDING or verdict is Verdict.REPLACE:
+                        await self._ring.discard(minion, state)
+                return Outcome.ACCEPT
+            case Verdict.PENDING, _:
+                await self._ring.reject(minion)
+                return Outcome.REJECT
+            case _:
+                await self._store_unaccepted(wanted, minion, key, address)
+                return Outcome.REJECT if wanted is KeyState.REJECTED else Outcome.PEND
+
+    async def _store_unaccepted(self, state: KeyState, minion: str, key: PublicKey, address: str) -> None:
+        now = self._clock.seconds()
+        if elapsed(self._counted_since, now) >= RATE_SECONDS or len(self._stored_from) > 3 * self._config.pending_keys:
+            self._stored_from, self._counted_since = {}, now
+        if state not in self._ring.known(minion) and self._ring.count(state) >= self._config.pending_keys:
+            limit = "pending_keys"
+        elif self._stored_from.get(address, 0) >= self._config.pending_keys_per_address:
+            limit = "pending_keys_per_address"
+        else:
+            self._stored_from[address] = self._stored_from.get(address, 0) + 1
+            await self._ring.put(minion, key.pem + "\n", state, address)
+            return
+        self._unstored.inc()
+        self._log.error(
+            "the key of {minion!r} from {address} is not stored: tmaster.limits.{limit} is reached",
+            minion=minion,
+            address=address,
+            limit=limit,
+        )

@@ -1,0 +1,154 @@
+"""Settles who sent a sealed message. Nothing past this point takes an id on trust."""
+
+import hmac
+from dataclasses import dataclass
+
+from twisted.internet.interfaces import IReactorTime
+from twisted.logger import Logger
+
+from tmaster.config.keys import KeysConfig
+from tmaster.crypto.crypticle import Crypticle
+from tmaster.crypto.rsa import DEFAULT_SIGNING, SIGNINGS
+from tmaster.errors import AuthenticationError, BadMessage
+from tmaster.keys.fleet import FleetKeys, Session
+from tmaster.keys.ring import KeyRing
+from tmaster.runtime.logs import ThrottledLog
+from tmaster.wire.codec import as_bytes, pack
+from tmaster.wire.envelope import CURRENT_VERSION, TOK_MESSAGE, Sealed
+from tmaster.wire.fields import Load, optional, required
+from tmaster.wire.limits import unpack_untrusted
+from tmaster.wire.peer import Peer
+
+from .replays import ReplayGuard
+from .table import Minion
+
+MAX_NONCE_LENGTH = 64
+MAX_HELLO_BYTES = 16 * 1024
+
+# Minions before version 3 send these with no `tok`, and the first kind with no id either. Such a request proves only
+# that its sender holds the publish key, which is why `minimum_auth_version` refuses it by default.
+_ANONYMOUS_BEFORE_3 = frozenset(
+    {
+        *("_file_envs", "_file_list", "_dir_list", "_file_list_emptydirs", "_symlink_list"),
+        *("_file_hash", "_file_find", "_file_hash_and_stat", "_serve_file", "_master_opts"),
+    }
+)
+_UNPROVEN_BEFORE_3 = _ANONYMOUS_BEFORE_3 | {"_return", "_syndic_return"}
+
+
+@dataclass(slots=True)
+class Proven:
+    caller: Minion
+    load: Load
+    nonce: str
+    crypticle: Crypticle  # For the reply.
+    session: Session | None  # None if no `tok` proved the id.
+    signature: object
+
+
+def open_load(crypticle: Crypticle, sealed: bytes) -> Load:
+    load = unpack_untrusted(crypticle.open(sealed))
+    if not isinstance(load, dict):
+        raise BadMessage("the load is not a map")
+    return load
+
+
+class Verifier:
+    def __init__(self, clock: IReactorTime, config: KeysConfig, ring: KeyRing, fleet: FleetKeys) -> None:
+        self._clock = clock
+        self._config = config
+        self._ring = ring
+        self._fleet = fleet
+        self._replays = ReplayGuard(config.request_server_ttl)
+        self._log = ThrottledLog(clock, Logger())
+
+    def crypticle_for(self, envelope: Sealed) -> Crypticle:
+        if envelope.version < CURRENT_VERSION:
+            return self._fleet.current
+        return self._session(envelope.minion).crypticle
+
+    def prove(self, peer: Peer, envelope: Sealed, crypticle: Crypticle, load: Load) -> Proven:
+        """`load` has opened with `crypticle`. The fields that only serve as proof are taken out of it."""
+        minion, nonce = optional(load, "id", str, ""), optional(load, "nonce", str, "")
+        tok, signature = load.pop("tok", None), load.pop("sig", None)
+        load.pop("nonce", None)
+        if envelope.version >= CURRENT_VERSION and minion != envelope.minion:
+            raise AuthenticationError("the load names another minion than its envelope")
+        if len(nonce) > MAX_NONCE_LENGTH or (envelope.version >= 2 and not nonce):
+            raise BadMessage("the request needs a short nonce")
+        if tok is None and envelope.version < CURRENT_VERSION:
+            caller, session = self._unproven(peer, minion, required(load, "cmd", str)), None
+        else:
+            session = self._check_tok(peer, minion, tok)
+            caller = Minion(minion, session.fingerprint, peer.address)
+        self._check_freshness(minion, nonce, load, envelope.version)
+        return Proven(caller, load, nonce if envelope.version >= 2 else "", crypticle, session, signature)
+
+    def hello(self, peer: Peer, envelope: Sealed) -> str:
+        """A hello is sealed with the publish key, and is not repeated after a rotation."""
+        if len(envelope.load) > MAX_HELLO_BYTES:
+            raise BadMessage("the hello is too long")
+        for crypticle in self._fleet.recent:
+            try:
+                load = open_load(crypticle, envelope.load)
+            except AuthenticationError:
+                continue
+            minion = required(load, "id", str)
+            self._check_tok(peer, minion, load.get("tok"))
+            return minion
+        raise AuthenticationError("the hello opens with no recent key")
+
+    def is_signed_as_required(self, proven: Proven, envelope: Sealed) -> bool:
+        """For returns, the only requests whose signature Salt checks."""
+        minion = proven.caller.id
+        if proven.signature is None:
+            if self._config.require_minion_sign_messages:
+                self._log.error("a return from {minion!r} is dropped: it has no signature", minion=minion)
+            return not self._config.require_minion_sign_messages
+        key, algorithm = self._ring.accepted_key(minion), envelope.sig_algo or DEFAULT_SIGNING
+        signature = as_bytes(proven.signature) if isinstance(proven.signature, str | bytes) else b""
+        if key and algorithm in SIGNINGS and key.verifies(algorithm, pack(proven.load), signature):
+            return True
+        drop = self._config.drop_messages_signature_fail
+        outcome = "dropped" if drop else "kept"
+        self._log.warn(
+            "a return from {minion!r} has a wrong signature, and is {outcome}", minion=minion, outcome=outcome
+        )
+        return not drop
+
+    def is_current(self, proven: Proven) -> bool:
+        """Whether the caller's key is still accepted, for a request that took a while."""
+        return not proven.caller.id or self._ring.fingerprint(proven.caller.id) == proven.caller.fingerprint
+
+    def _session(self, minion: str) -> Session:
+        key = self._ring.accepted_key(minion)
+        if key is None:
+            raise AuthenticationError(f"no key is accepted for {minion!r:.80}")
+        return self._fleet.session(minion, key, self._clock.seconds())
+
+    def _check_tok(self, peer: Peer, minion: str, tok: object) -> Session:
+        session = self._session(minion)
+        proof = as_bytes(tok) if isinstance(tok, str | bytes) else b""
+        if not (session.tok and hmac.compare_digest(session.tok, proof)):
+            if not session.key.verifies_x931(TOK_MESSAGE, proof):
+                raise AuthenticationError(f"the token of {minion!r} is missing or wrong")
+            session.tok = proof
+        if not peer.may_be(minion):
+            raise AuthenticationError(f"the certificate does not name {minion!r}")
+        return session
+
+    def _unproven(self, peer: Peer, minion: str, command: str) -> Minion:
+        if command in _ANONYMOUS_BEFORE_3 and not minion:
+            return Minion("", "", peer.address)
+        if command not in _UNPROVEN_BEFORE_3 or not peer.may_be(minion):
+            raise AuthenticationError(f"{command!r:.80} needs the minion's token")
+        return Minion(minion, self._session(minion).fingerprint, peer.address)
+
+    def _check_freshness(self, minion: str, nonce: str, load: Load, version: int) -> None:
+        now, ttl = self._clock.seconds(), self._config.request_server_ttl
+        if ttl and version >= CURRENT_VERSION:
+            sent = load.get("ts")
+            if not isinstance(sent, int | float) or not abs(now - sent) <= ttl + 1:  # It is in whole seconds.
+                raise AuthenticationError(f"a request of {minion!r} is past request_server_ttl; check its clock")
+        if nonce and not self._replays.is_fresh(minion, nonce, now):
+            raise AuthenticationError(f"a request of {minion!r} is a replay")

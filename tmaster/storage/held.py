@@ -1,0 +1,23 @@
+"""The store of jobs that wait for minions to come back."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from tmaster.wire.job import Job
+
+
+@dataclass(frozen=True, slots=True)
+class HeldJob:
+    job: Job
+    held_at: float
+    expires: float
+    owed: dict[str, str]  # The minions that have not been sent it, each with the fingerprint of its key.
+
+
+class HeldStore(Protocol):
+    def load(self) -> tuple[list[HeldJob], list[str]]:
+        """The jobs, and a message for each that is unreadable."""
+
+    def save(self, jobs: Sequence[HeldJob]) -> None:
+        """Durably. A job that is owed to nobody is removed."""

@@ -1,0 +1,165 @@
+"""The ROUTER that takes requests and the PUB that sends jobs."""
+
+import hashlib
+from collections.abc import Callable, Collection
+from functools import partial
+
+import zmq
+from txzmq import ZmqEndpoint, ZmqFactory
+
+from tmaster.config.network import NetworkConfig
+from tmaster.errors import BadMessage, LimitExceeded, TmasterError
+from tmaster.wire.addresses import KnownAddresses
+from tmaster.wire.codec import pack
+from tmaster.wire.peer import Peer, Receiver, plain_address
+
+from .monitor import Monitor, ZmqPeer
+from .sockets import MORE, NOBLOCK, Socket
+
+Report = Callable[[Peer, TmasterError], object]
+
+# A REQ socket has one request open at a time, so these bind only a peer that misbehaves.
+QUEUED_REQUESTS = 4
+QUEUED_REPLIES = 16
+MAX_SUBSCRIPTION_BYTES = 1024
+HEARTBEAT_MS, HEARTBEAT_TIMEOUT_MS = 10_000, 30_000
+
+_SOURCE = int(zmq.SRCFD)
+_TOO_MANY = "too many connections (tmaster.limits.stranger_connections)"
+
+
+class _Server(Socket):
+    monitor: Monitor
+
+    def __init__(self, factory: ZmqFactory, config: NetworkConfig) -> None:
+        self.tcpKeepalive = int(config.tcp_keepalive)
+        self.tcpKeepaliveIdle = config.tcp_keepalive_idle or -1
+        self.tcpKeepaliveCount = config.tcp_keepalive_cnt or -1
+        self.tcpKeepaliveInterval = config.tcp_keepalive_intvl or -1
+        self._config = config
+        super().__init__(factory)
+        self.socket.set(zmq.BACKLOG, config.zmq_backlog)
+        self.socket.set(zmq.IPV6, ":" in config.host)
+        self.socket.set(zmq.HANDSHAKE_IVL, int(1000 * config.handshake_seconds))
+
+    def bind(self, port: int) -> int:
+        """Options count only if they are set before this. Returns the port, which the system picks for 0."""
+        host = f"[{self._config.host}]" if ":" in self._config.host else self._config.host
+        self.addEndpoints([ZmqEndpoint("bind", f"tcp://{host}:{port or '*'}")])
+        self.sent()
+        return int(self.socket.get_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
+
+    def shutdown(self) -> None:
+        if self.socket is not None:
+            self.socket.disable_monitor()
+            self.monitor.shutdown()
+        super().shutdown()
+
+
+class RequestServer(_Server):
+    socketType = zmq.ROUTER
+
+    def __init__(
+        self,
+        factory: ZmqFactory,
+        config: NetworkConfig,
+        addresses: KnownAddresses,
+        receiver: Receiver,
+        publish_port: Callable[[], int],
+        report: Report,
+    ) -> None:
+        self._addresses = addresses
+        self._receiver = receiver
+        self._publish_port = publish_port
+        self._report = report
+        super().__init__(factory, config)
+        self.socket.set(zmq.ROUTER_HANDOVER, 1)  # 3006 reuses its identities.
+        self.socket.set(zmq.MAXMSGSIZE, config.request_bytes)
+        self.socket.set(zmq.RCVHWM, QUEUED_REQUESTS)
+        self.socket.set(zmq.SNDHWM, QUEUED_REPLIES)
+        refused = partial(_refuse, report)
+        self.monitor = Monitor(factory, self.socket, addresses, publish_port, refused, receiver.closed)
+
+    def read_one(self) -> None:
+        receive = self.socket.recv
+        route = receive(NOBLOCK)
+        body = receive(NOBLOCK, False)
+        is_request = body.more and not len(body)  # REQ puts an empty frame before the one that it sends.
+        if body.more:
+            body = receive(NOBLOCK, False)
+        while body.more:
+            body, is_request = receive(NOBLOCK, False), False
+        peer = self._peer(route, body)
+        if not is_request:
+            self._report(peer, BadMessage("it does not send the frames of a REQ socket"))
+            peer.close()
+        elif len(body) > (limit := self._addresses.size_limit(peer.address)):
+            error = LimitExceeded(f"a request is past the limit of {limit} bytes (tmaster.limits.stranger_bytes)")
+            self._report(peer, error)
+            self._reply(route, pack({"error": str(error)}))
+        else:
+            self._receiver.request(peer, body.bytes, partial(self._reply, route))
+
+    def _peer(self, route: bytes, body: zmq.Frame) -> ZmqPeer:
+        descriptor = body.get(_SOURCE)
+        assert isinstance(descriptor, int)
+        # From libzmq's record of the connection that carried this very frame. Access rests on it.
+        address = plain_address(str(body.get("Peer-Address")))
+        peer = self.monitor.peers.get(descriptor)
+        if peer is not None and peer.route == route and peer.address == address and route[0] == 0:
+            return peer  # libzmq made that identity up, for this connection alone.
+        self.monitor.catch_up()
+        peer = self.monitor.peers.get(descriptor)
+        if peer is None or peer.address != address:  # The sender has gone, and the descriptor may be another's.
+            peer = ZmqPeer(descriptor, (address, 0), self._publish_port())
+            peer.is_open = False
+        elif peer.route not in (None, route):
+            self._receiver.closed(peer)  # What was proven on it came from its descriptor's last owner.
+        peer.route = route
+        return peer
+
+    def _reply(self, route: bytes, answer: bytes | None) -> None:
+        if answer is None or self.socket is None:
+            return
+        send = self.socket.send
+        send(route, MORE)
+        send(b"", MORE)
+        send(answer, NOBLOCK, len(answer) < zmq.COPY_THRESHOLD)
+        self.sent()
+
+
+class PublishServer(_Server):
+    socketType = zmq.PUB
+
+    def __init__(self, factory: ZmqFactory, config: NetworkConfig, addresses: KnownAddresses, report: Report) -> None:
+        super().__init__(factory, config)
+        self.socket.set(zmq.SNDHWM, config.pub_hwm)
+        self.socket.set(zmq.RCVHWM, QUEUED_REQUESTS)
+        self.socket.set(zmq.MAXMSGSIZE, MAX_SUBSCRIPTION_BYTES)
+        self.socket.set(zmq.HEARTBEAT_IVL, HEARTBEAT_MS)
+        self.socket.set(zmq.HEARTBEAT_TIMEOUT, HEARTBEAT_TIMEOUT_MS)
+        self.monitor = Monitor(factory, self.socket, addresses, lambda: 0, partial(_refuse, report), lambda _: None)
+
+    def read_one(self) -> None:
+        """A PUB socket has nothing to read. Asking for its state makes libzmq take in new subscribers."""
+        self.socket.get(zmq.EVENTS)
+        raise zmq.Again
+
+    def publish(self, envelope: bytes, minions: Collection[str] | None) -> None:
+        self.doRead()
+        shared = zmq.Frame(envelope)
+        if not self._config.zmq_filtering:
+            self.socket.send(shared, NOBLOCK)
+            return
+        topics = [b"broadcast"] if minions is None else [_topic(minion) for minion in minions]
+        for topic in topics:
+            self.socket.send(topic, MORE)
+            self.socket.send(shared, NOBLOCK)
+
+
+def _topic(minion: str) -> bytes:
+    return hashlib.sha1(minion.encode(), usedforsecurity=False).hexdigest().encode()
+
+
+def _refuse(report: Report, peer: Peer) -> None:
+    report(peer, LimitExceeded(_TOO_MANY))

@@ -1,0 +1,119 @@
+"""The whole master: its areas, in the order in which they depend on each other, and the service tree."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from twisted.application.service import IService
+
+from tmaster.config.model import Config
+from tmaster.config.network import NetworkConfig
+from tmaster.events import EventBus
+from tmaster.maintenance import MaintenanceService
+from tmaster.requests.gateway import Gateway
+from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.service import OrderedService
+from tmaster.runtime.tasks import Tasks
+from tmaster.runtime.threads import ThreadPoolService, Threads
+from tmaster.wire.addresses import KnownAddresses
+from tmaster.workers.interface import Workers
+
+from .access import AccessArea, build_access
+from .automation import build_automation
+from .base import Area, Base
+from .bus import build_bus
+from .delivery import DeliveryArea, build_delivery
+from .files import FilesArea, build_files
+from .gateway import build_gateway, cores
+from .jobs import JobsArea, build_jobs
+from .keys import KeysArea, build_keys
+from .minions import MinionsArea, build_minions
+from .pillar import PillarArea, build_pillar
+from .ports import Ports, build_ports, known_addresses
+from .workers import WorkersArea, build_workers
+
+DISK_THREADS = 8
+SLOW_THREADS = 16
+
+
+@dataclass(frozen=True)
+class Substitutes:
+    """What `tmaster.testing` puts in place of threads, processes and sockets."""
+
+    threads: Threads | None = None
+    workers: Workers | None = None
+    ports: Callable[[Base, NetworkConfig, KnownAddresses], Ports] = build_ports
+    event_sockets: bool = True
+
+
+@dataclass(frozen=True)
+class Assembly:
+    base: Base
+    keys: KeysArea
+    minions: MinionsArea
+    files: FilesArea
+    workers: WorkersArea
+    jobs: JobsArea
+    delivery: DeliveryArea
+    access: AccessArea
+    pillar: PillarArea
+    ports: Sequence[Ports]
+    gateway: Gateway
+    areas: Sequence[Area]
+    services: Sequence[IService]
+
+
+def assemble(config: Config, reactor: Any, substitutes: Substitutes) -> Assembly:
+    base, pools = _build_base(config, reactor, substitutes.threads)
+    addresses = known_addresses(config.network)
+    ports = [substitutes.ports(base, one, addresses) for one in config.network.listeners]
+
+    keys = build_keys(base)
+    minions = build_minions(base, keys.directory)
+    files = build_files(base)
+    workers = build_workers(base, substitutes.workers, files=files.server)
+    jobs = build_jobs(base, keys.directory, minions.resources.owner_of)
+    delivery = build_delivery(base, keys, minions, jobs, [one.outlet for one in ports])
+    access = build_access(base, minions, jobs, delivery, workers)
+    pillar = build_pillar(base, workers, files, minions, access)
+    automation = [
+        build_automation(base, workers, access.operations, pillar.renderer.render_file, jobs.cache),
+    ]
+    fronts = [build_bus(base)] if substitutes.event_sockets else []
+
+    areas = [keys, minions, files, workers, jobs, delivery, access, pillar, *automation, *fronts]
+    gateway = build_gateway(base, keys, delivery, addresses, areas)
+    for one in ports:
+        one.connect(gateway)
+    services = [
+        OrderedService("threads", *pools),
+        OrderedService("storage", *keys.services, *minions.services, *jobs.services),
+        OrderedService("fileserver", *files.services),
+        OrderedService("workers", *workers.services, *pillar.services),
+        keys.rotation_service,
+        OrderedService("publish", *(one.publish for one in ports), *delivery.listeners),
+        OrderedService("access", *access.services),
+        MaintenanceService(reactor, [chore for area in areas for chore in area.chores], base.tasks),
+        OrderedService("automation", *(service for area in automation for service in area.services)),
+        OrderedService(
+            "listeners", *(service for area in fronts for service in area.listeners), *(one.request for one in ports)
+        ),
+    ]
+    return Assembly(
+        base, keys, minions, files, workers, jobs, delivery, access, pillar, ports, gateway, areas, services
+    )
+
+
+def _build_base(config: Config, reactor: Any, substitute: Threads | None) -> tuple[Base, list[ThreadPoolService]]:
+    metrics = Metrics()
+    sizes = {"crypto": cores(), "disk": DISK_THREADS, "slow": SLOW_THREADS}
+    pools = {} if substitute else {name: ThreadPoolService(reactor, name, size) for name, size in sizes.items()}
+    crypto, disk, slow = (substitute or pools[name] for name in sizes)
+    metrics.gauge(
+        "thread_calls",
+        "Calls that run in a thread or wait for one.",
+        lambda: {(name,): pool.unfinished for name, pool in pools.items()},
+        "pool",
+    )
+    base = Base(config, reactor, metrics, Tasks(reactor, metrics), EventBus(reactor, metrics), crypto, disk, slow)
+    return base, list(pools.values())

@@ -1,0 +1,104 @@
+"""From a saved job to the publish ports."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tmaster.jobs.dispatch import Dispatcher
+from tmaster.jobs.held import HeldJobs
+from tmaster.jobs.probe import Prober
+from tmaster.jobs.publisher import Publisher
+from tmaster.jobs.resend import Resender
+from tmaster.jobs.roll_call import RollCall
+from tmaster.keys.eviction import Eviction
+from tmaster.minions.presence import Presence
+from tmaster.minions.presence_events import PresenceEvents
+from tmaster.runtime.service import Lifecycle
+from tmaster.runtime.tasks import Chore
+from tmaster.storage.files.held import FileHeldStore
+from tmaster.wire.peer import Outlet
+
+from .base import Area, Base
+from .jobs import JobsArea
+from .keys import KeysArea
+from .minions import MinionsArea
+
+
+@dataclass(kw_only=True)
+class DeliveryArea(Area):
+    """Its listener stands between the request ports and the publish ports, and sends what still waits at a stop."""
+
+    dispatcher: Dispatcher
+    held: HeldJobs
+    presence: Presence
+
+
+def build_delivery(
+    base: Base, keys: KeysArea, minions: MinionsArea, jobs: JobsArea, outlets: Sequence[Outlet]
+) -> DeliveryArea:
+    config, clock, ring, events, metrics = base.config.keys, base.reactor, keys.directory, base.events, base.metrics
+    has_syndics = base.config.jobs.order_masters
+    presence = Presence(metrics)
+    eviction = Eviction(clock, ring, presence, outlets)
+    publisher = Publisher(
+        clock,
+        config,
+        lambda: keys.master_keys().key,
+        ring,
+        keys.fleet,
+        keys.rotation,
+        presence,
+        outlets,
+        minions.resources.hosts_of,
+        base.crypto,
+        base.tasks,
+        metrics,
+        has_syndics=has_syndics,
+    )
+    prober = Prober(clock, publisher, metrics)
+    resender = Resender(clock, ring, keys.fleet, presence, publisher, prober, events, metrics)
+    store = FileHeldStore(base.config.process.state_dir)
+    held = HeldJobs(
+        clock, config, store, ring, presence, publisher, prober, resender, base.disk, base.tasks, events, metrics
+    )
+    roll_call = RollCall(clock, ring, presence, outlets, prober)
+    presence.is_complete = roll_call.is_complete
+
+    def on_return(minion: str, jid: str) -> bool:
+        resender.returned(minion, jid)
+        return prober.intercept(minion, jid)
+
+    def start() -> None:
+        resender.start()
+        held.start()
+
+    async def drain() -> None:
+        await held.stop()
+        resender.stop()
+        prober.stop()
+        eviction.stop()
+        await publisher.when_idle()
+        if len(publisher):
+            keys.rotation_service.rotate()
+            await publisher.when_idle()
+
+    jobs.returns.intercept(on_return)
+    return DeliveryArea(
+        dispatcher=Dispatcher(config, ring, presence, publisher, held, has_syndics=has_syndics),
+        held=held,
+        presence=presence,
+        listeners=[Lifecycle("delivery", start=start, stop=drain)],
+        chores=[
+            Chore("roll-call", 1, roll_call.check),
+            Chore("resends", 1, resender.check),
+            Chore("held-jobs", 1, held.check),
+            *(_presence_chores(base, presence) if config.presence_events else ()),
+        ],
+    )
+
+
+def _presence_chores(base: Base, presence: Presence) -> list[Chore]:
+    events = PresenceEvents(presence, base.events)
+    return [
+        Chore("presence-changes", 1, events.report_changes),
+        Chore("presence", base.config.process.loop_interval, events.report),
+    ]

@@ -1,0 +1,53 @@
+"""What the request ports hand their messages to."""
+
+import os
+from collections.abc import Sequence
+
+from tmaster.requests.gateway import Gateway
+from tmaster.requests.identity import Verifier
+from tmaster.requests.sign_in import SignIns
+from tmaster.requests.sign_in_queue import SignInQueue
+from tmaster.requests.table import LocalCommand
+from tmaster.wire.addresses import KnownAddresses
+
+from .base import Area, Base
+from .delivery import DeliveryArea
+from .keys import KeysArea
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def build_gateway(
+    base: Base, keys: KeysArea, delivery: DeliveryArea, addresses: KnownAddresses, areas: Sequence[Area]
+) -> Gateway:
+    config, clock = base.config.keys, base.reactor
+    # Twice the threads, so that none idles while the reactor takes up an answer.
+    queue = SignInQueue(clock, config.sign_in_queue, 2 * cores(), base.metrics)
+    sign_ins = SignIns(
+        clock,
+        config,
+        keys.master_keys,
+        keys.enrolment,
+        keys.fleet,
+        delivery.presence,
+        queue,
+        base.crypto,
+        base.events,
+        base.metrics,
+    )
+    ping = LocalCommand("ping", lambda load: load, lambda address, load: load)  # Minions probe for failback with it.
+    return Gateway(
+        clock,
+        config,
+        lambda: keys.master_keys().key,
+        Verifier(clock, config, keys.directory, keys.fleet),
+        sign_ins,
+        delivery.presence,
+        addresses,
+        [command for area in areas for command in area.minion_commands],
+        [ping, *(command for area in areas for command in area.local_commands)],
+        base.crypto,
+        base.metrics,
+    )

@@ -1,0 +1,83 @@
+"""Minions' keys, the master's own, and their rotation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+
+from tmaster.keys.autosign import Autosign
+from tmaster.keys.enrolment import Enrolment
+from tmaster.keys.fleet import FleetKeys
+from tmaster.keys.ring import KeyRing
+from tmaster.keys.rotation import Rotation
+from tmaster.maintenance import KeyRotationService
+from tmaster.requests.keys import key_commands
+from tmaster.runtime.service import Lifecycle
+from tmaster.runtime.tasks import Chore
+from tmaster.runtime.watcher import Watcher
+from tmaster.storage.files.keys import FileKeyStore
+from tmaster.storage.files.master_keys import MasterKeys, load_master_keys
+from tmaster.storage.files.secrets import FileSecretStore
+from tmaster.storage.keys import KeyStore
+
+from .base import Area, Base
+
+
+@dataclass(kw_only=True)
+class KeysArea(Area):
+    directory: KeyRing
+    master_keys: Callable[[], MasterKeys]  # Loaded at start, once the folders are ours.
+    fleet: FleetKeys
+    rotation: Rotation
+    rotation_service: KeyRotationService  # Starts after all that listens to the directory.
+    enrolment: Enrolment
+
+    def master_public_pem(self) -> str:
+        return self.master_keys().public_pem
+
+
+def build_keys(base: Base) -> KeysArea:
+    config, process, clock = base.config.keys, base.config.process, base.reactor
+    master_keys = cache(partial(load_master_keys, process, config))
+    store = FileKeyStore(process.pki_dir, process.state_dir)
+    watcher = Watcher(base.reactor, "key-watcher")
+    ring = KeyRing(clock, store, watcher, base.disk, base.tasks, base.events, base.metrics)
+    autosign = Autosign(config, process.pki_dir)
+    fleet, rotation = FleetKeys(config.publish_session), Rotation()
+    rotation_service = KeyRotationService(
+        clock,
+        config,
+        lambda: master_keys().key.public.fingerprint,
+        ring,
+        fleet,
+        rotation,
+        FileSecretStore(process.cachedir, process.state_dir),
+        base.disk,
+        base.tasks,
+        base.events,
+        base.metrics,
+    )
+    return KeysArea(
+        directory=ring,
+        master_keys=master_keys,
+        fleet=fleet,
+        rotation=rotation,
+        rotation_service=rotation_service,
+        enrolment=Enrolment(clock, config, ring, autosign, base.disk, base.metrics),
+        services=[Lifecycle("master-keys", start=master_keys), watcher, Lifecycle("keys", start=ring.start)],
+        chores=_chores(base, ring, store, autosign),
+        minion_commands=key_commands(ring, may_revoke=config.allow_minion_key_revoke),
+    )
+
+
+def _chores(base: Base, ring: KeyRing, store: KeyStore, autosign: Autosign) -> list[Chore]:
+    config, interval = base.config.keys, base.config.process.loop_interval
+    lifetime = config.pending_key_seconds
+    chores = [
+        Chore("key-recheck", 1, ring.recheck),
+        Chore("key-rescan", interval, ring.rescan),
+        Chore("key-expiry", interval, lambda now: base.disk.run(store.prune, now - lifetime if lifetime else 0)),
+        Chore("autosign-expiry", interval, lambda now: base.disk.run(autosign.expire_markers, now)),
+    ]
+    if config.key_cache:
+        chores.append(Chore("key-cache", interval, lambda now: base.disk.run(store.write_accepted_list, sorted(ring.accepted()))))
+    return chores

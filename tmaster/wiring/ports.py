@@ -1,0 +1,86 @@
+"""The request and publish ports of each transport."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from twisted.internet.interfaces import IProtocolFactory
+
+from tmaster.config.network import NetworkConfig
+from tmaster.errors import ConfigError, Problem
+from tmaster.protocols import PortFactory, PublishFactory, RequestFactory
+from tmaster.transports.stream_port import StreamPort
+from tmaster.transports.zeromq.ports import ZmqPublishPort, ZmqRequestPort
+from tmaster.wire.addresses import KnownAddresses
+from tmaster.wire.peer import Outlet, Receiver
+
+from .base import Base
+
+
+@dataclass(frozen=True)
+class Ports:
+    transport: str
+    request: StreamPort | ZmqRequestPort
+    publish: StreamPort | ZmqPublishPort
+    outlet: Outlet
+    connect: Callable[[Receiver], None]  # The receiver needs the outlets, so it comes later.
+
+
+def known_addresses(config: NetworkConfig) -> KnownAddresses:
+    return KnownAddresses(config.host, config.request_bytes, config.stranger_bytes, config.stranger_connections)
+
+
+def build_ports(base: Base, config: NetworkConfig, addresses: KnownAddresses) -> Ports:
+    if config.transport == "zeromq":
+        return _zeromq(base, config, addresses)
+    arguments = (base.reactor, config, addresses, base.metrics)
+    if config.transport == "tcp":
+        publish = PublishFactory(*arguments)
+        return _streams(base, RequestFactory(*arguments), publish, publish)
+    try:
+        from tmaster.transports.websocket import WebSocketPublishFactory, WebSocketRequestFactory
+    except ImportError:
+        raise ConfigError([Problem("transport ws needs the extra `websocket`: pip install wsproto")]) from None
+    request = WebSocketRequestFactory(*arguments)
+    request.publish_side = WebSocketPublishFactory(*arguments)
+    return _streams(base, request, request.publish_side, request.publish_side)
+
+
+def _zeromq(base: Base, config: NetworkConfig, addresses: KnownAddresses) -> Ports:
+    publish = ZmqPublishPort(base.reactor, "zeromq-publish", config.publish_port, config, addresses, base.metrics)
+    request = ZmqRequestPort(base.reactor, "zeromq-request", config.ret_port, config, addresses, base.metrics)
+    request.publish_side = publish
+
+    def connect(receiver: Receiver) -> None:
+        request.receiver = receiver
+
+    return Ports(config.transport, request, publish, publish, connect)
+
+
+def _streams(base: Base, request: PortFactory, publish: PortFactory, outlet: Outlet) -> Ports:
+    config, name = request.config, request.config.transport
+    wrap = _tls_wrapper(base, config)
+    publish_port = StreamPort(base.reactor, f"{name}-publish", config.publish_port, publish, wrap(publish))
+    request_port = StreamPort(base.reactor, f"{name}-request", config.ret_port, request, wrap(request))
+    request.publish_port = lambda: publish_port.port
+
+    def connect(receiver: Receiver) -> None:
+        request.receiver = publish.receiver = receiver
+
+    return Ports(name, request_port, publish_port, outlet, connect)
+
+
+def _tls_wrapper(base: Base, config: NetworkConfig) -> Callable[[PortFactory], IProtocolFactory]:
+    if config.ssl is None:
+        return lambda factory: factory
+    from twisted.protocols.tls import TLSMemoryBIOFactory
+
+    from tmaster.transports.tls import ServerContexts
+
+    contexts = ServerContexts(config.ssl)
+
+    def wrap(factory: PortFactory) -> IProtocolFactory:
+        wrapped = TLSMemoryBIOFactory(contexts, False, factory, base.reactor)
+        wrapped.noisy = False
+        return wrapped
+
+    return wrap
