@@ -100,7 +100,7 @@ def _show(client: Client, args: argparse.Namespace, terminal: Terminal) -> int:
     if not jids:
         raise TmasterError("there are no jobs")
     job = client.runner("jobs.list_job", jids[0])
-    if not job.get("Result") and not job.get("Minions"):
+    if "Function" not in job and not job.get("Result"):
         raise TmasterError(f"there is no job {jids[0]!r}; it may have expired")
     printer = ReturnPrinter(args, client.settings.opts, terminal)
     report = Report(terminal, printer, group=args.group, static=True, hide_absent=True)
@@ -109,7 +109,7 @@ def _show(client: Client, args: argparse.Namespace, terminal: Terminal) -> int:
     report.finish()
     call = shorten(_call(job.get("Function"), job.get("Arguments")), 60)
     origin = f"on {_target(job.get('Target', ''))} by {job.get('User')}, {_started(jids[0])}"
-    report.summarise(clean(f"Job {jids[0]}: {call} {origin}"))
+    report.summarise(clean(f"Job {jids[0]}: {call} {origin}"), silent="no return yet")
     return report.exit_status
 
 

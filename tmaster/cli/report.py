@@ -108,9 +108,10 @@ class Report:
         # As ASCII, since a wide character would wrap the line, and a wrapped line cannot be erased.
         self._terminal.show_progress(bar + shorten(text.encode("ascii", "replace").decode(), width - cells - 1))
 
-    def summarise(self, heading: str) -> None:
+    def summarise(self, heading: str, *, silent: str = Status.SILENT.value) -> None:
         paint = self._terminal.paint_note
-        labels = {status: f"{len(names):,} {status.value}" for status, names in self.minions.items() if names}
+        words = {status: status.value for status in Status} | {Status.SILENT: silent}
+        labels = {status: f"{len(names):,} {words[status]}" for status, names in self.minions.items() if names}
         margin = max(map(len, labels.values()), default=0) + 2
         lines = ["", paint(heading, "bold")]
         for status, label in labels.items():

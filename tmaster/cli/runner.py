@@ -7,7 +7,7 @@ from tmaster.arguments import parse_arguments
 from tmaster.client import CallFailed
 
 from . import exits
-from .output.printer import ReturnPrinter, print_value
+from .output.printer import ReturnPrinter
 from .session import ALL_FORMATS, add_common_flags, connect
 from .terminal import Terminal
 
@@ -35,14 +35,18 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
         terminal.note("\nThe call goes on in the master. `tmaster jobs --all` will list it.")
         raise
     failed = failed or (isinstance(value, dict) and bool(value.get("retcode")))
-    if not printer.is_data and (states := _orchestration(value)):
-        for name, result in states.items():
-            printer.print(name, result, "highstate", failed=failed)
-    else:
-        print_value(terminal, value, args.out, failed=failed)
+    _print(value, printer, failed=failed)
     return exits.FAILED if failed else exits.OK
 
 
-def _orchestration(value: Any) -> dict[str, Any] | None:
-    data = value.get("data") if isinstance(value, dict) and value.get("outputter") == "highstate" else None
-    return {name: result for name, result in data.items() if name != "retcode"} if isinstance(data, dict) else None
+def _print(value: Any, printer: ReturnPrinter, *, failed: bool) -> None:
+    """A runner may wrap its result with the name of an outputter. JSON and YAML keep that, as in `salt-run`."""
+    hint = None
+    if not printer.is_data and isinstance(value, dict) and {"outputter", "data"} <= value.keys():
+        hint, value = value["outputter"], value["data"]
+    if (printer.out or hint) == "highstate" and isinstance(value, dict):
+        for name, states in value.items():
+            if name != "retcode":
+                printer.print(name, states, hint, failed=failed)
+    else:
+        printer.print_data(value, failed=failed)

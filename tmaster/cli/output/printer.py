@@ -49,5 +49,5 @@ class ReturnPrinter:
         style = StateStyle(self._state_output.lower().removesuffix("_id"), self._state_verbose)
         self._terminal.print("\n".join(highstate(minion, value, self._terminal.paint, style, failed=failed)))
 
-    def print_data(self, value: Any) -> None:
-        print_value(self._terminal, value, self.out)
+    def print_data(self, value: Any, *, failed: bool = False) -> None:
+        print_value(self._terminal, value, self.out, failed=failed)
