@@ -158,6 +158,20 @@ class FreshnessTests(SiteTestCase):
             patch.restore()
         self.assertEqual((self.get("file"), self.ask("_file_list")), (b"text", ["file"]))
 
+    def test_unreadable_folder_is_named(self):
+        write(self.root, {"closed/file": "", "open": ""})
+        scandir = os.scandir
+
+        def guarded(path):  # Permissions would not stop root.
+            if str(path).endswith("/closed"):
+                raise PermissionError(errno.EACCES, "Permission denied")
+            return scandir(path)
+
+        self.patch(os, "scandir", guarded)
+        self.start()
+        self.assertEqual((self.ask("_file_list"), self.ask("_file_list_emptydirs")), (["open"], []))
+        self.assertLogged(f"may not read '{self.root}/closed'")
+
 
 class DownloadTests(SiteTestCase):
     def test_download_stays_with_its_version(self):

@@ -1,10 +1,12 @@
 """Real git servers, on loopback."""
 
 import base64
+import contextlib
 import datetime
 import http.server
 import ipaddress
 import os
+import select
 import socket
 import socketserver
 import ssl
@@ -40,7 +42,7 @@ def self_signed(path):
     path.write_bytes(certificate.public_bytes(pem) + private)
 
 
-def https_server(test, folder, certificate, login):
+def https_server(test, folder, certificate, login, address="127.0.0.1"):
     """`git http-backend` for the repositories in `folder`, behind basic authentication."""
 
     class Handler(http.server.BaseHTTPRequestHandler):
@@ -49,6 +51,8 @@ def https_server(test, folder, certificate, login):
 
         def do_GET(self):
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            if self.path.startswith("/moved/"):  # As /moved/<address>/<path>.
+                return self.reply(302, b"Location: https://" + self.path.removeprefix("/moved/").encode(), b"")
             if self.headers.get("Authorization") != f"Basic {base64.b64encode(login.encode()).decode()}":
                 return self.reply(401, b'WWW-Authenticate: Basic realm="git"', b"")
             path, _, query = self.path.partition("?")
@@ -72,11 +76,28 @@ def https_server(test, folder, certificate, login):
                 b"HTTP/1.1 %d -\r\n%s\r\nContent-Length: %d\r\n\r\n%s" % (status, headers, len(body), body)
             )
 
-    server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server = http.server.ThreadingHTTPServer((address, 0), Handler)
     server.handle_error = lambda request, address: None  # Clients that refuse the certificate hang up.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate)
     server.socket = context.wrap_socket(server.socket, server_side=True)
+    return serve(test, server)
+
+
+def proxy_server(test, port):
+    """Tunnels every CONNECT to that one port."""
+
+    class Handler(socketserver.BaseRequestHandler):
+        def handle(self):
+            self.request.recv(65536)
+            with socket.create_connection(("127.0.0.1", port)) as server, contextlib.suppress(ConnectionError):
+                self.request.sendall(b"HTTP/1.1 200 -\r\n\r\n")
+                other = {server: self.request, self.request: server}
+                while (ready := select.select(list(other), [], [], 30)[0]) and (data := ready[0].recv(65536)):
+                    other[ready[0]].sendall(data)
+
+    server = socketserver.ThreadingTCPServer(("127.0.0.1", 0), Handler)
+    server.daemon_threads = True
     return serve(test, server)
 
 

@@ -13,7 +13,7 @@ from tmaster.git import processes
 from tmaster.git.mirror import HOLD_SECONDS
 
 from ..fileserver.site import write
-from .servers import https_server, self_signed, silent_server, ssh_key, ssh_server
+from .servers import https_server, proxy_server, self_signed, silent_server, ssh_key, ssh_server
 from .upstream import GitTestCase
 
 
@@ -54,6 +54,21 @@ class HttpsTests(FetchTestCase):
         self.assertNotIn("hunter2", await self.outcome(unknown.replace("//", "//me:hunter2@")))
         stored = (path.read_bytes() for path in (self.dir / "cache").rglob("*") if path.is_file())
         self.assertFalse(any(b"hunter2" in content for content in stored))
+
+    async def test_redirects_and_proxies(self):
+        self_signed(self.dir / "certificate")
+        first, second = (
+            https_server(self, self.dir, self.dir / "certificate", "me:hunter2", address)
+            for address in ("127.0.0.1", "127.0.0.2")
+        )
+        options = {"user": "me", "password": "hunter2", "ssl_verify": False}
+        self.start()
+        moved = f"https://127.0.0.1:{first}/moved"
+        self.assertEqual(await self.outcome(f"{moved}/127.0.0.1:{first}/upstream", **options), b"text")
+        self.assertIn("cannot redirect", await self.outcome(f"{moved}/127.0.0.2:{second}/upstream", **options))
+        unreachable = f"https://127.0.0.1:{silent_server(self)}/upstream"
+        proxy = f"http://127.0.0.1:{proxy_server(self, first)}"
+        self.assertEqual(await self.outcome(unreachable, proxy=proxy, **options), b"text")
 
 
 class SshTests(FetchTestCase):

@@ -46,17 +46,18 @@ class _State:
     def __init__(self, remotes: Sequence[tuple[Remote, Mirror]]) -> None:
         self.remotes = remotes
         self.refs = [mirror.refs for _, mirror in remotes]
+        self.complete = False
         self.envs: frozenset[str] = frozenset()
         self.mounts: Cache[str, list[_Mount]] = Cache(_MAX_RESOLVED_ENVS)
 
-    def with_envs(self) -> "_State":
+    def find_envs(self) -> None:
         self.envs = frozenset(
             env
             for (remote, _), refs in zip(self.remotes, self.refs, strict=True)
             for env in _envs_of(remote, refs or Refs({}, {}))
             if _exposes(remote, env)
         )
-        return self
+        self.complete = True
 
 
 class GitFs:
@@ -70,6 +71,7 @@ class GitFs:
         self._state = _State([])
         self._indexes: Cache[tuple[str, str], _TreeIndex] = Cache(_MAX_INDEXED_NAMES)
         self._indexing: SingleFlight[tuple[str, str], _TreeIndex] = SingleFlight()
+        self._completing: SingleFlight[_State, None] = SingleFlight()
         mirrors.on_round = self._announce
         self.configure(files, git)
 
@@ -111,7 +113,9 @@ class GitFs:
         if state.remotes is not remotes or any(
             mirror.refs is not refs for (_, mirror), refs in zip(remotes, state.refs, strict=True)
         ):
-            state = self._state = await self._threads.run(_State(remotes).with_envs)
+            state = self._state = _State(remotes)
+        if not state.complete:
+            await self._completing.run(state, partial(self._threads.run, state.find_envs))
         return state
 
     async def _mounts(self, env: str) -> list[_Mount]:
@@ -121,7 +125,8 @@ class GitFs:
             known = env in state.envs or is_commit(env)
             serving = [pair for pair in state.remotes if (known or pair[0].fallback) and _exposes(pair[0], env)]
             mounts = [mount for remote, mirror in serving if (mount := await _mount(remote, mirror, env))]
-            state.mounts.put(env, mounts)
+            if not is_commit(env):  # A fetch can bring a commit without changing the tree of any ref.
+                state.mounts.put(env, mounts)
         return mounts
 
     async def _index(self, mount: _Mount) -> _TreeIndex:

@@ -5,6 +5,7 @@ read of the watcher and a `stat` of each anchor. Otherwise a thread checks the f
 again if one has changed. So a tree that cannot be watched is slower to list, but no staler.
 """
 
+import dataclasses
 from collections.abc import Callable
 
 from twisted.internet.defer import DeferredLock
@@ -74,6 +75,8 @@ class Index:
         except OSError as error:
             self._must_scan = True
             raise StorageError(f"cannot list {self._name!r}: {error.strerror or error}") from None
+        for folder in self._scan.unreadable[:1]:
+            self._log.warn("the master's user may not read {folder!r}, so it is not listed", folder=folder)
         if local and len(self._scan.anchors) <= _MAX_ANCHORS_ON_REACTOR:
             self._trusted = await self._watch_folders()
         self._finished = self._begun
@@ -83,7 +86,7 @@ class Index:
         if must_scan or not all_hold(scan.anchors + scan.folders):
             fresh = self._run_scan()
             same = vars(fresh.listing) == vars(scan.listing)
-            scan = Scan(scan.listing if same else fresh.listing, fresh.folders, fresh.anchors)
+            scan = dataclasses.replace(fresh, listing=scan.listing) if same else fresh
         return scan, self._mounts.are_local(scan.anchors + scan.folders)
 
     async def _watch_folders(self) -> bool:
@@ -96,7 +99,7 @@ class Index:
         self._keep_watches({watch for watch in watches if watch is not None})
         if self._closed:
             self.close()
-        if None in watches and unchanged:
+        if None in watches and unchanged and not self._scan.unreadable:
             self._log.warn(
                 "cannot watch all of {tree!r}, so listing it is slower; is fs.inotify.max_user_watches too low?",
                 tree=self._name,

@@ -14,6 +14,7 @@ class Scan:
     listing: Listing
     folders: tuple[Witness, ...]  # A watch on each of these sees most changes.
     anchors: tuple[Witness, ...]  # No such watch sees these change: the root's own path, and links that leave it.
+    unreadable: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,13 +35,14 @@ class Walk:
         self._dirs: list[str] = []
         self._empty_dirs: list[str] = []
         self._links: dict[str, str] = {}
+        self._unreadable: list[str] = []
         self.folders: list[Witness] = []
         self.anchors: list[Witness] = []
 
     def result(self) -> Scan:
         files, dirs, empty_dirs = (tuple(sorted(names)) for names in (self._files, self._dirs, self._empty_dirs))
         listing = Listing(files, dirs, empty_dirs, dict(sorted(self._links.items())))
-        return Scan(listing, tuple(self.folders), tuple(self.anchors))
+        return Scan(listing, tuple(self.folders), tuple(self.anchors), tuple(self._unreadable))
 
     def add_tree(self, root: str, name: str = "") -> None:
         status = status_of(root)
@@ -52,6 +54,8 @@ class Walk:
             folder = waiting.pop()
             self.folders.append(Witness.of(folder.path, folder.status))
             entries = entries_of(folder.path)
+            if entries is None and os.path.isdir(folder.path):
+                self._unreadable.append(folder.path)
             if entries == [] and folder.above and not self._hides(folder.name, os.path.islink(folder.path)):
                 self._empty_dirs.append(folder.name)
             for entry in entries or ():

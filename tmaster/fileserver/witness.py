@@ -75,6 +75,7 @@ class Mounts:
     def __init__(self, table: str = "/proc/self/mountinfo") -> None:
         self._table = table
         self._local: dict[int, bool] = {}
+        self.any_shared = False
 
     def forget(self) -> None:
         """Device numbers are reused after an unmount."""
@@ -87,6 +88,7 @@ class Mounts:
         local = self._local.get(device)
         if local is None:
             local = self._local[device] = not self._kind(device).startswith(_SHARED_FILE_SYSTEMS)
+            self.any_shared |= not local
         return local
 
     def _kind(self, device: int) -> str:

@@ -16,12 +16,11 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
-from urllib.parse import urlsplit
 
 import pygit2
 from pygit2.enums import CredentialType, FetchPrune, ReferenceType
 
-from tmaster.config.git import Source
+from tmaster.config.git import Source, without_credentials
 
 from .reader import export_blob, opened
 from .trees import GitError, Refs
@@ -51,8 +50,6 @@ class _Callbacks(pygit2.RemoteCallbacks):
     def credentials(self, url: str, username_from_url: str | None, allowed_types: CredentialType) -> Any:
         if self._source.scheme == "ssh" and not username_from_url and allowed_types == CredentialType.USERNAME:
             return pygit2.Username(self._ssh_user())
-        if self._source.scheme != "ssh" and urlsplit(url).hostname != urlsplit(self._source.url).hostname:
-            raise GitError("the server redirects to another host, which does not get the credentials")
         # libgit2 asks again after each refusal, without end.
         if (offer := next(self._offers, None)) is None:
             raise GitError("the server refused the credentials, or wants some and none are configured")
@@ -146,6 +143,10 @@ def _wants_program(source: Source) -> bool:
 
 
 def _fetch_with_library(repository: pygit2.Repository, source: Source) -> None:
+    # libgit2 would hand the password to whichever host the server redirects to. "false" still allows the same host.
+    redirects = "false" if source.password or without_credentials(source.url) != source.url else "initial"
+    if "http.followRedirects" not in repository.config or repository.config["http.followRedirects"] != redirects:
+        repository.config["http.followRedirects"] = redirects
     remote = repository.remotes.create_anonymous(source.url)  # So that the address is stored nowhere.
     proxy: str | Literal[True] = source.proxy or True  # True takes it from the environment.
     remote.fetch(list(source.refspecs), callbacks=_Callbacks(source), prune=FetchPrune.PRUNE, proxy=proxy)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import pwd
 import signal
 import sys
 from collections.abc import Mapping
@@ -74,9 +75,8 @@ class _Fetcher(ProcessProtocol):
 
 
 class Fetchers:
-    def __init__(self, reactor: Any, environment: Mapping[str, str] = os.environ) -> None:
+    def __init__(self, reactor: Any) -> None:
         self._reactor = reactor
-        self._environment = environment
         self._quick_places = DeferredSemaphore(QUICK_PROCESSES)
         self._places = DeferredSemaphore(MAX_PROCESSES)
         self._running: set[_Fetcher] = set()
@@ -125,10 +125,9 @@ class Fetchers:
             timer.cancel()
             return fetcher
         fetcher = _Fetcher()
-        environment = {**self._environment, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
         arguments = [sys.executable, "-P", "-m", "tmaster.git.fetcher"]
         try:
-            self._reactor.spawnProcess(fetcher, sys.executable, arguments, environment)
+            self._reactor.spawnProcess(fetcher, sys.executable, arguments, _environment())
         except OSError as error:
             raise GitError(f"cannot start a process: {error}") from None
         self._running.add(fetcher)
@@ -140,3 +139,11 @@ class Fetchers:
         if (timer := self._idle.pop(fetcher, None)) and timer.active():
             timer.cancel()
         fetcher.kill("the master is stopping")
+
+
+def _environment() -> dict[str, str]:
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    if not os.access(environment.get("HOME", ""), os.X_OK):  # `twistd --uid` leaves root's.
+        with contextlib.suppress(KeyError):
+            environment["HOME"] = pwd.getpwuid(os.getuid()).pw_dir
+    return environment

@@ -11,7 +11,7 @@ from tmaster.config.model import Config
 from tmaster.errors import ConfigError, Problem
 from tmaster.fileserver.blobs import Blobs
 from tmaster.fileserver.cues import UpdateCues
-from tmaster.fileserver.disk import Disk
+from tmaster.fileserver.disk import Disk, ReadingThreads
 from tmaster.fileserver.downloads import Downloads
 from tmaster.fileserver.gitfs import GitFs
 from tmaster.fileserver.minionfs import MinionFs
@@ -47,7 +47,8 @@ def build_files(base: Base) -> FilesArea:
     hash_type, pushed = config.process.hash_type, config.process.cachedir / "minions"
 
     watcher = Watcher(base.reactor, "file-watcher")
-    disk = Disk(watcher, base.disk, Mounts(), hash_type, log)
+    mounts = Mounts()
+    disk = Disk(watcher, ReadingThreads(mounts, base.disk, base.slow), mounts, hash_type, log)
     roots = Roots(config.files, _policy(config), disk, base.events)
     minionfs = MinionFs(config.files, pushed, disk)
     gitfs, git_pillar, git_service = _build_git(base)
