@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from twisted.internet.defer import Deferred, DeferredLock, succeed
 from twisted.internet.interfaces import IReactorTime
+from twisted.internet.task import deferLater
 
 from tmaster.config.jobs import JobsConfig
 from tmaster.errors import BadMessage
@@ -21,6 +22,8 @@ from tmaster.wire.names import is_jid
 from .ids import jid_at, time_of
 
 EXPIRY_SLICE = 200
+# Under load, a sync and a trip to a thread are then shared by many returns. A lone return does not wait.
+_LINGER_SECONDS = 0.008
 _CREDENTIALS = frozenset({"key", "token", "password", "tok"})
 
 
@@ -50,7 +53,9 @@ class JobCache:
         self._threads = threads
         self._clock = clock
         self._keep_seconds = config.keep_seconds
-        self._writes: Batcher[Write, bool] = Batcher("the job cache", threads, store.write)
+        self._writes: Batcher[Write, bool] = Batcher(
+            "the job cache", threads, store.write, linger=lambda: deferLater(clock, _LINGER_SECONDS)
+        )
         self._scanning = DeferredLock()  # So that a long scan takes one thread, however many callers wait.
         self._mirrors: list[Mirror] = []
         self._last_microsecond = 0

@@ -23,6 +23,7 @@ _TAG_END = b"\n\n"
 _FRAME_START = b"\x82\xa4head\x80\xa4body\xc6"
 _LENGTH_BYTES = 4
 _TRIM_DEPTH = 4
+_TRIM_SEARCH_FACTOR = 8
 _TRIM_KEYS = 2000
 _TRIM_SPARED_BYTES = 256
 
@@ -115,13 +116,14 @@ def _split(frame: object) -> tuple[str, bytes]:
 
 def trim(data: dict[str, Any], size: int, limit: int) -> bytes:
     """`data`, which packs to `size` bytes, packed with its largest values replaced until it is within `limit`."""
-    # Each level measures by packing again, which a huge event is not worth.
-    depth = _TRIM_DEPTH if size <= 16 * limit else 0
-    trimmed = _shrink(data, size - limit, depth)
-    if trimmed is None:
-        trimmed = {key: data[key] for key in ("id", "jid", "_stamp") if len(pack(data.get(key))) in range(2, 256)}
-        trimmed["return" if "return" in data else "data"] = TRIMMED
-    return pack(trimmed)
+    payload = "return" if "return" in data else "data"
+    # Finding the largest values means packing them again, which a huge event is not worth.
+    trimmed = _shrink(data, size - limit, _TRIM_DEPTH) if size <= _TRIM_SEARCH_FACTOR * limit else None
+    packed = pack(trimmed or {**data, payload: TRIMMED})
+    if len(packed) <= limit:
+        return packed
+    names = {key: data[key][:256] for key in ("id", "jid", "_stamp") if isinstance(data.get(key), str)}
+    return pack({**names, payload: TRIMMED})
 
 
 def _shrink(mapping: dict[Any, Any], excess: int, depth: int) -> dict[Any, Any] | None:

@@ -7,7 +7,7 @@ the folders, the journal can mend at the next start. A checkpoint syncs the fold
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from .journal import Journal
 
 # The positions, and the fields of each, are part of the journal's format.
 _KINDS: tuple[Callable[..., Write], ...] = (JobWrite, MinionsWrite, ReturnWrite)
+_RESULT = ReturnWrite._fields.index("result")
 
 
 class FileJobStore:
@@ -43,7 +44,7 @@ class FileJobStore:
             self._writer.prepare()
             make_folder(self._state_dir, 0o700)
             for record in self._journal.recover():
-                self._recover([_KINDS[kind](*fields) for kind, fields in msgpack.unpackb(record)])
+                self._recover(_decode(record))
 
     def write(self, writes: Sequence[Write]) -> list[bool | Exception]:
         with self._journal.lock:
@@ -91,9 +92,9 @@ class FileJobStore:
 
     def _record(self, writes: Sequence[Write]) -> None:
         with _reporting("cannot write the journal of the job cache"):
-            self._journal.append(msgpack.packb([(_KINDS.index(type(write)), write) for write in writes]))
+            self._journal.append([part for write in writes for part in _encode(write)])
 
-    def _recover(self, writes: list[Write]) -> None:
+    def _recover(self, writes: Iterable[Write]) -> None:
         """What fails, as on a full disk, does not stop the start. It stays in the journal and is tried again."""
         self._unapplied += [write for write in writes if isinstance(self._apply(write), Exception)]
 
@@ -102,6 +103,24 @@ class FileJobStore:
             return self._writer.apply(write)
         except OSError as error:
             return StorageError(f"cannot store job {write.jid}: {error}")
+
+
+def _encode(write: Write) -> tuple[bytes, ...]:
+    """Its kind and its fields. A return's result is msgpack already, and follows as it is."""
+    if isinstance(write, ReturnWrite):
+        return msgpack.packb((_KINDS.index(ReturnWrite), *write[:_RESULT], *write[_RESULT + 1 :])), write.result
+    return (msgpack.packb((_KINDS.index(type(write)), *write)),)
+
+
+def _decode(record: bytes) -> Iterator[Write]:
+    unpacker = msgpack.Unpacker(max_buffer_size=0)
+    unpacker.feed(record)
+    for kind, *fields in unpacker:
+        if _KINDS[kind] is ReturnWrite:
+            start = unpacker.tell()
+            unpacker.skip()
+            fields.insert(_RESULT, record[start : unpacker.tell()])
+        yield _KINDS[kind](*fields)
 
 
 @contextlib.contextmanager

@@ -2,15 +2,14 @@
 
 import hashlib
 import os
+import stat
 from pathlib import Path
 from typing import Any
 
-from tmaster.errors import BadMessage, LimitExceeded
+from tmaster.errors import BadMessage
 from tmaster.storage.jobs import StoredJob, names_in
 from tmaster.wire.codec import unpack
 from tmaster.wire.fields import Load
-
-from .disk import read_regular
 
 JID = "jid"
 LOAD = ".load.p"
@@ -19,8 +18,6 @@ ENDTIME = "endtime"
 NOCACHE = "nocache"
 RETURN = "return.p"
 OUT = "out.p"
-
-_MAX_FILE_BYTES = 2**31
 
 
 class JobLayout:
@@ -69,13 +66,15 @@ def entries(folder: Path | str) -> list[str]:
 def read_bytes(path: str) -> bytes | None:
     """None for what is absent or no regular file. A fault of the system is an OSError."""
     try:
-        return read_regular(path, _MAX_FILE_BYTES)
-    except (FileNotFoundError, NotADirectoryError, LimitExceeded):
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    except (FileNotFoundError, NotADirectoryError):
         return None
-    except OSError as error:
-        if error.errno is None:
-            return None
-        raise
+    try:
+        status = os.fstat(descriptor)
+        # These files are replaced whole, so one read will do. The index reads one for each job.
+        return os.read(descriptor, status.st_size) if stat.S_ISREG(status.st_mode) else None
+    finally:
+        os.close(descriptor)
 
 
 def read_packed(path: str) -> Any:

@@ -10,7 +10,7 @@ import os
 import struct
 import threading
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tmaster.errors import StorageError
@@ -20,6 +20,7 @@ from .disk import make_folder, open_regular, sync_folder, write_all
 _NAME = b"tmaster journal "
 _HEADER = _NAME + b"1\n"
 _RECORD = struct.Struct(">QI")
+_MAX_PARTS = 1024  # For one writev.
 
 
 class Journal:
@@ -40,17 +41,21 @@ class Journal:
         for number in self._segments:
             yield from _records(self._folder / str(number))
 
-    def append(self, record: bytes) -> None:
-        framed = _RECORD.pack(len(record), zlib.crc32(record)) + record
+    def append(self, parts: Sequence[bytes]) -> None:
+        """One record. It comes in parts because copying large ones together costs more than writing them."""
+        checksum = 0
+        for part in parts:
+            checksum = zlib.crc32(part, checksum)
+        framed = [_RECORD.pack(sum(map(len, parts)), checksum), *parts]
         try:
             if self._descriptor < 0:
                 self._begin_segment()
-                framed = _HEADER + framed
-            write_all(self._descriptor, framed)
+                framed.insert(0, _HEADER)
+            _write_parts(self._descriptor, framed)
         except OSError:
             self._give_up_tail()
             raise
-        self._size += len(framed)
+        self._size += sum(map(len, framed))
 
     def seal(self) -> list[int]:
         """Later records go to a new segment. Gives the segments so far."""
@@ -85,6 +90,12 @@ class Journal:
             elif self._descriptor >= 0:
                 os.unlink(self._folder / str(self._segments.pop()))
         self.seal()
+
+
+def _write_parts(descriptor: int, parts: Sequence[bytes]) -> None:
+    written = os.writev(descriptor, parts[:_MAX_PARTS])
+    if written < sum(map(len, parts)):
+        write_all(descriptor, b"".join(parts)[written:])
 
 
 def _records(path: Path) -> Iterator[bytes]:
