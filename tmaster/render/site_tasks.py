@@ -42,8 +42,11 @@ def call(context: Context, order: dict[str, Any]) -> dict[str, Any]:
 def _locate(context: Context, kind: str, name: str, scope: Scope) -> Function | ForSalt | None:
     if kind == "process":
         return _process(name, scope.dunders["__opts__"])
-    found = context.kept(SiteCode).locate(kind, name)
-    return scope.dunders["__salt__"].native(name) if found is None and kind == "module" else found
+    site = context.kept(SiteCode)
+    found = site.locate(kind, name)
+    if kind == "module" and not callable(found) and site.function(name) is None:
+        return scope.dunders["__salt__"].native(name) or found
+    return found
 
 
 def _process(name: str, opts: Mapping[str, Any]) -> Function | ForSalt:
