@@ -127,7 +127,7 @@ class RunTests(Case):
         self.master.answers["web2"] = NO_ANSWER
         _, out, err = self.command("*", "cmd.run", screen=True)
         self.assertIn("\x1b[32msame", out)
-        self.assertRegex(err, r"2/3 .* waiting for web2\r\x1b\[K")
+        self.assertRegex(err, r"[0-2]/3 .* waiting for web.*\r\x1b\[K")
         self.assertNotIn("\x1b", self.command("*", "cmd.run", "--no-color", screen=True).out)
 
     def test_a_closed_pipe_stops_a_batch_and_says_so(self):

@@ -52,6 +52,14 @@ class FollowingMixin:
 class PollingTests(FollowingMixin, SynchronousTestCase):
     event_socket = False
 
+    def test_a_busy_master_is_asked_again(self):
+        self.master.answers, self.master.refusals = {"a": ok(1)}, {"runner": "SaltMasterError"}
+        run = self.client.follow(JOB)
+        while self.master.requests[-1]["cmd"] != "runner":
+            self.assertEqual(run.poll(1), [])
+        self.master.refusals = {}
+        self.assertEqual(statuses(run), {"a": Status.SUCCEEDED})
+
     def test_without_the_right_to_poll_the_error_names_both_ways(self):
         self.master.answers, self.master.refusals = {"a": ok(1)}, {"runner": "EauthAuthenticationError"}
         error = self.assertRaises(AuthorizationError, self.client.run, "*", "cmd.run")

@@ -82,6 +82,7 @@ class Report:
             self._print(result.minion, result)
 
     def finish(self) -> None:
+        self._terminal.show_progress(None)
         results, self._kept = sorted(self._kept, key=lambda result: natural_order(result.minion)), []
         if self._group:
             self._print_groups(results)

@@ -3,8 +3,9 @@
 import argparse
 
 from tmaster.arguments import parse_arguments, parse_value
-from tmaster.client import Client, NoMinions, Order, Status, Unreachable
+from tmaster.client import Client, NoMinions, Order, Status
 from tmaster.client.following import Run
+from tmaster.errors import TmasterError
 
 from . import exits
 from .compound import parse_compound
@@ -75,7 +76,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
     with _start(client, order, args) as job:
         try:
             _watch(job, report, args)
-        except (KeyboardInterrupt, Unreachable):
+        except (KeyboardInterrupt, TmasterError):
             report.finish()
             _take_leave(job, report, args, terminal)
             raise
@@ -145,14 +146,13 @@ def _start(client: Client, order: Order, args: argparse.Namespace) -> Run:
 
 
 def _watch(job: Run, report: Report, args: argparse.Namespace) -> None:
-    drawn_at = 0.0
+    draw_at = 0.0
     while not job.done:
-        results = job.poll(_FRAME_SECONDS)
-        for result in results:
+        for result in job.poll(_FRAME_SECONDS):
             report.add(result)
-        if not args.quiet and (results or report.elapsed - drawn_at >= _FRAME_SECONDS):
+        if not args.quiet and report.elapsed >= draw_at:
             report.show_progress(len(job.expected), job.running)
-            drawn_at = report.elapsed
+            draw_at = report.elapsed + _FRAME_SECONDS
 
 
 def _summarise(job: Run, report: Report, terminal: Terminal) -> None:
@@ -169,7 +169,7 @@ def _take_leave(job: Run, report: Report, args: argparse.Namespace, terminal: Te
     for published in job.jobs:
         if minions := running.intersection(published.minions):
             names = ", ".join(fold_names(minions))
-            terminal.note(f"The job goes on on {names}. Its returns: tmaster jobs show {clean(published.jid)}")
+            terminal.note(f"Still running on {names}. Its returns: tmaster jobs show {clean(published.jid)}")
     if args.batch:
         reached = {minion for published in job.jobs for minion in published.minions}
         if unreached := job.expected - reached.union(*report.minions.values()):

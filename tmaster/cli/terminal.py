@@ -75,7 +75,9 @@ class Terminal:
         return (self.err.encoding or "").lower().startswith("utf")
 
     def print(self, text: str) -> None:
+        progress = self._progress
         self._write(self.out, text)
+        self.show_progress(progress)
 
     def note(self, text: str) -> None:
         self._write(self.err, text)

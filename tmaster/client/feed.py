@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from tmaster.errors import AuthenticationError, AuthorizationError
 
-from .errors import Unreachable
+from .errors import CallFailed, Unreachable
 from .events import EventStream
 from .master import Master
 
@@ -106,7 +106,7 @@ class Feed:
                 f"job {min(self.jids)} was sent, but its returns are out of reach. They take the event socket "
                 f"({self._why_polling}) or the right to run the runner jobs.list_job ({error})"
             ) from None
-        except Unreachable:
+        except (Unreachable, CallFailed):  # It may be restarting, or busy.
             self._failing_since = self._failing_since or started
             if started - self._failing_since > _OUTAGE_SECONDS:
                 raise

@@ -116,6 +116,7 @@ class Run:
             return []
         flight.reported.add(answer.minion)
         flight.waiting.discard(answer.minion)
+        flight.unconfirmed.discard(answer.minion)
         self.expected.add(answer.minion)
         result = result_of(answer.minion, flight.jid, answer.data)
         if _is_trimmed(result.value):
@@ -129,10 +130,9 @@ class Run:
             if is_due and flight.waiting:
                 return self._send_probe(flight)
             return []
-        silent = flight.unconfirmed & flight.waiting
-        if silent and not is_due:
+        if flight.unconfirmed and not is_due:
             return []
-        away = set(flight.probe.away)
+        silent, away = flight.unconfirmed, set(flight.probe.away)
         self._drop_probe(flight)
         flight.check_at = time.monotonic() + self._timeout
         return self._give_up(flight, silent & away, Status.AWAY) + self._give_up(flight, silent - away, Status.SILENT)
