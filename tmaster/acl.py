@@ -77,7 +77,9 @@ class _Grant:
 
 
 class Acl:
-    def __init__(self, entries: Iterable[Any] = (), *, unlimited: bool = False) -> None:
+    def __init__(self, entries: Iterable[Any] = (), *, unlimited: bool = False, may_poll: bool = True) -> None:
+        """`may_poll` adds `saltutil.find_job` on any target, which tools need while they wait for a job."""
+        self._may_poll = may_poll
         self.entries = tuple(entries)  # As written, for syndics and for the `perms` of a login.
         self.unlimited = unlimited
         self.warnings: list[str] = []
@@ -97,8 +99,7 @@ class Acl:
         """The compound targets on which this call is allowed."""
         if self.unlimited:
             return {ANY_TARGET}
-        # The tools poll with it while they wait, so whoever may publish anything needs it.
-        if call.fun == "saltutil.find_job" and self._on_minions:
+        if call.fun == "saltutil.find_job" and self._may_poll and self._on_minions:
             return {ANY_TARGET}
         return {grant.scope for grant in self._on_minions if grant.admits(call.fun, call)}
 
@@ -168,7 +169,7 @@ def _pattern(source: Any) -> Pattern:
         raise ValueError("a pattern is text")
     try:
         return re.compile(str(source))
-    except re.error as error:
+    except (re.error, OverflowError) as error:
         raise ValueError(f"{source!r} is not a regular expression ({error})") from None
 
 

@@ -6,8 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
-from tmaster.auth import Operator, Proof
-from tmaster.auth.operator import system_operator
+from tmaster.auth import Operator
 from tmaster.errors import BadMessage, TmasterError
 from tmaster.events import EventBus
 from tmaster.runtime.threads import Threads
@@ -58,12 +57,12 @@ class Call:
         self._events.fire(f"{self.tag}/{suffix}", data)
 
     async def publish(self, order: "Order") -> "Published":
-        return await self._operations.publish(self._as_master(), order)
+        return await self._operations.publish(self.operator.as_master(), order)
 
     async def gather(
         self, order: "Order", timeout: float | None = None, gather_timeout: float | None = None
     ) -> "Gathered":
-        return await self._operations.gather(self._as_master(), order, timeout, gather_timeout)
+        return await self._operations.gather(self.operator.as_master(), order, timeout, gather_timeout)
 
     async def runner(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
         """Another runner, as a part of this call: it has no job or events of its own, and its errors are raised."""
@@ -71,10 +70,6 @@ class Call:
         result = await self._operations.functions.invoke(inner, args, kwargs)
         self.retcode = self.retcode or inner.retcode
         return result
-
-    def _as_master(self) -> Operator:
-        rights = system_operator(self.operator.name).rights
-        return Operator(self.operator.name, rights, Proof.SYSTEM, self.operator.address, self.operator.eauth)
 
 
 Fallback = Callable[[Call, Sequence[Any], Mapping[str, Any]], Awaitable[Any]]

@@ -61,7 +61,7 @@ class LdapBackend:
     def _own_dn(self, username: str) -> str:
         """Active Directory also takes `name@domain` and `DOMAIN\\name`, in which nothing is escaped."""
         template = self._config.ldap_binddn
-        return _fill(template, escape_rdn(username) if "=" in template else username)
+        return _fill(template, escape_rdn(username) if username and "=" in template else username)
 
     def _groups(self, connection: Any, username: str) -> Iterator[str]:
         config = self._config

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
-from twisted.internet.defer import CancelledError, DeferredSemaphore
+from twisted.internet.defer import CancelledError
 from twisted.internet.interfaces import IReactorTime
 from twisted.internet.task import deferLater
 from twisted.logger import Logger
@@ -16,6 +16,7 @@ from tmaster.config.access import AccessConfig
 from tmaster.errors import AuthenticationError, BadMessage, TmasterError
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.threads import Threads
+from tmaster.runtime.turns import Turns
 from tmaster.storage.tokens import Token, TokenStore, is_token
 
 from .audit import AuditLog
@@ -56,7 +57,7 @@ class Logins:
         self._log = ThrottledLog(clock, Logger())
         self._throttle = LoginThrottle(clock, config.login_failures, config.login_pause)
         self._added: dict[str, Backend] = {}
-        self._checks: dict[str, DeferredSemaphore] = {}
+        self._checks: dict[str, Turns] = {}
 
     def reconfigure(self, config: AccessConfig) -> None:
         self._config = config
@@ -172,7 +173,7 @@ class Logins:
         if not name or not name.isprintable() or not password or "\0" in password:
             self.refuse(credentials, address, "the name or the password is empty or malformed")
         try:
-            async with self._checks.setdefault(eauth, DeferredSemaphore(CHECKS_AT_ONCE)):
+            async with self._checks.setdefault(eauth, Turns(CHECKS_AT_ONCE)):
                 identity = await self._backend(eauth).check(name, password)
         except CancelledError:
             raise

@@ -77,6 +77,10 @@ class Operator:
     eauth: str = ""  # The back end of a login or a token.
     account: str = ""  # What a tool that logged in says it runs as. Unproven, so only ever used to refuse.
 
+    def as_master(self) -> "Operator":
+        """For what the master does on this operator's behalf, once it has allowed the request."""
+        return Operator(self.name, Acl(unlimited=True), Proof.SYSTEM, self.address, self.eauth)
+
 
 def system_operator(name: str) -> Operator:
     """The master acting by itself, with every right. `name` shows in events, the job cache and the audit log."""

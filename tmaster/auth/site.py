@@ -11,7 +11,8 @@ from .operator import Identity
 
 
 class SiteBackend:
-    def __init__(self, name: str, site: Site, opts: Mapping[str, Any]) -> None:
+    def __init__(self, name: str, site: Site, opts: Mapping[str, Any], *, must_have_acl: bool) -> None:
+        self._must_have_acl = must_have_acl
         self._name = name
         self._site = site
         self._opts = opts
@@ -23,7 +24,7 @@ class SiteBackend:
         return Identity([str(group) for group in groups] if isinstance(groups, list) else ())
 
     async def rights(self, username: str, password: str, configured: list[Any]) -> list[Any]:
-        entries = await self._optional("acl", self._login(username, password))
+        entries = await (self._call if self._must_have_acl else self._optional)("acl", self._login(username, password))
         if entries is None:
             entries = await self._optional("process_acl", {"auth_list": configured, "opts": dict(self._opts)})
         if entries is not None and not isinstance(entries, list):

@@ -5,10 +5,10 @@ import ipaddress
 from collections import Counter
 from collections.abc import AsyncIterator
 
-from twisted.internet.defer import DeferredLock
 from twisted.internet.interfaces import IReactorTime
 
 from tmaster.errors import AuthenticationError, LimitExceeded
+from tmaster.runtime.turns import Turns
 
 from .origins import parse_address
 
@@ -34,7 +34,7 @@ class LoginThrottle:
         self.pause = pause
         self._clock = clock
         self._failed: dict[_Key, tuple[int, float]] = {}  # The count and the latest time, oldest first.
-        self._locks: dict[_Key, DeferredLock] = {}
+        self._locks: dict[_Key, Turns] = {}
         self._waiting: Counter[_Key] = Counter()
 
     @contextlib.asynccontextmanager
@@ -60,7 +60,7 @@ class LoginThrottle:
             raise LimitExceeded(f"{MAX_WAITING_LOGINS} logins are waiting")
         self._waiting[key] += 1
         try:
-            async with self._locks.setdefault(key, DeferredLock()):
+            async with self._locks.setdefault(key, Turns(1)):
                 yield
         finally:
             self._waiting[key] -= 1

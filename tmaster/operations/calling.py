@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from twisted.internet.defer import CancelledError, Deferred, DeferredList, DeferredSemaphore
+from twisted.internet.defer import CancelledError, Deferred, DeferredList
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
@@ -17,6 +17,7 @@ from tmaster.functions import BadArguments, Call, Functions, Kind, UnknownFuncti
 from tmaster.jobs.cache import JobCache
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.turns import Turns
 from tmaster.wire.codec import pack
 
 from .orders import Outcome
@@ -39,7 +40,7 @@ class Caller:
         self._cache = cache
         self._events = events
         self._log = ThrottledLog(clock, Logger())
-        self._turns = {kind: DeferredSemaphore(config.running_functions) for kind in ("runner", "wheel")}
+        self._turns = {kind: Turns(config.running_functions) for kind in ("runner", "wheel")}
         self._running: dict[str, Deferred[Outcome]] = {}
         self._stopping = False
         self._ended = metrics.counter("functions_total", "Runner and wheel calls that ended.", "kind", "outcome")

@@ -1,7 +1,6 @@
 """The one way in, for tools, the REST API, reactions, the schedule, peers and embedding applications."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from tmaster.acl import ANY_TARGET, Invocation
@@ -72,7 +71,7 @@ class Operations:
         on_return: OnReturn | None = None,
     ) -> Gathered:
         """Publishes and awaits the returns, but not those of minions known to be away. `on_return` sees each arrive."""
-        return await self._gatherer.gather(partial(self.publish, operator), order, timeout, gather_timeout, on_return)
+        return await self._gatherer.gather(operator, order, timeout, gather_timeout, on_return)
 
     async def run_runner(self, operator: Operator, fun: str, args: Args = (), kwargs: Kwargs = None) -> Outcome:
         return await self._start("runner", operator, fun, args, kwargs).finished

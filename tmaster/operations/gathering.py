@@ -2,19 +2,21 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IReactorTime
 
+from tmaster.auth import Operator
 from tmaster.config.access import AccessConfig
+from tmaster.errors import AuthorizationError, LimitExceeded
 from tmaster.events import Event, EventBus, Origin
 from tmaster.targeting.target import Target
 
-from .orders import Gathered, Order, Published
+from .orders import Gathered, Order
+from .publishing import Publisher
 
-Publish = Callable[[Order], Awaitable[Published]]
 OnReturn = Callable[[str, dict[str, Any]], object]
 
 
@@ -67,6 +69,7 @@ class Gatherer:
     def __init__(
         self,
         config: AccessConfig,
+        publisher: Publisher,
         events: EventBus,
         clock: IReactorTime,
         new_jid: Callable[[], str],
@@ -74,13 +77,14 @@ class Gatherer:
     ) -> None:
         self.config = config
         self._order_masters = order_masters
+        self._publisher = publisher
         self._events = events
         self._clock = clock
         self._new_jid = new_jid
 
     async def gather(
         self,
-        publish: Publish,
+        operator: Operator,
         order: Order,
         timeout: float | None,
         gather_timeout: float | None,
@@ -90,18 +94,18 @@ class Gatherer:
         gather_timeout = self.config.gather_job_timeout if gather_timeout is None else gather_timeout
         jid = order.jid or self._new_jid()
         with self._listening(jid, on_return) as returns:
-            sent = await publish(dataclasses.replace(order, jid=jid, timeout=timeout))
+            sent = await self._publisher.publish(operator, dataclasses.replace(order, jid=jid, timeout=timeout))
             returns.expect(list(set(sent.minions).difference(sent.away)))
             if self._order_masters:
                 await returns.wait(self.config.syndic_wait, until_complete=False)
             while returns.awaited:
                 await returns.wait(timeout)
                 if returns.awaited:
-                    await self._drop_idle(publish, jid, returns, gather_timeout)
+                    await self._drop_idle(operator, jid, returns, gather_timeout)
         minions = list(dict.fromkeys([*sent.minions, *sorted(returns.announced), *returns.received]))
         return Gathered(sent.jid, minions, sent.missing, returns.received)
 
-    async def _drop_idle(self, publish: Publish, jid: str, returns: _Returns, seconds: float) -> None:
+    async def _drop_idle(self, operator: Operator, jid: str, returns: _Returns, seconds: float) -> None:
         """Asks the awaited minions whether they are running the job, and stops awaiting those that are not."""
         asked = sorted(returns.awaited)
         probe = Order(Target(asked, "list"), "saltutil.find_job", [jid], jid=self._new_jid(), timeout=seconds)
@@ -112,8 +116,8 @@ class Gatherer:
                 idle.discard(minion)
 
         # An empty answer may overtake the return itself, so the wait goes on for the returns, not for the answers.
-        with self._listening(probe.jid, on_answer):
-            await publish(probe)
+        with self._listening(probe.jid, on_answer), contextlib.suppress(AuthorizationError, LimitExceeded):
+            await self._publisher.publish(operator.as_master(), probe)
             await returns.wait(seconds)
         returns.awaited -= idle
 

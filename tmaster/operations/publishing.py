@@ -1,7 +1,7 @@
 """From an order to a job on its way: blacklist, targets, ACL, job cache, events, delivery."""
 
-from collections.abc import Awaitable, Collection, Iterable, Set
-from typing import Any, NoReturn, Protocol
+from collections.abc import Collection, Iterable, Set
+from typing import Any, NoReturn
 
 from tmaster.acl import ANY_TARGET, Invocation, invocations
 from tmaster.auth import Operator, Proof
@@ -10,6 +10,7 @@ from tmaster.config.access import AccessConfig
 from tmaster.errors import AuthorizationError
 from tmaster.events import EventBus
 from tmaster.jobs.cache import JobCache
+from tmaster.jobs.dispatch import Dispatcher
 from tmaster.minions.resolver import Resolved, TargetResolver
 from tmaster.minions.resources import Resources
 from tmaster.targeting.limits import BadTarget
@@ -20,30 +21,23 @@ from tmaster.wire.job import Job
 from .orders import EXTRAS, Order, Published
 
 
-class Delivery(Protocol):
-    def admit(self, job: Job) -> None:
-        """Raises if `dispatch` would."""
-
-    def dispatch(self, job: Job, minions: Collection[str]) -> Awaitable[object]: ...
-
-    def away(self, minions: Collection[str]) -> list[str]: ...
-
-
 class Publisher:
     def __init__(
         self,
         config: AccessConfig,
         *,
         order_masters: bool,
+        ext_job_cache: str,
         resolver: TargetResolver,
         resources: Resources,
         cache: JobCache,
-        delivery: Delivery,
+        delivery: Dispatcher,
         events: EventBus,
         audit: AuditLog,
     ) -> None:
         self.config = config
         self._order_masters = order_masters
+        self._ext_job_cache = ext_job_cache
         self._resolver = resolver
         self._resources = resources
         self._cache = cache
@@ -58,7 +52,7 @@ class Publisher:
             self._audit.allowed(operator, "publish", calls, **_facts(order), jid=None, minions=[])
             return Published(None, [], resolved.missing)
         job = self._job(operator, order, target)
-        self._delivery.admit(job)
+        self._delivery.admit(job, resolved.minions)
         self._audit.allowed(operator, "publish", calls, **_facts(order), jid=job.jid, minions=resolved.minions)
         # Saved before it is announced: a syndic looks a job up as soon as it hears of it.
         await self._cache.save(job, resolved.minions, nocache=order.nocache)
@@ -126,8 +120,10 @@ class Publisher:
             # A lower master applies this to its own minions. To it, an empty list means no limit.
             extras["auth_list"] = list(operator.rights.entries)
             extras["to"] = self.config.timeout if order.timeout is None else order.timeout
+        # Minions write to the external job cache themselves. Stock tools have named it already.
+        ret = ",".join(name for name in dict.fromkeys([*order.ret.split(","), self._ext_job_cache]) if name)
         jid = order.jid or self._cache.new_jid()
-        return Job(jid, order.fun, order.arg, target.to_wire(), target.kind, operator.name, order.ret, extras)
+        return Job(jid, order.fun, order.arg, target.to_wire(), target.kind, operator.name, ret, extras)
 
     def _announce(self, job: Job, resolved: Resolved) -> None:
         wire = job.to_wire()

@@ -66,7 +66,8 @@ class View:
         if tag in (f"salt/minion/{minion}/start", "minion_start"):
             return self.sees_grains(minion) if "grains" in event.data else self.sees_minion(minion)
         # A minion's own events can hold anything that is on it.
-        return event.data.get("cmd") == "_minion_event" and self.may_run("cmd.run", minion)
+        is_own = event.data.get("cmd") == "_minion_event" or tag.startswith(f"salt/beacon/{minion}/")
+        return is_own and self.may_run("cmd.run", minion)
 
     def _is_own(self, event: Event) -> bool:
         """Progress events and returns through a syndic name no user, so a job is known by its `new` event."""

@@ -148,7 +148,7 @@ class PeerCommands:
 
 def _operator(minion: Minion, entries: list[Any]) -> Operator:
     """The prefix keeps a minion's jobs apart from those of a user with the same name."""
-    return Operator(f"minion:{minion.id}", Acl(entries), Proof.PEER, minion.address)
+    return Operator(f"minion:{minion.id}", Acl(entries, may_poll=False), Proof.PEER, minion.address)
 
 
 def _full(data: Load) -> Load:

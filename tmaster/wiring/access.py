@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from twisted.logger import Logger
 
@@ -35,12 +35,10 @@ from tmaster.storage.tokens import TokenStore
 from tmaster.workers.site import Site
 
 from .base import Area, Base
+from .delivery import DeliveryArea
 from .jobs import JobsArea
 from .minions import MinionsArea
 from .workers import WorkersArea
-
-if TYPE_CHECKING:
-    from .delivery import DeliveryArea
 
 
 @dataclass(kw_only=True)
@@ -55,7 +53,7 @@ def build_access(
     base: Base,
     minions: MinionsArea,
     jobs: JobsArea,
-    delivery: "DeliveryArea",
+    delivery: DeliveryArea,
     workers: WorkersArea,
     tokens: TokenStore | None = None,
     peers: PeerStore | None = None,
@@ -82,6 +80,7 @@ def build_access(
     publisher = Publisher(
         config,
         order_masters=order_masters,
+        ext_job_cache=base.config.automation.ext_job_cache or "",
         resolver=minions.resolver,
         resources=minions.resources,
         cache=jobs.cache,
@@ -89,7 +88,7 @@ def build_access(
         events=base.events,
         audit=audit,
     )
-    gatherer = Gatherer(config, base.events, clock, jobs.cache.new_jid, order_masters)
+    gatherer = Gatherer(config, publisher, base.events, clock, jobs.cache.new_jid, order_masters)
     functions = Functions(base.slow)
     caller = Caller(config, functions, jobs.cache, base.events, clock, base.metrics)
     operations = Operations(
@@ -153,7 +152,7 @@ def _backend(name: str, config: AccessConfig, opts: Mapping[str, Any], site: Sit
         return CallableBackend(partial(check_shared_secret, config.sharedsecret), threads)
     if name in config.external_auth and (file := config.external_auth[name].password_file):
         return CallableBackend(partial(check_password_file, file), threads)
-    return SiteBackend(name, site, opts)
+    return SiteBackend(name, site, opts, must_have_acl=name == config.eauth_acl_module)
 
 
 def _warn_of_void_entries(config: AccessConfig) -> None:
@@ -162,4 +161,4 @@ def _warn_of_void_entries(config: AccessConfig) -> None:
     for option, table in tables.items():
         for name, entries in table.items():
             for warning in Acl(entries).warnings:
-                Logger().warn("{option}, for {name!r}: {warning}", option=option, name=name, warning=warning)
+                Logger().warn("{option}, for {name!r}: {problem}", option=option, name=name, problem=warning)

@@ -5,7 +5,6 @@ missing copy revokes them. A token that salt-master made has one file, and that 
 """
 
 import contextlib
-import os
 from pathlib import Path
 from typing import Any
 
@@ -54,7 +53,7 @@ class FileTokenStore:
 
     def expire(self, now: float) -> int:
         try:
-            names = {name.removesuffix(".p") for name in os.listdir(self._folder)}
+            names = {path.name.removesuffix(".p") for path in self._folder.iterdir() if not path.is_dir()}
         except FileNotFoundError:
             return 0
         count = 0

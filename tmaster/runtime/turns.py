@@ -1,0 +1,16 @@
+"""Taking turns."""
+
+from twisted.internet.defer import DeferredSemaphore
+
+
+class Turns(DeferredSemaphore):
+    """Twisted's semaphore wakes a waiter inside `release`, so a long queue of quick holders overflows the stack."""
+
+    _owed = 0
+
+    def release(self) -> None:
+        self._owed += 1
+        if self._owed == 1:
+            while self._owed:
+                super().release()
+                self._owed -= 1
