@@ -63,14 +63,14 @@ def render(scope: "Scope", source: Source, how: Rendering) -> Any:
         return {}
     config = scope.engine.config
     whitelist, blacklist = how.allowed or (config.renderer_whitelist, config.renderer_blacklist)
-    pipe = _shebang(source.text) or (config.renderer if how.default is None else how.default)
-    stages = [
+    pipe = shebang(source.text) or (config.renderer if how.default is None else how.default)
+    steps = [
         (name, _find(scope, name, arguments))
-        for name, arguments in _stages(pipe)
+        for name, arguments in stages(pipe)
         if name and name not in blacklist and (name in whitelist or not whitelist)
     ]
-    data: Any = source.text if stages else {}
-    for name, stage in stages:
+    data: Any = source.text if steps else {}
+    for name, stage in steps:
         if stage is None:
             _log.error("%s names the renderer %r, which does not exist; the file is skipped", source.path, name)
             return {}
@@ -78,12 +78,12 @@ def render(scope: "Scope", source: Source, how: Rendering) -> Any:
     return data
 
 
-def _shebang(text: str) -> str:
+def shebang(text: str) -> str:
     return text[2:1000].partition("\n")[0].strip() if text.startswith("#!") and not text.startswith("#!/") else ""
 
 
 @lru_cache(maxsize=64)
-def _stages(pipe: str) -> list[tuple[str, str]]:
+def stages(pipe: str) -> list[tuple[str, str]]:
     parts = (part.strip().partition(" ") for part in _OLD_NAMES.get(pipe, pipe).split("|"))
     return [(name, arguments.strip()) for name, _, arguments in parts]
 
@@ -97,7 +97,7 @@ def _text(data: Any, source: Source) -> str:
 def _jinja(scope: "Scope", data: Any, source: Source, how: Rendering) -> str:
     engine, text = scope.engine, _text(data, source)
     options = engine.jinja_sls_options if how.sls else engine.jinja_options
-    if not options and not _has_jinja(text):
+    if not options and not has_jinja(text):
         return text
     variables = {
         **_place(source.path, how.sls),
@@ -114,7 +114,7 @@ def _jinja(scope: "Scope", data: Any, source: Source, how: Rendering) -> str:
     return engine.templates.render(source, variables, how.read, options, not engine.config.allow_undefined)
 
 
-def _has_jinja(text: str) -> bool:
+def has_jinja(text: str) -> bool:
     return "{{" in text or "{%" in text or "{#" in text or "#jinja2:" in text[:1100]
 
 

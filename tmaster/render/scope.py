@@ -36,16 +36,20 @@ class Scope:
             env: Overlay([Folder(engine.disk, folder) for folder in folders]) for env, folders in self.folders.items()
         }
         if opts is not None:
-            self.opts = opts
+            self.opts = self.module_opts = opts
+
+    @cached_property
+    def module_opts(self) -> dict[str, Any]:
+        """What functions see. In Salt these stay the master's, so `id` is the master's too."""
+        return self.engine.fresh_opts() | {"minion_id": self.subject.id, "grains": self.grains}
 
     @cached_property
     def opts(self) -> dict[str, Any]:
+        """What templates see."""
         subject = self.subject
-        opts = self.engine.fresh_opts()
-        opts.update(id=subject.id, minion_id=subject.id, grains=self.grains, file_client="local")
-        opts.update(saltenv=subject.saltenv, pillarenv=subject.pillarenv)
-        opts["pillar_roots"] = {env: list(folders) for env, folders in self.folders.items()}
-        return opts
+        roots = {env: list(folders) for env, folders in self.folders.items()}
+        own = {"id": subject.id, "saltenv": subject.saltenv, "pillarenv": subject.pillarenv, "pillar_roots": roots}
+        return self.module_opts | own
 
     def files(self, env: str) -> Overlay:
         return self.roots.get(env, _NOWHERE)
@@ -74,7 +78,7 @@ class Scope:
 
     @cached_property
     def _site_scope(self) -> site.Scope:
-        return self.engine.site.scope(opts=self.opts, salt=self.salt, grains=self.grains, pillar=self.pillar)
+        return self.engine.site.scope(opts=self.module_opts, salt=self.salt, grains=self.grains, pillar=self.pillar)
 
     def dunders(self) -> AbstractContextManager[Any]:
         """Site code that runs inside sees this minion."""

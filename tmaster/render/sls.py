@@ -70,6 +70,7 @@ class SlsFiles:
     def _missing(self, sls: str) -> list[str]:
         if sls in self._optional or not self._files.trees:
             return []
+        self._done[sls] = Part("", None)
         return [_logged(f"Specified SLS '{sls}' in environment '{self._env}' is not available on the salt master")]
 
     def _included(

@@ -147,7 +147,7 @@ def _explained(error: Exception, sources: Mapping[str, str]) -> RenderError:
     return RenderError(cause)
 
 
-def _split_header(text: str) -> tuple[str, Options]:
+def split_header(text: str) -> tuple[str, Options]:
     """Takes out a line `#jinja2: {...}`, which comes first or after the shebang."""
     start = text.find("\n") + 1 if text.startswith("#!") else 0
     if not text.startswith(_HEADER, start):
@@ -167,7 +167,7 @@ class Templates:
         self._environments: dict[tuple[Options, bool], _Environment] = {}
 
     def render(self, source: Source, variables: Mapping[str, Any], read: Reader, options: Options, strict: bool) -> str:
-        text, own_options = _split_header(source.text)
+        text, own_options = split_header(source.text)
         if own_options or text is not source.text:
             source, options = Source(source.path, text), options + own_options
         output = self._environment(options, strict).render(source, variables, read)

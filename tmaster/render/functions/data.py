@@ -82,7 +82,7 @@ def _pillar_keys(scope: "Scope", key: Any, delimiter: str = ":") -> list[Any]:
 
 def _config_tables(scope: "Scope", opts: bool, grains: bool, pillar: bool, master: bool) -> list[Any]:
     """The strongest first. Each flag leaves one out."""
-    tables = (scope.opts, scope.grains, scope.pillar, scope.pillar.get("master", {}))
+    tables = (scope.module_opts, scope.grains, scope.pillar, scope.pillar.get("master", {}))
     return [table for table, omitted in zip(tables, (opts, grains, pillar, master), strict=True) if not omitted]
 
 
@@ -104,7 +104,7 @@ def _config_get(
         return traverse(_merge_all(clone(tables[::-1]), strategy), key, default, delimiter)
     for table in tables:
         if (value := traverse(table, key, MISSING, delimiter)) is not MISSING:
-            from_minion = table is not scope.opts or str(key).startswith("grains" + delimiter)
+            from_minion = table is not scope.module_opts or str(key).startswith("grains" + delimiter)
             return value if from_minion else _sdb_get(scope, value)
     return default
 
@@ -129,7 +129,7 @@ def _config_option(
 def _sdb_get(scope: "Scope", uri: Any, strict: bool = False) -> Any:
     is_address = isinstance(uri, str) and uri.startswith("sdb://")
     name, _, key = uri.removeprefix("sdb://").partition("/") if is_address else ("", "", "")
-    profile = scope.opts.get(name) if name != "grains" else None
+    profile = scope.module_opts.get(name) if name != "grains" else None
     if not key or not isinstance(profile, dict) or "driver" not in profile:
         if strict:
             raise TmasterError("expected sdb://PROFILE/KEY, and that profile in the master's configuration")

@@ -1,4 +1,4 @@
-"""`match.*`: whether this minion fits a target."""
+"""`match.*`. Grains are the minion's, but as in Salt 3006 to 3008 the id is the master's unless `minion_id` is given."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def _matches(scope: "Scope", target: Any, kind: str, minion_id: Any) -> bool:
-    return scope.matches(target, kind.rstrip("_"), minion_id=None if minion_id is None else str(minion_id))
+    return scope.matches(target, kind.rstrip("_"), minion_id=str(minion_id or scope.engine.master_id))
 
 
 def _by_id(kind: str) -> Callable[..., bool]:
