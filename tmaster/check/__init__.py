@@ -1,0 +1,56 @@
+"""`tmaster check`: would the master start, and what of this site runs natively? It writes and runs nothing."""
+
+import os
+from typing import TextIO
+
+from tmaster.config.loader import load_config
+from tmaster.errors import ConfigError
+from tmaster.workers.salt_helper import find_salt
+
+from .keys import check_keys
+from .plugins import check_plugins
+from .report import Report, Verdict
+from .site_code import SiteModules
+from .start import check_start, running_master
+from .trees import check_pillar_tree, check_reactions
+
+WOULD_START = 0
+WOULD_NOT_START = 1
+WOULD_START_AFTER_THE_OTHER = 3
+
+
+def run(config_path: str | os.PathLike[str] | None, out: TextIO) -> int:
+    """Prints the report, and returns the exit status."""
+    report = Report(out)
+    try:
+        config = load_config(config_path)
+    except ConfigError as error:
+        with report.section("Configuration"):
+            report.add_problems(Verdict.ERROR, error.problems)
+        report.conclude("The master would not start. The rest is checked once the configuration loads.")
+        return WOULD_NOT_START
+
+    other = running_master(config)
+    site = SiteModules(config)
+    with report.section("Configuration"):
+        check_start(config, report, ports=other is None)
+    with report.section("Keys"):
+        check_keys(config, report)
+    with report.section("Site modules and plug-ins"):
+        check_plugins(config, site, report)
+    with report.section("Pillar"):
+        check_pillar_tree(config, site, report)
+    with report.section("Reactions"):
+        check_reactions(config, site, report)
+
+    if report.counts[Verdict.NEEDS_SALT]:
+        python, why_not = find_salt(config.workers)
+        report.conclude(f"What needs Salt runs under {python}." if python else f"What needs Salt will fail: {why_not}.")
+    if report.counts[Verdict.ERROR]:
+        report.conclude("The master would not start.")
+        return WOULD_NOT_START
+    if other:
+        report.conclude(f"The master would start, once {other} has stopped. The ports were not tried.")
+        return WOULD_START_AFTER_THE_OTHER
+    report.conclude("The master would start.")
+    return WOULD_START

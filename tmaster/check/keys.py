@@ -1,0 +1,40 @@
+"""The keys in `pki_dir`. Whether the master's own pair is usable is a matter for the pre-flight checks."""
+
+import os
+from collections import Counter
+
+from tmaster.config.model import Config
+from tmaster.crypto.rsa import BadKey, PublicKey
+from tmaster.storage.files.keys import FileKeyStore
+from tmaster.storage.files.master_keys import master_key_name
+from tmaster.storage.keys import KeyState
+
+from .report import Report, Verdict
+
+
+def check_keys(config: Config, report: Report) -> None:
+    process = config.process
+    store = FileKeyStore(process.pki_dir, process.state_dir)
+    try:
+        pair = process.pki_dir / f"{master_key_name(process)}.pem"
+        records = store.records()
+    except OSError as error:
+        report.add(Verdict.WARNING, f"cannot read {error.filename}: {error.strerror}")
+        return
+    counts = Counter(record.state for record in records)
+    if os.path.lexists(pair):
+        report.add(Verdict.OK, f"the master's key is {pair}")
+    elif counts[KeyState.ACCEPTED]:
+        report.add(Verdict.WARNING, f"{pair} is missing: the minions will refuse the new key that takes its place")
+    else:
+        report.add(Verdict.OK, f"a new key will be made in {process.pki_dir}")
+    report.add(Verdict.OK, ", ".join(f"{counts[state]} {state.name.lower()}" for state in KeyState))
+
+    rejected = {record.minion for record in records if record.state is KeyState.REJECTED}
+    for record in (record for record in records if record.state is KeyState.ACCEPTED):
+        try:
+            PublicKey.from_pem(record.pem.encode())
+        except BadKey as error:
+            report.add(Verdict.BROKEN, f"an accepted key is unusable: {error}", record.minion)
+        if record.minion in rejected:
+            report.add(Verdict.WARNING, "accepted and also rejected, which wins", record.minion)

@@ -1,0 +1,127 @@
+"""The pillar tree and the reactions: every SLS file, and what those import."""
+
+import glob
+import os
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from tmaster.config.model import Config
+from tmaster.config.salt_yaml import YamlError, decode_text
+from tmaster.errors import LimitExceeded
+from tmaster.render import native
+from tmaster.storage.files.disk import read_regular
+
+from .plugins import LABELS
+from .report import Report, Verdict
+from .scan import Use, scan
+from .site_code import SiteModules, existing_folders
+
+_RUNNER_REACTION = re.compile(r"^\s+runner\.(\w+\.\w+)\s*:?\s*$", re.MULTILINE)
+
+
+def check_pillar_tree(config: Config, site: SiteModules, report: Report) -> None:
+    roots = existing_folders(root for roots in config.pillar.pillar_roots.values() for root in roots)
+    files = [file for root in roots for file in _sls_files(root)]
+    count = _Tree(config, site, report, roots).check(files)
+    if roots:
+        report.add(Verdict.OK, f"{count} files in {', '.join(roots)}")
+    if config.git.git_pillar_entries:
+        report.add(Verdict.WARNING, "git pillar is not fetched, so its files are not checked; check a clone as a root")
+
+
+def check_reactions(config: Config, site: SiteModules, report: Report) -> None:
+    roots = existing_folders(root for roots in config.files.file_roots.values() for root in roots)
+    files = []
+    for location in _reaction_locations(config):
+        if found := _find_reaction(location, config):
+            files += found
+        elif location.startswith("salt://") and "gitfs" in config.files.fileserver_backend:
+            report.add(Verdict.WARNING, f"{location} is not in file_roots, and git is not fetched to look for it")
+        else:
+            report.add(Verdict.BROKEN, f"{location} does not exist")
+    if count := _Tree(config, site, report, roots, finds_runners=True).check(files):
+        report.add(Verdict.OK, f"{count} files")
+
+
+def _reaction_locations(config: Config) -> Iterator[str]:
+    for entry in config.opts["reactor"] or ():
+        for locations in entry.values() if isinstance(entry, Mapping) else ():
+            yield from map(str, locations if isinstance(locations, list) else [locations])
+
+
+def _find_reaction(location: str, config: Config) -> list[str]:
+    if not location.startswith("salt://"):
+        return sorted(glob.glob(location))
+    name, _, env = location.removeprefix("salt://").partition("?saltenv=")
+    roots = existing_folders(config.files.file_roots.get(env or "base", ()))
+    return [file for root in roots if os.path.isfile(file := os.path.join(root, name))][:1]
+
+
+def _sls_files(root: str) -> Iterator[str]:
+    seen = set()
+    for folder, folders, files in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        yield from (os.path.join(folder, name) for name in sorted(files) if name.endswith(".sls"))
+
+
+class _Tree:
+    def __init__(
+        self, config: Config, site: SiteModules, report: Report, roots: Sequence[str], finds_runners: bool = False
+    ) -> None:
+        self._config = config.pillar
+        self._site = site
+        self._report = report
+        self._roots = roots
+        self._finds_runners = finds_runners
+
+    def check(self, files: Iterable[str]) -> int:
+        """Returns how many files there were, with those that they import."""
+        waiting = deque(dict.fromkeys(files))
+        seen = set(waiting)
+        while waiting:
+            file = waiting.popleft()
+            for use in self._uses(file):
+                if use.kind != "import":
+                    self._judge(use, f"{file}:{use.line}" if use.line else file)
+                elif (imported := self._find_import(use.name, file)) and imported not in seen:
+                    seen.add(imported)
+                    waiting.append(imported)
+        return len(seen)
+
+    def _uses(self, file: str) -> Iterator[Use]:
+        config = self._config
+        try:
+            text = decode_text(read_regular(file, config.pillar_bytes))
+        except YamlError as error:
+            yield Use("mistake", error.message, error.line)
+        except (OSError, LimitExceeded) as error:
+            yield Use("mistake", f"cannot be read: {getattr(error, 'strerror', None) or error}", None)
+        else:
+            is_plain = os.path.basename(file) == config.state_top
+            renderers = config.renderer if file.endswith(".sls") else "jinja"
+            yield from scan(text, renderers, config.jinja_env if is_plain else config.jinja_sls_env)
+            for found in _RUNNER_REACTION.finditer(text) if self._finds_runners else ():
+                yield Use("runner", found[1], text.count("\n", 0, found.start(1)) + 1)
+
+    def _find_import(self, name: str, importer: str) -> str | None:
+        folders = [os.path.dirname(importer)] if name.startswith(("./", "../")) else self._roots
+        return next(filter(os.path.isfile, (os.path.normpath(f"{folder}/{name}") for folder in folders)), None)
+
+    def _judge(self, use: Use, place: str) -> None:
+        natives = {"renderer": native.RENDERERS, "module": native.FUNCTIONS, "runner": RUNNERS}
+        if use.kind in natives:
+            verdict = self._site.verdict(use.kind, use.name, natives[use.kind])
+            self._report.add_use(verdict, LABELS.get(use.kind, use.kind), use.name, place)
+        elif use.kind == "mistake":
+            self._report.add(Verdict.BROKEN, f"{place}: {use.name}")
+        elif use.kind == "computed":
+            self._report.add(Verdict.WARNING, "a function's name is computed, so it is not checked", place)
+        elif use.kind == "python import":
+            self._report.add(Verdict.UNSUPPORTED, f"importing {use.name}, which tmaster's Python lacks", place)
+        else:
+            self._report.add_use(Verdict.UNSUPPORTED, f"Jinja {use.kind}", use.name, place)
