@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 from tmaster.accounts import Account, acting_as
 from tmaster.config.model import Config
-from tmaster.errors import Problem
+from tmaster.errors import ConfigError, Problem
+from tmaster.storage.files.master_keys import check_master_keys
+from tmaster.storage.keys import KeyState
 
 _EVERY_ADDRESS = {"0.0.0.0", "::"}
 _MAX_SOCKET_PATH = 107  # Linux's sun_path, less the NUL.
@@ -21,9 +23,9 @@ class Listener(NamedTuple):
     port: int
 
 
-def problems(config: Config, account: Account | None = None) -> list[Problem]:
+def problems(config: Config, account: Account | None = None, *, ports: bool = True) -> list[Problem]:
     """`account` is the one that the master will switch to after it has bound its ports."""
-    return [*port_problems(config), *file_problems(config, account)]
+    return [*(port_problems(config) if ports else ()), *file_problems(config, account)]
 
 
 def listeners(config: Config) -> Iterator[Listener]:
@@ -64,8 +66,8 @@ def file_problems(config: Config, account: Account | None = None) -> Iterator[Pr
     if config.bus.ipc_mode == "ipc" and len(socket_path) > _MAX_SOCKET_PATH:
         yield Problem(f"sock_dir: {process.sock_dir} is too long for a Unix socket; shorten it, or root_dir")
     with acting_as(None if handed_over else account):
-        unreadable = list(_unreadable_keys(process.pki_dir))
-    yield from unreadable
+        unusable = _key_problems(config)
+    yield from unusable
 
 
 def log_problems(log_file: Path) -> Iterator[Problem]:
@@ -93,10 +95,17 @@ def _why_not_reached(folder: Path) -> str | None:
     return next((f"{folder} is out of reach: {place} cannot be entered" for place in closed), None)
 
 
-def _unreadable_keys(pki_dir: Path) -> Iterator[Problem]:
-    for name in ("master.pem", "master.pub", "minions"):
-        if os.path.lexists(pki_dir / name) and not _may(pki_dir / name, os.R_OK):
-            yield Problem("cannot be read", str(pki_dir / name))
+def _key_problems(config: Config) -> list[Problem]:
+    pki_dir = config.process.pki_dir
+    folders = (pki_dir / state.value for state in KeyState)
+    found = [Problem(f"pki_dir: {why}") for one in folders if os.path.lexists(one) and (why := why_not_writable(one))]
+    try:
+        check_master_keys(config.process, config.keys)
+    except ConfigError as error:
+        found += error.problems
+    except OSError as error:
+        found.append(Problem(f"pki_dir: cannot read {error.filename}: {error.strerror}"))
+    return found
 
 
 def _may(path: Path, mode: int) -> bool:

@@ -11,7 +11,7 @@ from .keys import check_keys
 from .plugins import check_plugins
 from .report import Report, Verdict
 from .site_code import SiteModules
-from .start import check_start, running_master
+from .start import build_master, check_start, running_master
 from .trees import check_pillar_tree, check_reactions
 
 WOULD_START = 0
@@ -34,14 +34,15 @@ def run(config_path: str | os.PathLike[str] | None, out: TextIO) -> int:
     site = SiteModules(config)
     with report.section("Configuration"):
         check_start(config, report, ports=other is None)
+        runners = build_master(config, report)
     with report.section("Keys"):
         check_keys(config, report)
     with report.section("Site modules and plug-ins"):
-        check_plugins(config, site, report)
+        check_plugins(config, site, runners, report)
     with report.section("Pillar"):
         check_pillar_tree(config, site, report)
     with report.section("Reactions"):
-        check_reactions(config, site, report)
+        check_reactions(config, site, runners, report)
 
     if report.counts[Verdict.NEEDS_SALT]:
         python, why_not = find_salt(config.workers)

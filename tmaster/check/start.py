@@ -8,6 +8,7 @@ from tmaster import preflight
 from tmaster.accounts import account_to_become
 from tmaster.config.model import Config
 from tmaster.errors import ConfigError
+from tmaster.wiring.assembly import Substitutes, assemble
 
 from .report import Report, Verdict
 
@@ -23,6 +24,17 @@ def check_start(config: Config, report: Report, *, ports: bool) -> None:
     report.add_problems(Verdict.ERROR, preflight.problems(config, account, ports=ports))
     if isinstance(config.logs.log_file, Path):
         report.add_problems(Verdict.ERROR, preflight.log_problems(config.logs.log_file))
+
+
+def build_master(config: Config, report: Report) -> list[str]:
+    """Building starts nothing, but finds a missing library or a bad certificate. Returns the native runners."""
+    from twisted.internet import reactor
+
+    try:
+        return assemble(config, reactor, Substitutes()).access.functions.names("runner")
+    except ConfigError as error:
+        report.add_problems(Verdict.ERROR, error.problems)
+        return []
 
 
 def running_master(config: Config) -> str | None:

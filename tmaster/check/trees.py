@@ -4,11 +4,13 @@ import glob
 import os
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path
 
 from tmaster.config.model import Config
 from tmaster.config.salt_yaml import YamlError, decode_text
-from tmaster.errors import LimitExceeded
+from tmaster.errors import LimitExceeded, TmasterError
+from tmaster.reactions.rules import read_rules
 from tmaster.render import native
 from tmaster.storage.files.disk import read_regular
 
@@ -17,7 +19,7 @@ from .report import Report, Verdict
 from .scan import Use, scan
 from .site_code import SiteModules, existing_folders
 
-_RUNNER_REACTION = re.compile(r"^\s+runner\.(\w+\.\w+)\s*:?\s*$", re.MULTILINE)
+_RUNNER_REACTION = re.compile(r"^[ \t]+runner\.(\w+\.\w+)", re.MULTILINE)
 
 
 def check_pillar_tree(config: Config, site: SiteModules, report: Report) -> None:
@@ -30,24 +32,28 @@ def check_pillar_tree(config: Config, site: SiteModules, report: Report) -> None
         report.add(Verdict.WARNING, "git pillar is not fetched, so its files are not checked; check a clone as a root")
 
 
-def check_reactions(config: Config, site: SiteModules, report: Report) -> None:
+def check_reactions(config: Config, site: SiteModules, runners: Collection[str], report: Report) -> None:
     roots = existing_folders(root for roots in config.files.file_roots.values() for root in roots)
     files = []
-    for location in _reaction_locations(config):
+    for location in _reaction_locations(config, report):
         if found := _find_reaction(location, config):
             files += found
         elif location.startswith("salt://") and "gitfs" in config.files.fileserver_backend:
             report.add(Verdict.WARNING, f"{location} is not in file_roots, and git is not fetched to look for it")
         else:
             report.add(Verdict.BROKEN, f"{location} does not exist")
-    if count := _Tree(config, site, report, roots, finds_runners=True).check(files):
+    if count := _Tree(config, site, report, roots, runners).check(files):
         report.add(Verdict.OK, f"{count} files")
 
 
-def _reaction_locations(config: Config) -> Iterator[str]:
-    for entry in config.opts["reactor"] or ():
-        for locations in entry.values() if isinstance(entry, Mapping) else ():
-            yield from map(str, locations if isinstance(locations, list) else [locations])
+def _reaction_locations(config: Config, report: Report) -> list[str]:
+    source = config.automation.reactor
+    try:
+        rules = read_rules(source) if isinstance(source, Path) else source
+    except TmasterError as error:
+        report.add(Verdict.BROKEN, str(error))
+        return []
+    return [location for rule in rules for location in rule.files]
 
 
 def _find_reaction(location: str, config: Config) -> list[str]:
@@ -71,13 +77,13 @@ def _sls_files(root: str) -> Iterator[str]:
 
 class _Tree:
     def __init__(
-        self, config: Config, site: SiteModules, report: Report, roots: Sequence[str], finds_runners: bool = False
+        self, config: Config, site: SiteModules, report: Report, roots: Sequence[str], runners: Collection[str] = ()
     ) -> None:
         self._config = config.pillar
         self._site = site
         self._report = report
         self._roots = roots
-        self._finds_runners = finds_runners
+        self._runners = runners  # The native ones. Empty for a tree that calls none.
 
     def check(self, files: Iterable[str]) -> int:
         """Returns how many files there were, with those that they import."""
@@ -105,7 +111,7 @@ class _Tree:
             is_plain = os.path.basename(file) == config.state_top
             renderers = config.renderer if file.endswith(".sls") else "jinja"
             yield from scan(text, renderers, config.jinja_env if is_plain else config.jinja_sls_env)
-            for found in _RUNNER_REACTION.finditer(text) if self._finds_runners else ():
+            for found in _RUNNER_REACTION.finditer(text) if self._runners else ():
                 yield Use("runner", found[1], text.count("\n", 0, found.start(1)) + 1)
 
     def _find_import(self, name: str, importer: str) -> str | None:
@@ -113,7 +119,7 @@ class _Tree:
         return next(filter(os.path.isfile, (os.path.normpath(f"{folder}/{name}") for folder in folders)), None)
 
     def _judge(self, use: Use, place: str) -> None:
-        natives = {"renderer": native.RENDERERS, "module": native.FUNCTIONS, "runner": RUNNERS}
+        natives = {"renderer": native.RENDERERS, "module": native.FUNCTIONS, "runner": self._runners}
         if use.kind in natives:
             verdict = self._site.verdict(use.kind, use.name, natives[use.kind])
             self._report.add_use(verdict, LABELS.get(use.kind, use.kind), use.name, place)

@@ -26,6 +26,7 @@ from tmaster.config.model import Config
 from tmaster.config.process import ProcessConfig
 from tmaster.errors import ConfigError, Problem, TmasterError
 
+from .diagnostics import Diagnostics
 from .log_handlers import SyslogHandler, open_log
 from .logs import SaltLog
 from .process import PidFile, prepare_folders, raise_open_files_limit
@@ -134,6 +135,7 @@ class Daemon(Service):
             os.environ.update(HOME=account.home, USER=account.name, LOGNAME=account.name)
         threads: Any = reactor
         signal.signal(signal.SIGHUP, lambda *_: threads.callFromThread(self._reload))
+        Diagnostics(threads, self._process.state_dir / "diagnostics").install()
         self._master.startService()
 
     async def _stop(self) -> None:

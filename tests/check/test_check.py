@@ -1,0 +1,105 @@
+import io
+import socket
+import sys
+
+from twisted.trial.unittest import SynchronousTestCase
+
+from tmaster import check
+from tmaster.crypto.rsa import PrivateKey
+
+from ..config.support import folder_with
+from ..daemon.support import site_with, snapshot
+
+
+class CheckTests(SynchronousTestCase):
+    def check(self, root):
+        """The exit status. The report's lines, without padding or the folder's name, are in `self.lines`."""
+        before, out = snapshot(root), io.StringIO()
+        status = check.run(root, out)
+        self.assertEqual(snapshot(root), before)
+        self.lines = [" ".join(line.split()) for line in out.getvalue().replace(f"{root}/", "").splitlines()]
+        return status
+
+    def assert_reported(self, *beginnings):
+        for beginning in beginnings:
+            self.assertTrue(any(line.startswith(beginning) for line in self.lines), "\n".join([beginning, *self.lines]))
+
+    def test_a_new_site_would_start(self):
+        self.assertEqual(self.check(site_with(self)), 0)
+        self.assert_reported("ok a new key will be made", "The master would start.")
+
+    def test_a_broken_configuration(self):
+        self.assertEqual(self.check(folder_with(self, {"master": "ret_port: high\nkeysize: 1"})), 1)
+        self.assert_reported("error master:1: ret_port: ", "error master:2: keysize: ")
+
+    def test_a_taken_port_and_a_corrupt_key(self):
+        port = self.enterContext(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+        self.assertEqual(self.check(site_with(self, {"pki/master.pem": "corrupt"}, ret_port=port)), 1)
+        self.assert_reported("error ret_port: cannot listen", "error pki/master.pem: ", "The master would not start.")
+
+    def test_a_missing_certificate(self):
+        self.assertEqual(self.check(site_with(self, transport="tcp", ssl={"certfile": "{root}/gone.pem"})), 1)
+        self.assert_reported("error ssl: cannot use gone.pem")
+
+    def test_a_master_that_runs_on_the_same_folders(self):
+        root = site_with(self, {"run/other": ""})
+        self.enterContext(socket.create_server(str(root / "run/master_event_pull.ipc"), family=socket.AF_UNIX))
+        self.assertEqual(self.check(root), 3)
+
+    def test_keys(self):
+        good = PrivateKey.generate(1024).public.pem
+        files = {"pki/minions/good": good, "pki/minions/bad": "text", "pki/minions_pre/new": good}
+        self.assertEqual(self.check(site_with(self, files)), 0)
+        self.assert_reported(
+            "ok 2 accepted, 1 pending, 0 rejected, 0 denied",
+            "broken an accepted key is unusable: not a public key in PEM format (bad)",
+            "warning pki/master.pem is missing",
+        )
+
+    def test_the_pillar_tree(self):
+        files = {
+            "pillar/top.sls": "base: {'*': [a]}",
+            "pillar/a.sls": "{% import './map.jinja' as map %}\na: {{ salt['grains.get']('os') | json }}\n"
+            "b: {{ salt.vault.read_secret('x') | no_such_filter }}\nc: {{ salt['cmd.run']('touch ran') }}",
+            "pillar/map.jinja": "{{ salt['own.value']() }} {{ salt['heavy.value']() }} {{ salt[name]() }}",
+            "pillar/mako.sls": "#!mako|yaml\na: 1",
+            "pillar/py.sls": "#!py\nimport salt.utils.data\ndef run(): return __salt__['pillar.get']('a')",
+            "pillar/bad\x1b.sls": "a: 1\na: 2",
+            "pillar/open.sls": "a: 1\n{% if %}",
+            "states/_modules/own.py": "import json\nraise SystemExit('it was run')",
+            "states/_modules/heavy.py": "import salt.utils.files",
+        }
+        self.assertEqual(self.check(site_with(self, files, ext_pillar=[{"stack": []}, {"consul": "x"}])), 0)
+        self.assert_reported(
+            "native functions cmd.run, grains.get, own.value, pillar.get",
+            "native renderers jinja, py, yaml",
+            "native external pillar stack",
+            "needs Salt external pillar consul",
+            "needs Salt function vault.read_secret (pillar/a.sls:3)",
+            "needs Salt function heavy.value (pillar/map.jinja:1)",
+            "needs Salt renderer mako (pillar/mako.sls)",
+            "not supported Jinja filter no_such_filter (pillar/a.sls:3)",
+            "not supported importing salt",
+            "warning a function's name is computed",
+            "broken pillar/bad\\x1b.sls:2: the key 'a' appears twice",
+            "broken pillar/open.sls:2: Jinja syntax error",
+            "What needs Salt will fail: the Salt helper is off",
+        )
+
+    def test_reactions_and_the_schedule(self):
+        files = {"states/react.sls": "a:\n  runner.jobs.list_jobs: []\nb:\n  runner.state.orchestrate:\n    - mods: x"}
+        root = site_with(
+            self,
+            files,
+            reactor=[{"salt/auth": ["salt://react.sls", "{root}/gone.sls"]}],
+            schedule={"daily": {"function": "winrepo.genrepo", "days": 1}},
+            tmaster={"salt_helper": {"python": sys.executable}},
+        )
+        self.assertEqual(self.check(root), 0)
+        self.assert_reported(
+            "native runner jobs.list_jobs",
+            "needs Salt runner state.orchestrate (states/react.sls:4)",
+            "needs Salt runner winrepo.genrepo",
+            "broken gone.sls does not exist",
+            "What needs Salt runs under",
+        )

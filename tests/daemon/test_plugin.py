@@ -1,0 +1,87 @@
+"""The real `twistd tmaster` and `twist tmaster`. Each start costs a second, so each test checks a whole life."""
+
+import contextlib
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from twisted.trial.unittest import SynchronousTestCase
+
+import tmaster
+from tmaster.config.loader import load_config
+
+from .support import site_with
+
+TWISTD = [sys.executable, "-c", "from twisted.scripts.twistd import run; run()"]
+TWIST = [sys.executable, "-m", "twisted"]
+ENVIRONMENT = {**os.environ, "PYTHONPATH": str(Path(tmaster.__file__).absolute().parents[1])}
+PATIENCE = 120
+
+
+class PluginTests(SynchronousTestCase):
+    def spawn(self, root, *command):
+        console = self.enterContext((root / "console").open("wb"))
+        argv = [*command, "tmaster", "-c", root]
+        process = subprocess.Popen(argv, cwd=root, env=ENVIRONMENT, stdout=console, stderr=console)
+        self.addCleanup(process.wait)
+        self.addCleanup(process.kill)
+        return process
+
+    def wait_for(self, file, text):
+        deadline = time.monotonic() + PATIENCE
+        while text not in (found := file.read_text() if file.exists() else ""):
+            self.assertLess(time.monotonic(), deadline, f"{text!r} is not in {found!r}")
+            time.sleep(0.02)
+
+    def test_twistd_daemonises_reloads_and_stops(self):
+        root = site_with(self, discovery=True)
+        self.assertEqual(self.spawn(root, *TWISTD, "--pidfile=").wait(PATIENCE), 0, (root / "console").read_text())
+        daemon = os.pidfd_open(int((root / "master.pid").read_text()))
+        self.addCleanup(os.close, daemon)
+        self.addCleanup(self.kill, daemon)
+        self.assertIn("discovery: tmaster does not honour", (root / "console").read_text())
+        with socket.create_connection(("127.0.0.1", load_config(root).network.ret_port), PATIENCE) as connection:
+            self.assertEqual(connection.recv(1), b"\xff")  # ZeroMQ's greeting: its thread has survived the fork.
+
+        (root / "master.d").mkdir()
+        (root / "master.d/new.conf").write_text("log_level: loud")
+        signal.pidfd_send_signal(daemon, signal.SIGHUP)
+        self.wait_for(root / "log/master", "new.conf:1: log_level: expected one of")
+        (root / "master.d/new.conf").write_text("log_level: info\nloop_interval: 5")
+        signal.pidfd_send_signal(daemon, signal.SIGHUP)
+        self.wait_for(root / "log/master", "need a restart: loop_interval")
+        self.assertRegex((root / "log/master").read_text(), r"INFO.*applied: log_level")
+
+        signal.pidfd_send_signal(daemon, signal.SIGTERM)
+        self.assertTrue(select.select([daemon], [], [], PATIENCE)[0])
+        self.assertFalse((root / "master.pid").exists())
+        self.assertNotIn("Traceback", (root / "log/master").read_text())
+
+    def test_twist_runs_and_a_second_master_is_refused(self):
+        root = site_with(self, log_level="info", log_fmt_console="%(levelname)s! %(message)s")
+        first = self.spawn(root, *TWIST)
+        self.wait_for(root / "console", "INFO! Starting reactor")
+        second = subprocess.run(
+            [*TWIST, "tmaster", "-c", root], env=ENVIRONMENT, capture_output=True, text=True, timeout=PATIENCE
+        )
+        self.assertEqual(second.returncode, 1)
+        self.assertRegex(second.stderr, r"^tmaster cannot start:\n  publish_port: .*\n  ret_port: .*\n$")
+        self.assertEqual(int((root / "master.pid").read_text()), first.pid)
+        first.terminate()
+        first.wait(PATIENCE)
+        self.assertFalse((root / "master.pid").exists())
+
+    def test_a_start_that_fails_after_the_fork_tells_the_shell(self):
+        root = site_with(self, {"cache/tmaster": "a file in the place of a folder"})
+        self.assertEqual(self.spawn(root, *TWISTD, "--pidfile=").wait(PATIENCE), 1)
+        self.assertRegex((root / "log/master").read_text(), "cannot start: .*cache/tmaster")
+        self.assertNotIn("Traceback", (root / "log/master").read_text())
+
+    def kill(self, daemon):
+        with contextlib.suppress(ProcessLookupError):
+            signal.pidfd_send_signal(daemon, signal.SIGKILL)
