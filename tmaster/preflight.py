@@ -68,6 +68,7 @@ def file_problems(config: Config, account: Account | None = None) -> Iterator[Pr
     with acting_as(None if handed_over else account):
         unusable = _key_problems(config)
     yield from unusable
+    yield from _certificate_problems(config)
 
 
 def log_problems(log_file: Path) -> Iterator[Problem]:
@@ -106,6 +107,16 @@ def _key_problems(config: Config) -> list[Problem]:
     except OSError as error:
         found.append(Problem(f"pki_dir: cannot read {error.filename}: {error.strerror}"))
     return found
+
+
+def _certificate_problems(config: Config) -> Iterator[Problem]:
+    for tls in {one.ssl for one in config.network.listeners if one.ssl and one.transport != "zeromq"}:
+        from tmaster.transports.tls import make_context
+
+        try:
+            make_context(tls)
+        except ConfigError as error:
+            yield from error.problems
 
 
 def _may(path: Path, mode: int) -> bool:

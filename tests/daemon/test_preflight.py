@@ -35,7 +35,9 @@ class PreflightTests(SynchronousTestCase):
         port = self.enterContext(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
         files = {"cache": "a file", "pki/master.pem": "not a key"}
         problems = problems_of(site_with(self, files, ret_port=port, cachedir="cache/" + "c" * 100, sock_dir="s" * 100))
-        self.assertEqual([line.split(": ")[0] for line in problems], ["ret_port", "cachedir", "sock_dir", "pki/master.pem"])
+        self.assertEqual(
+            [line.split(": ")[0] for line in problems], ["ret_port", "cachedir", "sock_dir", "pki/master.pem"]
+        )
         self.assertIn("is another master running?", problems[0])
 
     def test_one_port_for_two_listeners(self):

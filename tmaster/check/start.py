@@ -27,7 +27,7 @@ def check_start(config: Config, report: Report, *, ports: bool) -> None:
 
 
 def build_master(config: Config, report: Report) -> list[str]:
-    """Building starts nothing, but finds a missing library or a bad certificate. Returns the native runners."""
+    """Building starts nothing, but finds a missing library. Returns the native runners."""
     from twisted.internet import reactor
 
     try:

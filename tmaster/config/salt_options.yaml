@@ -60,10 +60,11 @@ quiet:
      memcache_max_items: 1024, memcache_full_cleanup: false, memcache_debug: false, roots_update_interval: 60,
      gitfs_global_lock: true, git_pillar_global_lock: true, gitfs_depth: 1, git_pillar_depth: 1,
      fileserver_verify_config: true, git_pillar_verify_config: true, gpg_cache: false, gpg_cache_ttl: 86400,
-     gpg_cache_backend: disk, pillar_cache_backend: disk}
+     gpg_cache_backend: disk, pillar_cache: false, pillar_cache_ttl: 3600, pillar_cache_backend: disk,
+     disable_aes_with_tls: false}
   - fileserver_list_cache_time gitfs_provider git_pillar_provider
   # Salt itself no longer acts on these.
-  - {auth_mode: 1, serial: msgpack, search: "", pillar_version: 2, cluster_mode: false, dummy_pub: false}
+  - {serial: msgpack, search: "", pillar_version: 2, cluster_mode: false, dummy_pub: false}
   - fileserver_limit_traversal
   # Settings of a feature that is reported by the option that turns it on.
   - {thoriumenv: null, thorium_top: top.sls, thorium_interval: 0.5, thorium_roots: {base: [/srv/thorium]},
@@ -90,7 +91,7 @@ warns:
   # Network.
   - {publish_port: 4505, ret_port: 4506, ipv6: null, transport: zeromq, zmq_backlog: 1000, pub_hwm: 1000,
      zmq_filtering: false, tcp_keepalive: true, tcp_keepalive_idle: 300, tcp_keepalive_cnt: -1,
-     tcp_keepalive_intvl: -1, pub_server_write_queue_size: 10000, disable_aes_with_tls: false, discovery: false}
+     tcp_keepalive_intvl: -1, pub_server_write_queue_size: 10000, discovery: false}
   - transport_opts
   # Keys.
   - {auto_accept: false, open_mode: false, keysize: 2048, key_pass: null, signing_key_pass: null, key_cache: "",
@@ -132,8 +133,8 @@ warns:
   # Pillar, rendering and states.
   - {pillar_roots: {base: [/srv/pillar, /srv/spm/pillar]}, ext_pillar: [], on_demand_ext_pillar: [libvirt, virtkey],
      saltenv: null, pillarenv: null, pillar_opts: false, pillar_safe_render_error: true, pillar_merge_lists: false,
-     pillar_source_merging_strategy: smart, pillar_includes_override_sls: false, pillar_cache: false,
-     pillar_cache_ttl: 3600, decrypt_pillar: [], decrypt_pillar_delimiter: ":", decrypt_pillar_default: gpg,
+     pillar_source_merging_strategy: smart, pillar_includes_override_sls: false,
+     decrypt_pillar: [], decrypt_pillar_delimiter: ":", decrypt_pillar_default: gpg,
      decrypt_pillar_renderers: [gpg], gpg_decrypt_must_succeed: true, renderer: jinja|yaml, jinja_env: {},
      jinja_sls_env: {}, jinja_trim_blocks: false, jinja_lstrip_blocks: false, state_top: top.sls,
      state_top_saltenv: null, default_top: base, top_file_merging_strategy: merge, env_order: [], master_tops: {},
@@ -144,7 +145,8 @@ warns:
   - extension_modules ext_processes
 
 refuses:
-  - {interface: 0.0.0.0, ssl: null, fips_mode: false, minimum_auth_version: 3, request_server_ttl: 0, max_minions: 0,
+  - {interface: 0.0.0.0, ssl: null, auth_mode: 1,
+     fips_mode: false, minimum_auth_version: 3, request_server_ttl: 0, max_minions: 0,
      require_minion_sign_messages: false, drop_messages_signature_fail: false, allow_minion_key_revoke: true,
      publisher_acl_blacklist: {}, sudo_acl: false, eauth_acl_module: "", token_expire: 43200,
      renderer_whitelist: [], renderer_blacklist: [], file_ignore_regex: [], file_ignore_glob: [],

@@ -43,6 +43,15 @@ def load_master_keys(process: ProcessConfig, config: KeysConfig) -> MasterKeys:
     return MasterKeys(key, public_pem, signatures)
 
 
+def check_master_keys(process: ProcessConfig, config: KeysConfig) -> None:
+    """Raises what `load_master_keys` would, and makes nothing."""
+    _existing_pair(process.pki_dir, master_key_name(process), config.key_pass)
+    if config.master_sign_pubkey and config.master_use_pubkey_signature:
+        _read(signature_file(process, config))
+    elif config.master_sign_pubkey:
+        _existing_pair(process.pki_dir, config.master_sign_key_name, config.signing_key_pass)
+
+
 def signature_file(process: ProcessConfig, config: KeysConfig) -> Path:
     if config.master_pubkey_signature:
         return process.pki_dir / config.master_pubkey_signature
@@ -51,17 +60,28 @@ def signature_file(process: ProcessConfig, config: KeysConfig) -> Path:
 
 
 def _pair(folder: Path, name: str, passphrase: str | None, bits: int) -> tuple[PrivateKey, str]:
+    key, public_pem = _existing_pair(folder, name, passphrase)
+    if key is None:
+        key = PrivateKey.generate(bits)
+        write_atomically(folder / f"{name}.pem", key.to_pem(passphrase), mode=0o400, sync=True)
+    if public_pem is None:
+        public_pem = key.public.pem
+        write_atomically(folder / f"{name}.pub", public_pem.encode() + b"\n", mode=0o644, sync=True)
+    return key, public_pem
+
+
+def _existing_pair(folder: Path, name: str, passphrase: str | None) -> tuple[PrivateKey | None, str | None]:
     private_file, public_file = folder / f"{name}.pem", folder / f"{name}.pub"
     if not os.path.lexists(private_file):
         if os.path.lexists(public_file):
             raise ConfigError([Problem(f"it is missing, though {public_file.name} is there", str(private_file))])
-        write_atomically(private_file, PrivateKey.generate(bits).to_pem(passphrase), mode=0o400, sync=True)
+        return None, None
     try:
         key = PrivateKey.from_pem(_read(private_file), passphrase)
     except BadKey as error:
         raise ConfigError([Problem(str(error), str(private_file))]) from None
     if not os.path.lexists(public_file):
-        write_atomically(public_file, key.public.pem.encode() + b"\n", mode=0o644, sync=True)
+        return key, None
     public = _read(public_file)
     try:
         if PublicKey.from_pem(public) != key.public:
