@@ -20,7 +20,7 @@ from tmaster.wire.codec import pack, unpack
 
 from .fields import FieldCache
 from .mirror import Mirror
-from .values import Row, thaw_row
+from .values import NO_ROW, thaw_row
 
 _EVERYTHING = (Document.GRAINS, Document.PILLAR, Document.MINE, Document.FORMER_KEY)
 _MINIONS_PER_READ = 32
@@ -48,7 +48,8 @@ class MinionData:
         self._recorded: dict[str, bytes] = {}  # A digest of the last grains and pillar.
         self._former_keys: dict[str, str] = {}  # Whose data `preserve_minion_cache` keeps under an id.
         self._failures = metrics.counter("minion_data_failures_total", "Failed reads and writes of minion data.")
-        metrics.gauge("minions_cached", "Minions whose grains are in memory.", lambda: len(self._mirror.grains))
+        self.roster = self._mirror.roster
+        metrics.gauge("minions_cached", "Minions whose grains are in memory.", lambda: self.roster.with_grains)
         self.pillar_fields = FieldCache(Document.PILLAR, store, disk, self._report)
         self.mine_fields = FieldCache(Document.MINE, store, disk, self._report)
 
@@ -69,8 +70,8 @@ class MinionData:
         if not self._config.minion_data_cache:
             return None
         await self._mirror.catch_up(minion)
-        row = self._mirror.grains.get(minion)
-        return None if row is None else thaw_row(row)
+        row = self.roster.grains(minion)
+        return None if row is NO_ROW else thaw_row(row)
 
     async def pillar(self, minion: str) -> dict[str, Any] | None:
         return (await self.documents(Document.PILLAR, [minion])).get(minion)
@@ -118,10 +119,9 @@ class MinionData:
             self._recorded.pop(minion, None)
             raise
 
-    async def grain_rows(self, minion: str | None = None) -> Mapping[str, Row]:
-        """A live view that is up to date for that minion, or for all. So are the field caches afterwards."""
+    async def catch_up(self, minion: str | None = None) -> None:
+        """Brings the roster and the field caches up to date, for that minion or for all."""
         await self._mirror.catch_up(minion)
-        return self._mirror.grains
 
     def readable(self, minions: Iterable[str]) -> list[str]:
         """Those whose stored documents belong to their present, accepted key."""
@@ -142,10 +142,12 @@ class MinionData:
     def key_changed(self, change: KeyChange) -> None:
         minion = change.minion
         if change.change is Change.ACCEPTED:
+            self.roster.add(minion)
             self._inherit(minion, change.fingerprint)
             self._mirror.doubt(minion)
             return
         self._mirror.drop(minion)
+        self.roster.remove(minion)
         if self._config.preserve_minion_cache:
             self._former_keys[minion] = change.fingerprint
             self._write_soon(minion, {Document.FORMER_KEY: pack({"version": 1, "fingerprint": change.fingerprint})})

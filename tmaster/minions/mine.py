@@ -53,7 +53,7 @@ class Mine:
         if not wanted or not self._config.keeps_mine:
             return {}
         resolved = await self._resolver.resolve(self._resolver.exact(target), certain=True)
-        await self._data.grain_rows()
+        await self._data.catch_up()
         answer: dict[str, dict[str, bytes]] = {}
         verdicts: dict[Target, bool] = {}
         size = 0

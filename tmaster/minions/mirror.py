@@ -19,7 +19,8 @@ from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import Threads
 from tmaster.storage.minions import NOTHING, Document, MinionChanges, MinionStore, Update, Versions
 
-from .values import Pool, Row
+from .roster import Roster
+from .values import NO_ROW, Pool, Row
 
 _MINIONS_PER_CHECK = 128
 _CHECK_DELAY_SECONDS = 0.1
@@ -40,7 +41,7 @@ class _Finding:
 
 
 class Mirror:
-    """`grains` holds accepted minions only. `changed` hears of each new pillar and mine, and if we wrote it."""
+    """`changed` hears of each new pillar and mine, and if we wrote it."""
 
     def __init__(
         self,
@@ -68,11 +69,13 @@ class Mirror:
         self._checking = DeferredLock()
         self._timer: IDelayedCall | None = None
         self._running = False
-        self.grains: dict[str, Row] = {}
+        self.roster = Roster()
         self.hidden: dict[str, object] = {}  # Ids under which the store still holds a revoked key's data.
 
     def start(self) -> None:
         self._running = True
+        for minion in sorted(self._keys.accepted()):
+            self.roster.add(minion)
         self._changes.start(self.doubt)
         self.doubt(None)
 
@@ -86,8 +89,8 @@ class Mirror:
         """Has that minion, or every one, checked before its data is next used."""
         self._doubts += 1
         if minion is None:
-            self._stale = dict.fromkeys(self._keys.accepted(), self._doubts)
-        elif minion in self._versions or minion in self._stale or self._keys.fingerprint(minion):
+            self._stale = dict.fromkeys(self.roster.slots, self._doubts)
+        elif minion in self.roster.slots:
             self._stale.pop(minion, None)
             self._stale[minion] = self._doubts
         if self._running and self._stale and not (self._timer and self._timer.active()):
@@ -112,7 +115,7 @@ class Mirror:
 
     async def sweep(self) -> None:
         """Finds the changes that nobody reported. Readers do not wait for it."""
-        minions = list(self._keys.accepted())
+        minions = list(self.roster.slots)
         for start in range(0, len(minions), _MINIONS_PER_CHECK):
             if self._running:
                 await self._check(minions[start : start + _MINIONS_PER_CHECK])
@@ -122,7 +125,7 @@ class Mirror:
 
     def drop(self, minion: str) -> None:
         """Forgets what memory holds, and leaves the store as it is."""
-        self.grains.pop(minion, None)
+        self.roster.set_grains(minion, NO_ROW)
         self._versions.pop(minion, None)
         self._stale.pop(minion, None)
         for document in (Document.PILLAR, Document.MINE):
@@ -146,7 +149,7 @@ class Mirror:
     def _apply(self, findings: list[_Finding]) -> None:
         for finding in findings:
             minion = finding.minion
-            if minion in self.hidden or not self._keys.fingerprint(minion):
+            if minion in self.hidden or minion not in self.roster.slots:
                 continue
             before = self._versions.get(minion, NOTHING)
             written = finding.written.documents if finding.written else {}
@@ -163,11 +166,8 @@ class Mirror:
                 self.doubt(minion)
 
     def _set_grains(self, minion: str, grains: Row | StorageError | None) -> None:
-        if isinstance(grains, tuple):
-            self.grains[minion] = grains
-            return
-        self.grains.pop(minion, None)
-        if grains is not None:
+        self.roster.set_grains(minion, grains if isinstance(grains, tuple) else NO_ROW)
+        if isinstance(grains, StorageError):
             self._report(grains)
 
     def _perform(self, items: list[Update | _Check]) -> list[list[_Finding] | Exception]:

@@ -1,20 +1,22 @@
 """From a target to the ids that are expected to answer."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass
+from itertools import compress
 
 from tmaster.config.minions import MinionsConfig
 from tmaster.keys.directory import KeyDirectory
 from tmaster.runtime.threads import Threads
 from tmaster.targeting import Target
 from tmaster.targeting.limits import MAX_CPU_SECONDS, Budget
-from tmaster.targeting.patterns import has_wildcard
 from tmaster.targeting.terms import (
     AddressMatch,
     DataTerm,
     GlobTerm,
     ListTerm,
+    NameTerm,
     Node,
+    RegexTerm,
     ResourceTerm,
     Source,
     Term,
@@ -25,55 +27,19 @@ from tmaster.targeting.terms import (
 from .data import MinionData
 from .fields import Cells
 from .resources import Resource, Resources
-from .values import Row, rows_matching, values_matching
+from .roster import Snapshot
+from .values import matching_values
 
 # A minion runs these once, and puts its resources' results into its own return.
 _MERGING_FUNCTIONS = frozenset({"state.apply", "state.highstate", "state.sls", "state.sls_id", "state.single"})
-_SHORT_GLOB = 100
+
+PillarMatches = Mapping[Term, Set[str]]
 
 
 @dataclass(frozen=True, slots=True)
 class Resolved:
     minions: list[str]  # Sorted. Resources follow the minions.
     missing: list[str]  # Names in a list that are neither.
-
-
-@dataclass(frozen=True, slots=True)
-class _Evidence:
-    """What one resolution looks at. A thread may read it."""
-
-    grains: Mapping[str, Row]
-    pillar_matches: Mapping[Term, Set[str]]
-    resources: Mapping[str, Resource]
-
-    def minions(self, tree: Node, ids: Set[str], budget: Budget) -> Set[str]:
-        def pick(term: Term, ids: Set[str]) -> Set[str]:
-            budget.check()
-            if isinstance(term, ResourceTerm):
-                return set()
-            if not isinstance(term, DataTerm):
-                return term.among(ids, budget)
-            if term.source is Source.PILLAR:
-                return self.pillar_matches[term] & ids
-            return rows_matching(self.grains, ids, term.match, budget)
-
-        return select(tree, ids, pick)
-
-    def resources_by_terms(self, tree: Node, budget: Budget) -> Set[str]:
-        """As their hosts decide it: a resource has a type, an id and grains, but no glob matches it."""
-        resources = self.resources
-        grains = {name: resource.grains for name, resource in resources.items()}
-
-        def pick(term: Term, ids: Set[str]) -> Set[str]:
-            budget.check()
-            if isinstance(term, ResourceTerm):
-                return {name for name in ids if term.type in resources[name].types and term.id in (None, name)}
-            if isinstance(term, DataTerm):
-                applies = term.source is Source.GRAINS and not isinstance(term.match, AddressMatch)
-                return rows_matching(grains, ids, term.match, budget) if applies else set()
-            return set() if isinstance(term, GlobTerm) else term.among(ids, budget)
-
-        return select(tree, resources.keys(), pick)
 
 
 class TargetResolver:
@@ -104,70 +70,106 @@ class TargetResolver:
         tree = target.parse(self._config.nodegroups)
         if self._is_blind(tree):
             return Resolved([] if certain else sorted(self._keys.accepted()), [])
-        evidence = await self._gather(tree, None)
-        merges = isinstance(fun, str) and fun in _MERGING_FUNCTIONS
-        accepted = self._keys.accepted()
-        if _is_quick(tree):
-            return _resolve(target, tree, accepted, evidence, merges)
-        return await self._threads.run(_resolve, target, tree, set(accepted), evidence, merges)
+        if isinstance(tree, NameTerm | ListTerm):
+            accepted = self._keys.accepted()
+            minions = sorted(set(filter(accepted.__contains__, tree.names)))
+            resources = sorted(set(filter(self._resources.find, tree.names))) if self._resources else []
+        else:
+            minions = await self._minions(tree, None)
+            resources = await self._resources_for(target, tree, minions, fun) if self._resources else []
+        return Resolved(minions + resources, self._missing(tree))
 
     async def includes(self, target: Target, minion: str) -> bool:
         """Whether that accepted minion is known to match. It costs the same in a fleet of any size."""
         tree = target.parse(self._config.nodegroups)
-        if self._is_blind(tree) or not self._keys.fingerprint(minion):
+        if self._is_blind(tree) or minion not in self._keys.accepted():
             return False
-        evidence = await self._gather(tree, minion)
-
-        def test() -> bool:
-            return bool(evidence.minions(tree, {minion}, Budget()))
-
-        return test() if _is_quick(tree) else await self._threads.run(test)
+        return (
+            minion in tree.names if isinstance(tree, NameTerm | ListTerm) else bool(await self._minions(tree, minion))
+        )
 
     def _is_blind(self, tree: Node) -> bool:
         return not self._config.minion_data_cache and any(isinstance(term, DataTerm) for term in terms_of(tree))
 
-    async def _gather(self, tree: Node, minion: str | None) -> _Evidence:
+    def _missing(self, tree: Node) -> list[str]:
+        accepted = self._keys.accepted()
+        listed = (name for term in terms_of(tree, negated=False) if isinstance(term, ListTerm) for name in term.names)
+        return list(dict.fromkeys(name for name in listed if name not in accepted and not self._resources.find(name)))
+
+    async def _minions(self, tree: Node, only: str | None) -> list[str]:
+        roster = self._data.roster
         terms = [term for term in terms_of(tree) if isinstance(term, DataTerm)]
-        grains = await self._data.grain_rows(minion) if terms else {}
-        pillar_matches: dict[Term, Set[str]] = {}
+        candidates = [only] if only else self._keys.accepted()  # Which also brings the roster's ids up to date.
+        if terms:
+            await self._data.catch_up(only)
+        pillar = await self._match_pillar([term for term in terms if term.source is Source.PILLAR], candidates)
+        if only:
+            return await self._threads.run(_select_minions, tree, Snapshot.of({only: roster.grains(only)}), pillar)
+        snapshot = roster.snapshot({term.match.field for term in terms if term.source is Source.GRAINS})
+        if isinstance(tree, GlobTerm) and tree.is_everyday:
+            return _select_minions(tree, snapshot, pillar)
+        minions = await self._threads.run(_select_minions, tree, snapshot, pillar)
+        roster.learn(snapshot)
+        return minions
+
+    async def _match_pillar(self, terms: list[DataTerm], minions: Collection[str]) -> PillarMatches:
+        matches: dict[Term, set[str]] = {term: set() for term in terms}
         seconds = MAX_CPU_SECONDS
         for term in terms:
-            if term.source is Source.PILLAR:
-                pillar_matches[term] = found = set()
-                minions = self._data.readable([minion] if minion else self._keys.accepted())
-                async for cells in self._data.pillar_fields.scan(term.match.field, minions):
-                    some, seconds = await self._threads.run(_match_cells, term, cells, seconds)
-                    found.update(some)
-        resources = {} if minion else {resource.id: resource for resource in self._resources}
-        return _Evidence(grains, pillar_matches, resources)
+            async for cells in self._data.pillar_fields.scan(term.match.field, self._data.readable(minions)):
+                found, seconds = await self._threads.run(_match_cells, term, cells, seconds)
+                matches[term].update(found)
+        return matches
+
+    async def _resources_for(self, target: Target, tree: Node, minions: list[str], fun: object) -> list[str]:
+        if target.kind == "glob":
+            hosts = set() if isinstance(fun, str) and fun in _MERGING_FUNCTIONS else set(minions)
+            return sorted(resource.id for resource in self._resources if resource.host in hosts)
+        if target.kind in ("grain", "grain_pcre", "compound", "compound_pillar_exact", "nodegroup"):
+            return await self._threads.run(_select_resources, tree, list(self._resources))
+        return []
 
 
-def _is_quick(tree: Node) -> bool:
-    """Whether it may run on the reactor: plain lists, and globs of the everyday kind."""
-    if isinstance(tree, GlobTerm):
-        return len(tree.text) <= _SHORT_GLOB and tree.text.count("*") <= 2
-    return isinstance(tree, ListTerm)
-
-
-def _match_cells(term: DataTerm, cells: Cells, seconds: float) -> tuple[set[str], float]:
+def _match_cells(term: DataTerm, cells: Cells, seconds: float) -> tuple[list[str], float]:
     budget = Budget(seconds)
-    return values_matching(cells, list(cells.values()), term.match, budget), budget.remaining()
+    good = matching_values(cells.values(), term.match, budget)
+    return list(compress(cells, map(good.__contains__, cells.values()))), budget.remaining()
 
 
-def _resolve(target: Target, tree: Node, accepted: Set[str], evidence: _Evidence, merges: bool) -> Resolved:
+def _select_minions(tree: Node, fleet: Snapshot, pillar: PillarMatches) -> list[str]:
     budget = Budget()
-    minions = evidence.minions(tree, accepted, budget)
-    resources: Set[str] = set()
-    if evidence.resources and target.kind == "glob":
-        resources = _resources_by_glob(str(target.expression), minions, evidence.resources, merges)
-    elif evidence.resources and target.kind != "pcre":
-        resources = evidence.resources_by_terms(tree, budget)
-    listed = (name for term in terms_of(tree, negated=False) if isinstance(term, ListTerm) for name in term.names)
-    missing = dict.fromkeys(name for name in listed if name not in accepted and name not in evidence.resources)
-    return Resolved(sorted(minions) + sorted(resources), list(missing))
+
+    def pick(term: Term, among: int) -> int:
+        budget.check()
+        if isinstance(term, ResourceTerm):
+            return 0
+        if isinstance(term, NameTerm | ListTerm):
+            return among & fleet.named(term.names)
+        if not isinstance(term, DataTerm):
+            return fleet.by_id(term, among, budget)
+        if term.source is Source.PILLAR:
+            return among & fleet.named(pillar[term])
+        return fleet.by_grains(term.match, among, budget)
+
+    return sorted(fleet.names(select(tree, fleet.everyone, pick)))
 
 
-def _resources_by_glob(glob: str, minions: Set[str], resources: Mapping[str, Resource], merges: bool) -> Set[str]:
-    if not has_wildcard(glob):
-        return resources.keys() & {glob}
-    return set() if merges else {name for name, resource in resources.items() if resource.host in minions}
+def _select_resources(tree: Node, resources: list[Resource]) -> list[str]:
+    """As their hosts decide it: a resource has a type, an id and grains, but no glob matches it."""
+    budget = Budget()
+    fleet = Snapshot.of({resource.id: resource.grains for resource in resources})
+
+    def pick(term: Term, among: int) -> int:
+        budget.check()
+        if isinstance(term, ResourceTerm):
+            typed = (each.id for each in resources if term.type in each.types and term.id in (None, each.id))
+            return among & fleet.named(typed)
+        if isinstance(term, ListTerm):
+            return among & fleet.named(term.names)
+        if isinstance(term, RegexTerm):
+            return fleet.by_id(term, among, budget)
+        if isinstance(term, DataTerm) and term.source is Source.GRAINS and not isinstance(term.match, AddressMatch):
+            return fleet.by_grains(term.match, among, budget)
+        return 0
+
+    return sorted(fleet.names(select(tree, fleet.everyone, pick)))

@@ -55,7 +55,10 @@ class Resources:
             try:
                 if isinstance(packed, StorageError):
                     raise packed
-                self._replace(host, self._parse(host, unpack(packed or b"")))
+                if (document := unpack(packed or b""))["fingerprint"] == self._keys.fingerprint(host):
+                    self._replace(host, self._parse(host, document))
+                else:
+                    self._forget(host)
             except (TmasterError, LookupError, TypeError, ValueError, AttributeError) as error:
                 self._log.error("ignoring the stored resources of {host!r}: {reason!r}", host=host, reason=error)
 
@@ -102,9 +105,12 @@ class Resources:
         await self._data.write(host, {Document.RESOURCES: packed if entries else None})
 
     def key_changed(self, change: KeyChange) -> None:
-        if change.change is Change.REVOKED:
-            self._replace(change.minion, {})
-            self._tasks.spawn("minion-data", self._data.write(change.minion, {Document.RESOURCES: None}))
+        if change.change is Change.REVOKED and change.minion in self._by_host:
+            self._forget(change.minion)
+
+    def _forget(self, host: str) -> None:
+        self._replace(host, {})
+        self._tasks.spawn("minion-data", self._data.write(host, {Document.RESOURCES: None}))
 
     def _parse(self, host: str, document: Mapping[str, Any]) -> dict[str, Resource]:
         if document["version"] != 1:

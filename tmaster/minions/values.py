@@ -1,7 +1,6 @@
 """Top-level values of grains and pillar, in a form that is small, hashable and shared between minions."""
 
-from collections.abc import Collection, Mapping, Sequence
-from itertools import compress
+from collections.abc import Iterable
 from typing import Any
 
 from tmaster.errors import BadMessage
@@ -20,8 +19,10 @@ Row = tuple[Any, ...]
 _POOL_BYTES = 2 * 1024 * 1024
 _ENTRY_BYTES = 100
 _TEXT_OR_SHORT_LIST = frozenset(range(0x90, 0xC0)) | {0xD9}  # First bytes in msgpack.
-_ABSENT = 1
-_NO_ROW: Row = ({}, None)
+_SHORT_BYTES = 1024
+_VALUES_PER_CHECK = 64
+ABSENT = 1
+NO_ROW: Row = ({}, None)
 
 
 class Pool:
@@ -37,12 +38,12 @@ class Pool:
         keys, known = tuple(parts), self._values.get
         if (positions := self._positions.get(keys)) is None:
             self._grow(len(keys) * _ENTRY_BYTES)
-            positions = self._positions[keys] = {key: index for index, key in enumerate(keys, _ABSENT + 1)}
+            positions = self._positions[keys] = {key: index for index, key in enumerate(keys, ABSENT + 1)}
         return (positions, None, *[known(packed) or self._add(packed) for packed in parts.values()])
 
     def _add(self, packed: bytes) -> Frozen:
         frozen: Frozen = packed
-        if packed[0] in _TEXT_OR_SHORT_LIST:
+        if packed[0] in _TEXT_OR_SHORT_LIST and len(packed) <= _SHORT_BYTES:
             value = unpack(packed)
             if value and type(value) is str:
                 frozen = value
@@ -70,31 +71,30 @@ def thaw_row(row: Row) -> dict[Any, Any]:
     return {key: thaw(row[index]) for key, index in row[0].items()}
 
 
-def rows_matching(rows: Mapping[str, Row], ids: Collection[str], match: ValueMatch, budget: Budget) -> set[str]:
-    find, field = rows.get, match.field
-    if field is None:
-        return {name for name in ids if _whole_row_matches(find(name, _NO_ROW), match, budget)}
+def is_plain_key(field: str) -> bool:
+    """Whether it stands only for itself, as `80` and `true` do not."""
+    return len(spellings(field)) == 1
+
+
+def column_of(rows: Iterable[Row], field: str) -> list[Frozen | None]:
     if len(keys := spellings(field)) == 1:
-        values = [(row := find(name, _NO_ROW))[row[0].get(field, _ABSENT)] for name in ids]
-    else:
-        values = [(row := find(name, _NO_ROW))[row[0].get(field) or row[0].get(keys[1], _ABSENT)] for name in ids]
-    return values_matching(ids, values, match, budget)
+        return [row[row[0].get(field, ABSENT)] for row in rows]
+    return [row[row[0].get(field) or row[0].get(keys[1], ABSENT)] for row in rows]
 
 
-def values_matching(
-    ids: Collection[str], values: Sequence[Frozen | None], match: ValueMatch, budget: Budget
-) -> set[str]:
+def matching_values(values: Iterable[Frozen | None], match: ValueMatch, budget: Budget) -> set[Frozen | None]:
     """Tests each distinct value once."""
-    test, check = match.test, budget.check
+    distinct = [value for value in dict.fromkeys(values) if value is not None]
+    test = match.test
     good: set[Frozen | None] = set()
-    for value in dict.fromkeys(values):
-        check()
-        if value is not None and test(value if type(value) is str else _thaw_or_nothing(value), budget):
-            good.add(value)
-    return set(compress(ids, map(good.__contains__, values)))
+    for start in range(0, len(distinct), _VALUES_PER_CHECK):
+        budget.check()
+        some = distinct[start : start + _VALUES_PER_CHECK]
+        good.update([each for each in some if test(_thaw_or_nothing(each) if type(each) is bytes else each, budget)])
+    return good
 
 
-def _whole_row_matches(row: Row, match: ValueMatch, budget: Budget) -> bool:
+def whole_row_matches(row: Row, match: ValueMatch, budget: Budget) -> object:
     return match.test({key: _thaw_or_nothing(row[index]) for key, index in row[0].items()}, budget)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from .limits import MAX_DEPTH, BadTarget, limit
 from .nested import NestedMatch, Style
 from .nodegroups import OPERATORS
-from .terms import AddressMatch, And, DataTerm, GlobTerm, ListTerm, Node, Not, Or, RegexTerm, ResourceTerm, Source
+from .terms import AddressMatch, And, DataTerm, ListTerm, Node, Not, Or, RegexTerm, ResourceTerm, Source, glob_term
 
 TYPED_WORD = re.compile(r"(?:(?P<data>[GPIJ])(?P<delimiter>.)?|(?P<other>[LNSERTM]))@(?P<pattern>.+)$")
 
@@ -37,7 +37,7 @@ def parse_compound(words: Sequence[str], exact_pillar: bool) -> Node:
 def _term(word: str, exact_pillar: bool) -> Node:
     typed = TYPED_WORD.match(word)
     if typed is None:
-        return GlobTerm(word)
+        return glob_term(word)
     pattern = typed["pattern"]
     match typed["other"]:
         case None:
@@ -47,7 +47,7 @@ def _term(word: str, exact_pillar: bool) -> Node:
         case "E":
             return RegexTerm(pattern)
         case "M":
-            return GlobTerm(pattern)
+            return glob_term(pattern)
         case "T":
             kind, _, name = pattern.partition(":")
             return ResourceTerm(kind, name or None)

@@ -7,6 +7,8 @@ text. A list matches if an item does, and a map if one of its keys does. A first
 import enum
 import re
 from collections.abc import Mapping
+from functools import cached_property
+from itertools import repeat
 from typing import Any, Final
 
 from .limits import MAX_KEY_PARTS, Budget, limit
@@ -55,16 +57,23 @@ class NestedMatch:
         self._patterns: dict[str, Pattern] = {}
         first, found, self._rest = expression.partition(delimiter)
         self._complete = bool(found)
+        self._one_key = self._complete and delimiter not in self._rest
         self.field = None if first == "*" else first
 
-    def test(self, value: Any, budget: Budget) -> bool:
+    @cached_property
+    def _rest_pattern(self) -> Pattern:
+        return self._pattern(self._rest)
+
+    def test(self, value: Any, budget: Budget) -> object:
         """`value` is what stands under `field`, or all of the data if that is None."""
-        if not self._complete:
-            return False
-        if type(value) is str and self._delimiter not in self._rest:
-            return bool(self._pattern(self._rest)(value.lower(), budget))
+        if type(value) is str:
+            return self._complete and self._rest_pattern(value.lower(), budget)
+        if type(value) is tuple:
+            if self._one_key:
+                return any(map(self._rest_pattern, map(str.lower, map(str, value)), repeat(budget)))
+            value = list(value)
         data = value if self.field is None else {self.field: value}
-        return self._search(data, self._expression, self._delimiter, budget)
+        return self._complete and self._search(data, self._expression, self._delimiter, budget)
 
     def _search(self, data: Mapping[Any, Any], expression: str, delimiter: str, budget: Budget) -> bool:
         parts = expression.split(delimiter)
@@ -72,7 +81,7 @@ class NestedMatch:
             return True
         found: Any = data
         for depth, key in enumerate(parts[:-1], 1):
-            if (found := _descend(found, key)) is ABSENT:
+            if (found := descend(found, key)) is ABSENT:
                 return False
             if (depth > 1 or key != "*") and self._in_value(found, delimiter.join(parts[depth:]), budget):
                 return True
@@ -125,7 +134,7 @@ def _compile(text: str, style: Style) -> Pattern:
     return Glob(text) if style is Style.GLOB and has_wildcard(text) else Literal(text)
 
 
-def _descend(value: Any, key: str) -> Any:
+def descend(value: Any, key: str) -> Any:
     if isinstance(value, dict):
         return entry(value, key)
     if not isinstance(value, list):

@@ -100,6 +100,7 @@ def _compile_timed(pattern: str) -> Any:
 
 
 def _match_timed(compiled: Any, text: str, budget: Budget) -> object:
+    budget.check()
     try:
         return compiled.match(text, None, None, False, False, _QUICK_SECONDS)  # Keywords would double the cost.
     except TimeoutError:

@@ -1,7 +1,7 @@
 """A target as an operator, a top file or a minion gives it."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,19 @@ from .compound import TYPED_WORD, data_term, list_term, parse_compound
 from .limits import MAX_LIST_ITEMS, MAX_TARGET_CHARACTERS, MAX_WORDS, BadTarget, Budget, limit
 from .nested import ABSENT, entry
 from .nodegroups import OPERATORS, Nodegroups, expand, names_group
-from .terms import AddressMatch, DataTerm, GlobTerm, ListTerm, Node, RegexTerm, ResourceTerm, Source, Term, select
+from .terms import (
+    AddressMatch,
+    DataTerm,
+    ListTerm,
+    NameTerm,
+    Node,
+    RegexTerm,
+    ResourceTerm,
+    Source,
+    Term,
+    glob_term,
+    select,
+)
 
 _DATA_KINDS = {"grain": "G", "grain_pcre": "P", "pillar": "I", "pillar_pcre": "J", "pillar_exact": "I"}
 _COMPOUND_KINDS = ("compound", "compound_pillar_exact")
@@ -74,7 +86,7 @@ class Target:
             return DataTerm(Source.GRAINS, AddressMatch(self.expression))
         if self.kind == "list":
             return list_term(self.expression)
-        return GlobTerm(self.expression) if self.kind == "glob" else RegexTerm(self.expression)
+        return glob_term(self.expression) if self.kind == "glob" else RegexTerm(self.expression)
 
     def as_compound_words(self) -> list[str] | None:
         """One operand of a compound target that every minion matches as it would this one, or None if there is none."""
@@ -116,17 +128,22 @@ def matches(
     """As that minion would decide, except that a malformed target raises BadTarget where a minion says no."""
     budget = budget or Budget()
 
-    def pick(term: Term, ids: Set[str]) -> Set[str]:
-        budget.check()
+    def holds(term: Term) -> object:
         if isinstance(term, ResourceTerm):
-            return set()
+            return False
+        if isinstance(term, NameTerm | ListTerm):
+            return minion_id in term.names
         if not isinstance(term, DataTerm):
-            return term.among(ids, budget)
+            return next(term.verdicts([minion_id], budget))
         data = grains if term.source is Source.GRAINS else pillar
         value = data if term.match.field is None else entry(data, term.match.field)
-        return ids if ids and value is not ABSENT and term.match.test(value, budget) else set()
+        return value is not ABSENT and term.match.test(value, budget)
 
-    return bool(select(target.parse(nodegroups), {minion_id}, pick))
+    def pick(term: Term, among: int) -> int:
+        budget.check()
+        return among if holds(term) else 0
+
+    return bool(select(target.parse(nodegroups), 1, pick))
 
 
 def _checked(expression: object, kind: str) -> str | tuple[str, ...]:

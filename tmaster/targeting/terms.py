@@ -3,8 +3,9 @@
 import enum
 import ipaddress
 import socket
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import repeat
 from typing import Any, Protocol
 
 from .limits import BadTarget, Budget
@@ -21,7 +22,7 @@ class ValueMatch(Protocol):
     def field(self) -> str | None:
         """The one top-level key that decides the result, or None if any may."""
 
-    def test(self, value: Any, budget: Budget) -> bool:
+    def test(self, value: Any, budget: Budget) -> object:
         """`value` is what stands under `field`, or all of the data if that is None."""
 
 
@@ -37,38 +38,47 @@ class ResourceTerm:
     id: str | None
 
 
-class GlobTerm:
-    def __init__(self, glob: str) -> None:
-        self.text = glob
-        self._glob = Glob(glob) if has_wildcard(glob) else None
+@dataclass(frozen=True)
+class NameTerm:
+    """A glob without a wildcard."""
 
-    def among(self, ids: Set[str], budget: Budget) -> Set[str]:
-        if self._glob is None:
-            return {self.text} if self.text in ids else set()
-        return ids if self.text == "*" else set(filter(self._glob.match_short, ids))
+    name: str
 
-
-class RegexTerm:
-    def __init__(self, pattern: str) -> None:
-        self._regex = Regex(pattern)
-
-    def among(self, ids: Set[str], budget: Budget) -> Set[str]:
-        if self._regex.mistake:
-            raise BadTarget(self._regex.mistake)
-        found = set()
-        for name in ids:
-            budget.check()
-            if self._regex(name, budget):
-                found.add(name)
-        return found
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (self.name,)
 
 
 @dataclass(frozen=True)
 class ListTerm:
     names: tuple[str, ...]
 
-    def among(self, ids: Set[str], budget: Budget) -> Set[str]:
-        return set(filter(ids.__contains__, self.names))
+
+class GlobTerm:
+    def __init__(self, glob: str) -> None:
+        self._glob = Glob(glob)
+        self.is_everyday = len(glob) <= 100 and glob.count("*") <= 3  # Quick against any id.
+
+    def verdicts(self, ids: Iterable[str], budget: Budget) -> Iterator[object]:
+        return map(self._glob.match_short, ids) if self.is_everyday else map(self._checked, ids, repeat(budget))
+
+    def _checked(self, name: str, budget: Budget) -> object:
+        budget.check()
+        return self._glob(name, budget)
+
+
+class RegexTerm:
+    def __init__(self, pattern: str) -> None:
+        self._regex = Regex(pattern)
+
+    def verdicts(self, ids: Iterable[str], budget: Budget) -> Iterator[object]:
+        if self._regex.mistake:
+            raise BadTarget(self._regex.mistake)
+        return map(self._regex, ids, repeat(budget))
+
+
+def glob_term(glob: str) -> GlobTerm | NameTerm:
+    return GlobTerm(glob) if has_wildcard(glob) else NameTerm(glob)
 
 
 class AddressMatch:
@@ -108,26 +118,26 @@ class Or:
     operands: tuple["Node", ...]
 
 
-Term = GlobTerm | RegexTerm | ListTerm | DataTerm | ResourceTerm
+Term = NameTerm | ListTerm | GlobTerm | RegexTerm | DataTerm | ResourceTerm
 Node = Term | Not | And | Or
 
 
-def select(node: Node, ids: Set[str], pick: Callable[[Term, Set[str]], Set[str]]) -> Set[str]:
-    """Those of `ids` that match. `pick` does the same for one term. The result may be `ids` itself."""
+def select(node: Node, among: int, pick: Callable[[Term, int], int]) -> int:
+    """Those of `among` that match, where each bit stands for a minion. `pick` does the same for one term."""
     match node:
         case Not(operand):
-            return ids - select(operand, ids, pick)
+            return among ^ select(operand, among, pick)
         case And(operands):
             for operand in operands:
-                ids = select(operand, ids, pick)
-            return ids
+                among = select(operand, among, pick)
+            return among
         case Or(operands):
-            found: set[str] = set()
+            found = 0
             for operand in operands:
-                found.update(select(operand, ids, pick))
+                found |= select(operand, among ^ found, pick)
             return found
         case _:
-            return pick(node, ids)
+            return pick(node, among)
 
 
 def terms_of(node: Node, *, negated: bool = True) -> Iterator[Term]:
