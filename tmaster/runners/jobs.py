@@ -1,0 +1,206 @@
+"""`jobs.*`: the job cache, and what is running."""
+
+import datetime
+from typing import Any
+
+from tmaster.config.schema import integer
+from tmaster.events import Event, Origin
+from tmaster.functions import BadArguments, Call, Functions
+from tmaster.jobs.cache import JobCache
+from tmaster.jobs.ids import time_of
+from tmaster.operations import Order
+from tmaster.storage.jobs import JobFilter, StoredJob
+from tmaster.targeting import Target
+from tmaster.wire.names import is_jid
+
+from . import arguments
+
+Summary = dict[str, Any]
+
+_MAX_ACTIVE_JOBS_PER_MINION = 1000
+
+
+class JobRunners:
+    def __init__(self, cache: JobCache) -> None:
+        self._cache = cache
+        self._running_here: dict[str, dict[str, Any]] = {}
+
+    def register(self, functions: Functions) -> None:
+        for run in (
+            self.active,
+            self.master,
+            self.lookup_jid,
+            self.list_job,
+            self.print_job,
+            self.exit_success,
+            self.list_jobs,
+            self.list_jobs_filter,
+            self.last_run,
+        ):
+            functions.add_runner(f"jobs.{run.__name__}", run)
+
+    def runner_event(self, event: Event) -> None:
+        """The master ends each call that it starts with a `ret` event, so this holds no more than may run."""
+        jid, _, stage = event.tag.removeprefix("salt/run/").partition("/")
+        if event.origin is Origin.MASTER and stage == "new":
+            self._running_here[jid] = event.data
+        elif stage == "ret":
+            self._running_here.pop(jid, None)
+
+    def master(self, call: Call) -> list[dict[str, Any]]:
+        return [data for jid, data in self._running_here.items() if jid != call.jid]
+
+    async def active(self, call: Call, display_progress: Any = False) -> dict[str, Summary]:
+        gathered = await call.gather(Order(Target("*"), "saltutil.running"))
+        jobs: dict[str, Summary] = {}
+        for minion, answer in sorted(gathered.returns.items()):
+            _progress(call, display_progress, f"Received reply from minion {minion}")
+            running = answer.get("return")
+            for job in running[:_MAX_ACTIVE_JOBS_PER_MINION] if isinstance(running, list) else ():
+                if isinstance(job, dict) and is_jid(jid := job.get("jid")):
+                    summary = jobs.setdefault(jid, _summary(StoredJob(jid, job, [])) | {"Running": []})
+                    summary["Running"].append({minion: job.get("pid")})
+        for jid, summary in jobs.items():
+            summary["Returned"] = sorted(await self._cache.returns(jid))
+        return jobs
+
+    async def list_job(self, call: Call, jid: Any, ext_source: Any = None, display_progress: Any = False) -> Summary:
+        jid = arguments.text("jid", jid)
+        _progress(call, display_progress, "Querying returner: local_cache")
+        return {"jid": jid, **await self._details(jid, ext_source)}
+
+    async def print_job(self, jid: Any, ext_source: Any = None) -> dict[str, Summary]:
+        jid = arguments.text("jid", jid)
+        return {jid: await self._details(jid, ext_source)}
+
+    async def lookup_jid(
+        self,
+        call: Call,
+        jid: Any,
+        ext_source: Any = None,
+        returned: Any = True,
+        missing: Any = False,
+        display_progress: Any = False,
+    ) -> dict[str, Any]:
+        job = await self.list_job(call, jid, ext_source, display_progress)
+        results = job["Result"]
+        found = {}
+        if arguments.flag("returned", returned):
+            found = {minion: result.get("return") for minion, result in results.items()}
+        if arguments.flag("missing", missing):
+            found |= {minion: "Minion did not return" for minion in job.get("Minions", ()) if minion not in results}
+        shown: dict[str, Any] = _for_outputter(next((result.get("out") for result in results.values()), None), found)
+        return shown
+
+    async def exit_success(self, jid: Any, ext_source: Any = None) -> dict[str, bool]:
+        """As in Salt, this looks at the returned value and not at the exit code."""
+        job = await self._details(arguments.text("jid", jid), ext_source)
+        succeeded = [minion for minion, result in job["Result"].items() if result.get("return")]
+        return dict.fromkeys(job.get("Minions", ()), False) | dict.fromkeys(succeeded, True)
+
+    async def list_jobs(
+        self,
+        call: Call,
+        ext_source: Any = None,
+        outputter: Any = None,
+        search_metadata: Any = None,
+        search_function: Any = None,
+        search_target: Any = None,
+        start_time: Any = None,
+        end_time: Any = None,
+        display_progress: Any = False,
+    ) -> Any:
+        wanted = JobFilter(
+            functions=arguments.names("search_function", search_function),
+            targets=arguments.names("search_target", search_target),
+            metadata=arguments.mapping("search_metadata", search_metadata),
+            since=_jid_at("start_time", start_time) if start_time else "",
+            before=str(int(_jid_at("end_time", end_time)) + 1).zfill(20) if end_time else "",
+        )
+        jobs = await self._search(call, wanted, ext_source, display_progress)
+        return _for_outputter(outputter, {job.jid: _summary(job) for job in reversed(jobs)})
+
+    async def list_jobs_filter(
+        self,
+        call: Call,
+        count: Any,
+        filter_find_job: Any = True,
+        ext_source: Any = None,
+        outputter: Any = None,
+        display_progress: Any = False,
+    ) -> Any:
+        hidden = ["saltutil.find_job"] if arguments.flag("filter_find_job", filter_find_job) else []
+        wanted = JobFilter(without_functions=hidden, limit=arguments.parsed("count", integer(1), count))
+        jobs = await self._search(call, wanted, ext_source, display_progress)
+        return _for_outputter(outputter, [_summary(job) | {"JID": job.jid} for job in reversed(jobs)])
+
+    async def last_run(
+        self,
+        call: Call,
+        ext_source: Any = None,
+        outputter: Any = None,
+        metadata: Any = None,
+        function: Any = None,
+        target: Any = None,
+        display_progress: Any = False,
+    ) -> Any:
+        wanted = JobFilter(
+            functions=arguments.names("function", function),
+            targets=arguments.names("target", target),
+            metadata=arguments.mapping("metadata", metadata),
+            limit=1,
+        )
+        jobs = await self._search(call, wanted, ext_source, display_progress)
+        return _for_outputter(outputter, await self.print_job(jobs[0].jid)) if jobs else False
+
+    async def _search(self, call: Call, wanted: JobFilter, source: Any, display_progress: Any) -> list[StoredJob]:
+        _check_source(source)
+        _progress(call, display_progress, "Querying returner local_cache for jobs.")
+        return await self._cache.search(wanted)
+
+    async def _details(self, jid: str, source: Any) -> Summary:
+        _check_source(source)
+        job = await self._cache.load(jid)
+        unknown = {"Error": "Cannot contact returner or no job with this jid", "StartTime": time_of(jid)}
+        return (_summary(job) if job else unknown) | {"Result": await self._cache.returns(jid)}
+
+
+def _summary(job: StoredJob) -> Summary:
+    arg = job.load.get("arg")
+    summary = {
+        "Function": job.load.get("fun", "unknown-function"),
+        "Arguments": arg if isinstance(arg, list) else [],
+        "Target": job.load.get("tgt", "unknown-target"),
+        "Target-type": job.load.get("tgt_type", "list"),
+        "User": job.load.get("user", "root"),
+        "StartTime": time_of(job.jid),
+    }
+    keywords = (each for each in summary["Arguments"] if isinstance(each, dict) and each.get("__kwarg__") is True)
+    metadata = next((each.get("metadata") for each in keywords), None) if job.metadata is None else job.metadata
+    optional = {"Metadata": metadata, "Minions": job.minions or None, "EndTime": job.endtime or None}
+    return summary | {name: value for name, value in optional.items() if value is not None}
+
+
+def _jid_at(name: str, value: Any) -> str:
+    """A time without a zone is UTC, as jids are."""
+    from dateutil.parser import parse
+
+    try:
+        when = parse(arguments.text(name, value)[:100])
+        return f"{when.astimezone(datetime.UTC) if when.tzinfo else when:%Y%m%d%H%M%S%f}".zfill(20)
+    except (ValueError, OverflowError):
+        raise BadArguments(f"Argument {name!r}: {value!r:.100} is not a date or time.") from None
+
+
+def _check_source(source: Any) -> None:
+    if source not in (None, "", "local_cache"):
+        raise BadArguments("Argument 'ext_source': the master reads only its own job cache; use a local salt-run.")
+
+
+def _for_outputter(outputter: Any, data: Any) -> Any:
+    return {"outputter": outputter, "data": data} if outputter else data
+
+
+def _progress(call: Call, wanted: Any, message: str) -> None:
+    if arguments.flag("display_progress", wanted):
+        call.fire("progress", {"message": message})

@@ -1,0 +1,74 @@
+"""The native runners and wheel functions."""
+
+from tmaster.config.model import Config
+from tmaster.runners.auth import AuthRunners
+from tmaster.runners.cache import CacheRunners
+from tmaster.runners.config import ConfigRunners
+from tmaster.runners.diagnostics import DiagnosticRunners, error
+from tmaster.runners.event import EventRunners
+from tmaster.runners.execute import execute
+from tmaster.runners.fileserver import FileServerRunners
+from tmaster.runners.fleet import FleetRunners
+from tmaster.runners.held import HeldRunners
+from tmaster.runners.jobs import JobRunners
+from tmaster.runners.manage import ManageRunners
+from tmaster.runners.mine import MineRunners
+from tmaster.wheel.config import ConfigWheel
+from tmaster.wheel.key_pairs import KeyPairWheel
+from tmaster.wheel.keys import KeyWheel
+from tmaster.wheel.roots import RootsWheel
+
+from .access import AccessArea
+from .base import Area, Base
+from .delivery import DeliveryArea
+from .files import FilesArea
+from .jobs import JobsArea
+from .keys import KeysArea
+from .minions import MinionsArea
+from .pillar import PillarArea
+
+
+def build_functions(
+    base: Base,
+    keys: KeysArea,
+    minions: MinionsArea,
+    jobs: JobsArea,
+    delivery: DeliveryArea,
+    files: FilesArea,
+    pillar: PillarArea,
+    access: AccessArea,
+) -> Area:
+    config, process, functions = base.config, base.config.process, access.functions
+    private = (process.pki_dir, process.cachedir)
+
+    def reload(new: Config) -> None:
+        nonlocal config
+        config = new
+
+    job_runners = JobRunners(jobs.cache)
+    base.events.subscribe(job_runners.runner_event, "salt/run/")
+    for module in (
+        job_runners,
+        AuthRunners(access.logins),
+        CacheRunners(minions.resolver, minions.data, minions.mine, pillar.service),
+        ConfigRunners(lambda: config),
+        DiagnosticRunners(base.reactor),
+        EventRunners(base.events),
+        FileServerRunners(files.server, files.git_pillar),
+        FleetRunners(keys.directory, delivery.presence, minions.resolver, minions.resources),
+        HeldRunners(delivery.held),
+        ManageRunners(keys.directory, delivery.presence),
+        MineRunners(minions.mine, process.id),
+        ConfigWheel(lambda: config, base.slow),
+        KeyWheel(keys.directory, keys.master_public_pem, process.pki_dir, process.hash_type, base.disk),
+        KeyPairWheel(
+            config.keys, keys.directory, keys.master_public_pem, process.pki_dir, process.hash_type, base.slow
+        ),
+        RootsWheel("file_roots", lambda: config.files.file_roots, private, mode=0o644),
+        RootsWheel("pillar_roots", lambda: config.pillar.pillar_roots, private, mode=0o640),
+    ):
+        module.register(functions)
+    functions.add_runner("salt.execute", execute)
+    functions.add_wheel("error.error", error)
+    functions.add_wheel("minions.connected", lambda: sorted(delivery.presence.connected()))
+    return Area(reloaders=[reload])
