@@ -150,6 +150,10 @@ class CacheTests(JobsTestCase):
         self.assertEqual([*jids, self.cache.new_jid()], [JID, JID[:-1] + "1", JID[:-1] + "2"])
         self.assertEqual((time_of(JID + "_7"), time_of("mine")), ("2027, Jan 15 08:00:00.000000", ""))
 
+    def test_salt_run_of_3008_finds_its_folder(self):
+        self.build()
+        self.assertTrue((self.config.process.cachedir / "proc").is_dir())
+
     def test_credentials_are_not_stored(self):
         self.build()
         self.save_job(key="s3cret", kwargs={"password": "s3cret", "token": "s3cret", "eauth": "pam"})

@@ -12,6 +12,7 @@ from tmaster.requests.events import EventCommands
 from tmaster.requests.returns import ReturnCommands
 from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
+from tmaster.storage.files.disk import make_folder
 from tmaster.storage.files.jobs import FileJobStore
 from tmaster.storage.jobs import JobStore
 
@@ -42,6 +43,8 @@ def build_jobs(
         returns=returns,
         waiter=waiter,
         services=[
+            # `salt-run` of 3008 notes its own jobs there, and fails without the folder.
+            Lifecycle("proc-folder", start=lambda: make_folder(process.cachedir / "proc", 0o755)),
             Lifecycle("job-cache", start=store.open, stop=cache.close),
             Lifecycle("returns", start=senders.warn_if_open, stop=waiter.stop),
         ],
