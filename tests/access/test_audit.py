@@ -31,16 +31,18 @@ class AuditTests(GateCase):
         self.publish(fun="shadow.set_password", arg=["root", PASSWORD])
         self.publish(fun="state.apply", arg=[{"pillar": {"db": PASSWORD}, "__kwarg__": True}])
         self.publish(fun="mysql.query", arg=[f"connection_pass={PASSWORD}", {"env": {"API_KEY": PASSWORD}}])
-        self.publish(fun="cmd.run", arg=[f"mysql --password='a {PASSWORD}' db", b"\xff", "x" * 10**6, float("nan")])
+        self.publish(fun="cmd.run", arg=[f"mysql --password='a {PASSWORD}' db", b"\xff", "token" * 10**5, float("nan")])
         self.assertNotIn(PASSWORD, str(self.audit()))
         self.assertEqual(self.audit()[-1]["calls"][0]["args"][:2], ["mysql --password=********** db", "<1 bytes>"])
         self.assertLess(len(str(self.audit())), 4000)
+        self.publish(arg=[[["x"] * 50] * 50] * 50)
+        self.assertLess(len(str(self.audit()[-1])), 4000)
 
     def test_a_flood_of_refusals_is_counted(self):
         self.start()
         for _ in range(REFUSALS_PER_MINUTE + 7):
             self.send("wheel", fun="a.b", key="wrong")
-        self.publish()
+        self.send("mk_token", **login())
         self.assertEqual((len(self.audit()), self.audit()[-1]["refusals_left_out"]), (REFUSALS_PER_MINUTE + 1, 7))
 
     def test_rotation(self):

@@ -105,6 +105,10 @@ class FunctionTests(GateCase):
         self.assertEqual(self.send("wheel", fun="my.pair", key=self.key())["data"]["return"]["half"], PRIVATE)
         self.assertEqual(self.send("wheel", fun="my.values", key=self.key())["data"]["return"], ["marker-of-a-value"])
         self.assertEqual(self.run_runner("my.enter", "ada", PASSWORD, extra={"api_token": PASSWORD}), (True, True))
+        self.functions.add_runner("my.quote", lambda password: int(password))
+        self.assertEqual(
+            self.run_runner("my.quote", PASSWORD), (False, "Exception occurred in runner my.quote: ValueError")
+        )
         self.assert_kept_secret("marker-of-a")
 
     def test_a_token_is_on_the_bus_only_by_choice(self):

@@ -1,9 +1,15 @@
 """The command `publish`, and user keys."""
 
 import os
+import shutil
 import stat
 
+from twisted.trial.unittest import SkipTest
+
+from tmaster.accounts import account_to_become, acting_as
+from tmaster.auth.user_keys import UserKeys
 from tmaster.errors import LimitExceeded
+from tmaster.runtime.threads import InlineThreads
 
 from .gate import FLEET, PASSWORD, GateCase, login
 
@@ -171,6 +177,21 @@ class UserKeyTests(GateCase):
         path.write_text("")
         self.start()
         self.assertEqual((self.verdict(key=""), self.verdict()), ("AuthenticationError", "sent"))
+
+    def test_keys_are_handed_over_before_root_is_given_up(self):
+        if os.geteuid() != 0:
+            raise SkipTest("only root can act as another account")
+        self.root.chmod(0o755)
+        self.cache.mkdir()
+        shutil.chown(self.cache, "nobody")
+        config = self.configuration(publisher_acl={OTHER: WEB_ONLY}).access
+        keys = UserKeys(config, self.cache, "nobody", InlineThreads())
+        keys.privilegedStartService()
+        with acting_as(account_to_become("nobody")):
+            keys.startService()
+        for account in (OTHER, "nobody"):
+            self.assertEqual((self.cache / f".{account}_key").owner(), account)
+            self.assertEqual((keys.account_of(self.key(account)), keys.is_own(account)), (account, account != OTHER))
 
     def test_the_key_says_who_calls(self):
         self.start(publisher_acl={OTHER: [*WEB_ONLY, "@runner", {"@wheel": ".*"}]})

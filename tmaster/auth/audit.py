@@ -4,7 +4,9 @@ import contextlib
 import datetime
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -26,9 +28,11 @@ FORMAT_VERSION = 1
 OLDER_FILES = 4
 MAX_TEXT = 1024
 MAX_ITEMS = 100
+MAX_VALUES = 400
 MAX_DEPTH = 8
+CUT = "..."
 # Callers without rights must not be able to push the history out of the log.
-REFUSALS_PER_MINUTE = 300
+REFUSALS_PER_MINUTE = 100
 
 Entry = dict[str, Any]
 
@@ -78,7 +82,7 @@ class AuditLog:
         self._tasks = tasks
         self._decisions = metrics.counter("access_total", "Decisions of the access gate.", "action", "outcome")
         self._minute = 0
-        self._refusals = 0
+        self._refusals: Counter[tuple[str, ...]] = Counter()
         self._left_out = 0
 
     def allowed(self, operator: Operator, action: str, calls: Sequence[Invocation] = (), **facts: Any) -> None:
@@ -90,9 +94,11 @@ class AuditLog:
     ) -> None:
         self._decisions.inc(action, "refused")
         if (minute := int(self._clock.seconds() // 60)) != self._minute:
-            self._minute, self._refusals = minute, 0
-        self._refusals += 1
-        if self._refusals > REFUSALS_PER_MINUTE:
+            self._minute, self._refusals = minute, Counter()
+        # Each kind has its own allowance, so that a flood of one hides no other. A reason's start is fixed text.
+        kind = (action, operator.proof.value, *reason.split()[:3])
+        self._refusals[kind] += 1
+        if self._refusals[kind] > REFUSALS_PER_MINUTE:
             self._left_out += 1
         else:
             self._record(operator, action, "refused", calls, {"reason": reason, **facts})
@@ -113,29 +119,40 @@ class AuditLog:
             "eauth": operator.eauth,
             "address": operator.address,
         }
-        # The list of minions stays whole, however long: it is what the log is asked for.
-        entry |= {name: list(fact) if name == "minions" else _plain(fact) for name, fact in facts.items()}
+        abridger = _Abridger()
+        for name, fact in facts.items():
+            # Where a job went stays whole, however long: it is what the log is asked for.
+            entry[name] = list(fact) if name == "minions" and outcome == "allowed" else abridger.plain(fact)
         if calls:
-            entry["calls"] = [_describe(call) for call in calls[:MAX_ITEMS]]
+            entry["calls"] = [abridger.describe(call) for call in calls]
         if self._left_out:
             entry["refusals_left_out"], self._left_out = self._left_out, 0
         self._tasks.spawn("audit log", self._batcher.add(entry))
 
 
-def _describe(call: Invocation) -> Entry:
-    safe = masked_call(call)
-    return {"fun": _plain(safe.fun), "args": _plain(safe.args), "kwargs": _plain(safe.kwargs)}
+class _Abridger:
+    """Makes of values what JSON can hold, in a size that a person can read. One line's values share an allowance."""
 
+    def __init__(self) -> None:
+        self._left = MAX_VALUES
 
-def _plain(value: Any, depth: int = 0) -> Any:
-    """What JSON can hold, cut to a size that a person can read."""
-    if value is None or isinstance(value, bool | int):
-        return value
-    if isinstance(value, Mapping | list | tuple) and depth >= MAX_DEPTH:
-        return "..."
-    if isinstance(value, Mapping):
-        return {str(name)[:MAX_TEXT]: _plain(item, depth + 1) for name, item in list(value.items())[:MAX_ITEMS]}
-    if isinstance(value, list | tuple):
-        return [_plain(item, depth + 1) for item in value[:MAX_ITEMS]] + ["..."] * (len(value) > MAX_ITEMS)
-    text = f"<{len(value)} bytes>" if isinstance(value, bytes) else str(value)
-    return text if len(text) <= MAX_TEXT else f"{text[:MAX_TEXT]}..."
+    def describe(self, call: Invocation) -> Entry:
+        # Cut first, so that masking costs little however large the arguments are.
+        safe = masked_call(Invocation(call.fun, self.plain(list(call.args)), self.plain(call.kwargs)))
+        return {"fun": safe.fun[:MAX_TEXT], "args": safe.args, "kwargs": safe.kwargs}
+
+    def plain(self, value: Any, depth: int = 0) -> Any:
+        self._left -= 1
+        if value is None or isinstance(value, bool | int):
+            return value
+        if isinstance(value, Mapping):
+            kept = {str(name)[:MAX_TEXT]: self.plain(value[name], depth + 1) for name in self._some(value, depth)}
+            return kept | ({CUT: CUT} if len(kept) < len(value) else {})
+        if isinstance(value, list | tuple):
+            items = [self.plain(item, depth + 1) for item in self._some(value, depth)]
+            return items + [CUT] * (len(items) < len(value))
+        text = f"<{len(value)} bytes>" if isinstance(value, bytes) else str(value)
+        return text if len(text) <= MAX_TEXT else text[:MAX_TEXT] + CUT
+
+    def _some(self, items: Iterable[Any], depth: int) -> Iterable[Any]:
+        return takewhile(lambda _: self._left > 0 and depth < MAX_DEPTH, islice(items, MAX_ITEMS))

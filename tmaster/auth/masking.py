@@ -13,7 +13,7 @@ _SECRET_NAME = re.compile(
     r"pass(?:w|phrase|$|_)|pwd?$|secret|token(?!_expire)|credential|(?:^|[_.-])(?:key|priv)$", re.I
 )
 _SECRET_ASSIGNMENT = re.compile(
-    r"((?:passw(?:or)?d|passphrase|secret|token)[\w-]*\s*[=:]\s*)(?:\"[^\"]*\"|'[^']*'|\S+)", re.I
+    r"""((?:passw(?:or)?d|passphrase|secret|token)[\w-]{0,32} {0,8}[=:] {0,8})(?:"[^"]*"?|'[^']*'?|\S+)""", re.I
 )
 # Functions whose arguments are secrets or the content of files, whatever they are called.
 _SECRET_FUNCTION = re.compile(

@@ -23,6 +23,7 @@ from tmaster.wire.codec import pack
 from .orders import Outcome
 
 MAX_WAITING_CALLS = 1000
+_MAKES_TOKEN = "auth.mk_token"
 
 
 class Caller:
@@ -86,7 +87,8 @@ class Caller:
             "fun_args": [*shown.args, *([shown.kwargs] if kwargs else [])],
         }
         call.fire("new", data)
-        value = await self._attempt(call, args, kwargs)
+        has_secrets = (shown.args, shown.kwargs) != (list(args), kwargs)
+        value = await self._attempt(call, args, kwargs, has_secrets)
         success = call.retcode == 0
         data |= {"return": self._public(call, value), "success": success} | (
             {} if success else {"retcode": call.retcode}
@@ -97,13 +99,11 @@ class Caller:
         except (TmasterError, OSError, TypeError) as error:
             self._log.error("the result of {fun} is not in the job cache: {error}", fun=fun, error=error)
         # Stock salt-api has no other way than this event to get the token for its `/token`.
-        call.fire(
-            "ret", data | {"return": value} if call.name == "auth.mk_token" and self.config.tokens_on_bus else data
-        )
+        call.fire("ret", data | {"return": value} if call.name == _MAKES_TOKEN and self.config.tokens_on_bus else data)
         self._ended.inc(call.kind, "success" if success else "failure")
         return Outcome(fun, call.jid, call.tag, user, value, success, call.retcode)
 
-    async def _attempt(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    async def _attempt(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any], has_secrets: bool) -> Any:
         """The function's result, or why there is none."""
         try:
             async with self._turns[call.kind]:
@@ -114,9 +114,14 @@ class Caller:
         except CancelledError:
             reason = f"The {call.kind} {call.name} was interrupted: the master is stopping."
         except Exception as error:  # noqa: BLE001 (the caller must hear of it)
-            if not isinstance(error, TmasterError):
+            reason = f"Exception occurred in {call.kind} {call.name}: {type(error).__name__}"
+            if isinstance(error, TmasterError):
+                reason += f": {error}"
+            elif has_secrets:  # Its text may quote them.
+                self._log.error("{reason}", reason=reason)
+            else:
                 self._log.failure("the {kind} {name} failed", kind=call.kind, name=call.name)
-            reason = f"Exception occurred in {call.kind} {call.name}: {type(error).__name__}: {error}"
+                reason += f": {error}"
         else:
             return value
         call.retcode = call.retcode or 1
@@ -125,8 +130,10 @@ class Caller:
     def _public(self, call: Call, value: Any) -> Any:
         """What of a result may go on the bus and into the job cache."""
         function = self._functions.find(call.kind, call.name)
-        if (call.name == "auth.mk_token" or (function and function.secret)) and not (
-            call.retcode and isinstance(value, str)
-        ):
+        if call.retcode and isinstance(value, str):
+            return masked(value) if holds_private_key(value) else value
+        if call.name == _MAKES_TOKEN:
+            return "Tokens are kept out of events; see tmaster.access.tokens_on_bus."
+        if function and function.secret:
             return HIDDEN
         return masked(value) if call.kind == "wheel" and holds_private_key(value) else value

@@ -93,7 +93,7 @@ class Publisher:
 
     def refuse(self, operator: Operator, order: Order, reason: str, minions: Collection[str] = ()) -> NoReturn:
         calls = invocations(order.fun, order.arg)
-        self._audit.refused(operator, "publish", reason, calls, **_facts(order), minions=minions)
+        self._audit.refused(operator, "publish", reason, calls, **_facts(order), minions=list(minions))
         raise AuthorizationError(reason)
 
     async def _resolve(self, operator: Operator, order: Order) -> tuple[Target, Resolved]:

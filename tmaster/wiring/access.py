@@ -63,7 +63,7 @@ def build_access(
     peer_store = peers or FilePeerStore(process.cachedir)
     audit_file = AuditFile(process.state_dir / config.audit_file, config.audit_bytes) if config.audit_file else None
     audit = AuditLog(audit_file, clock, base.disk, base.tasks, base.metrics)
-    user_keys = UserKeys(process.cachedir, process.user)
+    user_keys = UserKeys(config, process.cachedir, process.user, base.slow)
     origins = Origins(config.allow_from)
     latest = base.config
     logins = Logins(
@@ -105,7 +105,6 @@ def build_access(
 
     def start() -> None:
         _warn_of_void_entries(config)
-        user_keys.prepare(config)
         origins.scan()
 
     def reload(new: Config) -> None:
@@ -115,7 +114,7 @@ def build_access(
         origins.allowed = new.access.allow_from
         logins.reconfigure(new.access)
         _warn_of_void_entries(new.access)
-        base.tasks.spawn("user keys", base.slow.run(user_keys.prepare, new.access))
+        base.tasks.spawn("user keys", user_keys.reconfigure(new.access))
 
     async def expire_peer_records(now: float) -> None:
         if latest.jobs.keep_seconds:
@@ -128,6 +127,7 @@ def build_access(
         audit=audit,
         services=[
             Lifecycle("audit", start=audit_file.prepare if audit_file else None, stop=audit.flushed),
+            user_keys,
             Lifecycle("access", start=start, stop=caller.stop),
         ],
         chores=[
