@@ -108,7 +108,7 @@ class KeyRotationService(Service):
         now = self._clock.seconds()
         stored = self._load()
         secrets = stored or new_secrets(self._master_fingerprint(), now)
-        self._fleet.restore(secrets, now)
+        self._fleet.restore(secrets, now, is_new=stored is None)
         if stored is None:
             self._rotation.rotated(self._ring.accepted())
         for minion in secrets.exposed:

@@ -16,6 +16,7 @@ from tmaster.errors import ConfigError, Problem
 from tmaster.runtime.service import OrderedService
 from tmaster.wiring.assembly import Substitutes, assemble
 from tmaster.wiring.files import check_files
+from tmaster.wiring.pillar import check_pillar
 
 
 class Options(usage.Options):
@@ -56,17 +57,23 @@ class MasterService(OrderedService):
         self.reloaders: list[Callable[[Config], object]] = [
             reloader for area in self._parts.areas for reloader in area.reloaders
         ]
+        self._parts.access.functions.add_runner("master.reload", self._reload_for_operator)
         super().__init__("tmaster", *self._parts.services)
 
     def reload(self) -> Deferred[Changes]:
         """Reads the config file again and applies what can change live. A ConfigError leaves the old one in force."""
         return self._reloading.run(self._reload)
 
+    async def _reload_for_operator(self) -> dict[str, list[str]]:
+        changes = await self.reload()
+        return {"applied": list(changes.applied), "needs_restart": list(changes.need_restart)}
+
     async def _reload(self) -> Changes:
         if self.config.source is None:
             raise ConfigError([Problem("this master was not configured from a file")])
         new = await self._parts.base.disk.run(load_config, self.config.source)
         check_files(new)
+        check_pillar(new)
         changes = Changes(compare(self.config, new).applied, compare(self._started_with, new).need_restart)
         self.config = new
         for reloader in self.reloaders:

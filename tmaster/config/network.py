@@ -40,12 +40,12 @@ VERIFY_FLAGS = (
 
 @dataclass(frozen=True)
 class TlsConfig:
-    certfile: Path | None
+    certfile: Path | None = None
     keyfile: Path | None = None
     ca_files: tuple[Path, ...] = ()
     ca_folders: tuple[Path, ...] = ()
     ca_texts: tuple[str, ...] = ()
-    cert_reqs: str = "CERT_NONE"
+    cert_reqs: str = "CERT_REQUIRED"
     only_tls_1_2: bool = False
     ciphers: str | None = None
     verify_flags: tuple[str, ...] = ()

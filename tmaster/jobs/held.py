@@ -9,7 +9,6 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
-from twisted.internet.defer import DeferredLock
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
@@ -23,6 +22,7 @@ from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import Threads
 from tmaster.runtime.timer import Debouncer
+from tmaster.runtime.turns import Turns
 from tmaster.storage.held import HeldJob, HeldStore
 from tmaster.wire.job import Job
 
@@ -83,7 +83,7 @@ class HeldJobs:
         self._alive: set[str] = set()
         self._revoked: set[str] = set()
         self._asked: dict[str, tuple[float, float]] = {}  # When a connected minion was probed, and the next pause.
-        self._changing = DeferredLock()
+        self._changing = Turns(1)
         self._soon = Debouncer(clock, GATHER_SECONDS, lambda: tasks.spawn("held-jobs", self._deliver()))
         metrics.gauge("held_jobs", "Jobs that wait for a minion.", lambda: len(self._jobs))
         keys.subscribe(self._on_key_change)

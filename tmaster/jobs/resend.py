@@ -3,7 +3,7 @@
 Each job is remembered for a while, with the minions that have not returned it. For one of those there are two cases.
 
 Lost. The minion signs in and gets a newer key, and was never handed the job's key. It cannot have read the job, so
-the job is sent again at once.
+the job is sent again as soon as it answers a probe. This knowledge is kept over an orderly restart.
 
 In doubt. A rotation came close to the job, and either the id signed in after the job went out or it still lacks
 the job's key. A sign-in does not tell whether the daemon or a `salt-call` made it, so the job may be lost or just
@@ -12,7 +12,7 @@ hundred, so this is done only while few jobs have followed, and never once the d
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from twisted.internet.interfaces import IReactorTime
 
@@ -22,7 +22,9 @@ from tmaster.keys.fleet import FleetKeys
 from tmaster.minions.presence import Presence
 from tmaster.runtime.clock import elapsed
 from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.threads import Threads
 from tmaster.runtime.timer import Debouncer
+from tmaster.storage.held import UnreadJob, UnreadStore
 
 from .probe import JID_SUFFIX, Prober
 from .publisher import Delivery, Publisher
@@ -40,6 +42,7 @@ class _Sent:
     epoch: int
     at: float
     waiting: dict[str, int]  # For each minion, how many jobs it had been sent by then.
+    lost: set[str] = field(default_factory=set)
 
 
 class Resender:
@@ -51,6 +54,8 @@ class Resender:
         presence: Presence,
         publisher: Publisher,
         prober: Prober,
+        store: UnreadStore,
+        disk: Threads,
         events: EventBus,
         metrics: Metrics,
     ) -> None:
@@ -60,6 +65,8 @@ class Resender:
         self._presence = presence
         self._publisher = publisher
         self._prober = prober
+        self._store = store
+        self._disk = disk
         self._sent: dict[str, list[_Sent]] = {}  # By jid, oldest first. A batch uses one jid many times.
         self._jobs_sent: dict[str, int] = {}
         self._handed: dict[str, tuple[int, float]] = {}  # The last epoch that each id was handed, and when.
@@ -77,11 +84,25 @@ class Resender:
         events.subscribe(self._on_minion_event, "salt/minion/")
 
     def start(self) -> None:
-        self._first_epoch = self._fleet.epoch
-        self._rotated_at = self._fleet.rotated_at if self._fleet.epoch else -math.inf
+        self._first_epoch = self._fleet.first_epoch
+        self._rotated_at = self._fleet.rotated_at
+        for unread in self._store.take():
+            if self._keys.fingerprint(unread.minion) == unread.fingerprint:
+                self._restore(unread)
 
-    def stop(self) -> None:
-        self._soon.flush()
+    async def stop(self) -> None:
+        """Call it when nothing more is published, and no sign-in is answered."""
+        self._soon.cancel()
+        for sent, again in self._again.items():
+            sent.waiting.update(dict.fromkeys(again.minions - again.first_sent.keys(), 0))
+        unread = [
+            self._as_unread(sent, minion)
+            for sent in {*self._again, *(sent for sendings in self._sent.values() for sent in sendings)}
+            for minion in sent.waiting
+            if self._cannot_have_read(sent, minion)
+        ]
+        if unread:
+            await self._disk.run(self._store.save, unread)
 
     def returned(self, minion: str, jid: str) -> None:
         if (sendings := self._sent.get(jid)) is None:
@@ -135,23 +156,28 @@ class Resender:
         if before < epoch - 1:
             for sent in self._unreturned_by(minion):
                 if before < sent.epoch < epoch:
-                    self._schedule(sent, minion, sent.delivery.first_sent.get(minion), "lost")
+                    sent.lost.add(minion)
+                    self._prober.ask([minion])
 
     def _on_probe_answer(self, minion: str) -> None:
         for sent in self._near_a_rotation():
-            if minion in sent.waiting and sent.delivery.repeatable and self._last_handed(minion)[1] >= sent.at:
+            if minion not in sent.waiting:
+                continue
+            if minion in sent.lost:
+                self._schedule(sent, minion, sent.delivery.first_sent.get(minion), "lost")
+            elif sent.delivery.repeatable and self._last_handed(minion)[1] >= sent.at:
                 self._schedule(sent, minion, sent.delivery.first_sent.get(minion, sent.waiting[minion]), "in doubt")
 
     def _needs_probe(self, sent: _Sent, minion: str, now: float) -> bool:
         epoch, at = self._last_handed(minion)
-        if epoch < sent.epoch:
-            return True  # The probe makes it sign in.
+        if epoch < sent.epoch or minion in sent.lost:
+            return True  # The probe makes it sign in, if it has to.
         return sent.delivery.repeatable and at >= sent.at and elapsed(at, now) >= DOUBT_SECONDS
 
     def _schedule(self, sent: _Sent, minion: str, first_sent: int | None, case: str) -> None:
         """`first_sent` is the minion's count of jobs at the first copy that it may have read, if there is one."""
         del sent.waiting[minion]
-        if first_sent is not None and self._jobs_sent[minion] - first_sent >= MAX_JOBS_SINCE:
+        if first_sent is not None and self._jobs_sent.get(minion, 0) - first_sent >= MAX_JOBS_SINCE:
             self._resent.inc("given up")
             return
         if (again := self._again.get(sent)) is None:
@@ -183,9 +209,8 @@ class Resender:
 
     def _may_have_restarted(self, minion: str) -> None:
         """A new daemon remembers no jid, so only what it cannot have read may still be sent again."""
-        epoch, _ = self._last_handed(minion)
         for sent in self._unreturned_by(minion):
-            if epoch >= sent.epoch or minion in sent.delivery.first_sent:
+            if not self._cannot_have_read(sent, minion):
                 del sent.waiting[minion]
         for again in self._again.values():
             if minion in again.first_sent:
@@ -196,6 +221,25 @@ class Resender:
             del sent.waiting[minion]
         for again in self._again.values():
             again.minions.discard(minion)
+
+    def _cannot_have_read(self, sent: _Sent, minion: str) -> bool:
+        never_had_the_key = minion in sent.lost or self._last_handed(minion)[0] < sent.epoch
+        return never_had_the_key and minion not in sent.delivery.first_sent
+
+    def _as_unread(self, sent: _Sent, minion: str) -> UnreadJob:
+        delivery, fingerprint = sent.delivery, self._keys.fingerprint(minion) or ""
+        facts = (sent.epoch, sent.at, delivery.expires, delivery.repeatable)
+        return UnreadJob(delivery.job, *facts, minion, fingerprint, self._last_handed(minion)[0])
+
+    def _restore(self, unread: UnreadJob) -> None:
+        sendings = self._sent.setdefault(unread.job.jid, [])
+        if not sendings or sendings[-1].at != unread.sent_at:
+            delivery = Delivery(unread.job, set(), expires=unread.expires, repeatable=unread.repeatable)
+            sendings.append(_Sent(delivery, unread.epoch, unread.sent_at, {}))
+        sendings[-1].waiting[unread.minion] = 0
+        if unread.handed_epoch > unread.epoch:
+            sendings[-1].lost.add(unread.minion)
+        self._handed[unread.minion] = (unread.handed_epoch, -math.inf)
 
     def _last_handed(self, minion: str) -> tuple[int, float]:
         return self._handed.get(minion, (self._first_epoch, -math.inf))

@@ -4,7 +4,6 @@ import enum
 from collections.abc import Mapping
 from typing import Any
 
-from twisted.internet.defer import DeferredLock
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
@@ -14,6 +13,7 @@ from tmaster.runtime.clock import elapsed
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.threads import Threads
+from tmaster.runtime.turns import Turns
 from tmaster.storage.keys import KeyState
 
 from .admission import Verdict, decide
@@ -50,7 +50,7 @@ class Enrolment:
         self._autosign = autosign
         self._disk = disk
         self._log = ThrottledLog(clock, Logger())
-        self._locks = [DeferredLock() for _ in range(_LOCKS)]  # Two keys that race for one id take turns.
+        self._locks = [Turns(1) for _ in range(_LOCKS)]  # Two keys that race for one id take turns.
         self._stored_from: dict[str, int] = {}
         self._counted_since = 0.0
         self._unstored = metrics.counter("keys_over_limit_total", "New keys that were not stored, for a limit.")

@@ -38,7 +38,9 @@ class FleetKeys:
         self._rotation_listeners: list[Callable[[], object]] = []
         self._hand_out_listeners: list[Callable[[str], object]] = []
 
-    def restore(self, secrets: Secrets, now: float) -> None:
+    def restore(self, secrets: Secrets, now: float, *, is_new: bool) -> None:
+        # The newest key that a minion can hold without having signed in since this start.
+        self.first_epoch = secrets.epoch - is_new
         self._secrets = secrets
         self.epoch = secrets.epoch
         self.rotated_at = secrets.rotated_at

@@ -118,7 +118,7 @@ class SignIns:
             master.pub_sigs.get(request.sig_algo),
         )
         earlier = self._answers.get((request, grant))
-        answer: bytes = earlier or await self._crypto.run(acceptance, master.key, request, key, grant)
+        answer = await self._crypto.run(acceptance, master.key, request, key, grant) if earlier is None else earlier
         if (
             self._enrolment.verdict(request.minion, key) is not Verdict.ACCEPTED
             or self._fleet.current.key != publish_key

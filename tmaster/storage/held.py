@@ -21,3 +21,24 @@ class HeldStore(Protocol):
 
     def save(self, jobs: Sequence[HeldJob]) -> None:
         """Durably. A job that is owed to nobody is removed."""
+
+
+@dataclass(frozen=True, slots=True)
+class UnreadJob:
+    """A job that went out under a publish key which this minion had not been handed when the master stopped."""
+
+    job: Job
+    epoch: int
+    sent_at: float
+    expires: float
+    repeatable: bool
+    minion: str
+    fingerprint: str
+    handed_epoch: int
+
+
+class UnreadStore(Protocol):
+    def save(self, jobs: Sequence[UnreadJob]) -> None: ...
+
+    def take(self) -> list[UnreadJob]:
+        """Removes them too: once sign-ins are answered again, they are no longer known to be unread."""

@@ -21,6 +21,7 @@ from tmaster.workers.interface import Workers
 from .access import AccessArea, build_access
 from .automation import build_automation
 from .base import Area, Base
+from .batches import build_batches
 from .bus import build_bus
 from .delivery import DeliveryArea, build_delivery
 from .files import FilesArea, build_files
@@ -30,6 +31,7 @@ from .keys import KeysArea, build_keys
 from .minions import MinionsArea, build_minions
 from .pillar import PillarArea, build_pillar
 from .ports import Ports, build_ports, known_addresses
+from .status import build_status
 from .workers import WorkersArea, build_workers
 
 DISK_THREADS = 8
@@ -77,6 +79,8 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes) -> Assembly
     access = build_access(base, minions, jobs, delivery, workers)
     pillar = build_pillar(base, workers, files, minions, access)
     automation = [
+        build_status(base, keys, access, ports),
+        build_batches(base, jobs.cache, access.operations, delivery.presence.connected),
         build_automation(base, workers, access.operations, pillar.renderer.render_file, jobs.cache),
     ]
     fronts = [build_bus(base)] if substitutes.event_sockets else []

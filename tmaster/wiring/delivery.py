@@ -14,7 +14,7 @@ from tmaster.minions.presence import Presence
 from tmaster.minions.presence_events import PresenceEvents
 from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
-from tmaster.storage.files.held import FileHeldStore
+from tmaster.storage.files.held import FileHeldStore, FileUnreadStore
 from tmaster.wire.peer import Outlet
 
 from .base import Area, Base
@@ -55,8 +55,8 @@ def build_delivery(
         has_syndics=has_syndics,
     )
     prober = Prober(clock, publisher, metrics)
-    resender = Resender(clock, ring, keys.fleet, presence, publisher, prober, events, metrics)
-    store = FileHeldStore(base.config.process.state_dir)
+    store, unread = FileHeldStore(base.config.process.state_dir), FileUnreadStore(base.config.process.state_dir)
+    resender = Resender(clock, ring, keys.fleet, presence, publisher, prober, unread, base.disk, events, metrics)
     held = HeldJobs(
         clock, config, store, ring, presence, publisher, prober, resender, base.disk, base.tasks, events, metrics
     )
@@ -73,13 +73,13 @@ def build_delivery(
 
     async def drain() -> None:
         await held.stop()
-        resender.stop()
         prober.stop()
         eviction.stop()
         await publisher.when_idle()
         if len(publisher):
             keys.rotation_service.rotate()
             await publisher.when_idle()
+        await resender.stop()
 
     jobs.returns.intercept(on_return)
     return DeliveryArea(

@@ -35,14 +35,14 @@ def build_ports(base: Base, config: NetworkConfig, addresses: KnownAddresses) ->
     arguments = (base.reactor, config, addresses, base.metrics)
     if config.transport == "tcp":
         publish = PublishFactory(*arguments)
-        return _streams(base, RequestFactory(*arguments), publish, publish)
+        return stream_ports(base, RequestFactory(*arguments), publish, publish)
     try:
         from tmaster.transports.websocket import WebSocketPublishFactory, WebSocketRequestFactory
     except ImportError:
         raise ConfigError([Problem("transport ws needs the extra `websocket`: pip install wsproto")]) from None
     request = WebSocketRequestFactory(*arguments)
     request.publish_side = WebSocketPublishFactory(*arguments)
-    return _streams(base, request, request.publish_side, request.publish_side)
+    return stream_ports(base, request, request.publish_side, request.publish_side)
 
 
 def _zeromq(base: Base, config: NetworkConfig, addresses: KnownAddresses) -> Ports:
@@ -56,7 +56,7 @@ def _zeromq(base: Base, config: NetworkConfig, addresses: KnownAddresses) -> Por
     return Ports(config.transport, request, publish, publish, connect)
 
 
-def _streams(base: Base, request: PortFactory, publish: PortFactory, outlet: Outlet) -> Ports:
+def stream_ports(base: Base, request: PortFactory, publish: PortFactory, outlet: Outlet) -> Ports:
     config, name = request.config, request.config.transport
     wrap = _tls_wrapper(base, config)
     publish_port = StreamPort(base.reactor, f"{name}-publish", config.publish_port, publish, wrap(publish))

@@ -3,9 +3,10 @@
 import contextlib
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from tmaster.errors import BadMessage, LimitExceeded
-from tmaster.storage.held import HeldJob
+from tmaster.storage.held import HeldJob, UnreadJob
 from tmaster.wire.codec import pack, unpack
 from tmaster.wire.job import Job
 from tmaster.wire.names import is_jid
@@ -53,3 +54,31 @@ class FileHeldStore:
                 with contextlib.suppress(FileNotFoundError):
                     file.unlink()
         sync_folder(self._folder)
+
+
+class FileUnreadStore:
+    """One file, in which each job stands once, followed by its minions."""
+
+    def __init__(self, state_dir: Path) -> None:
+        self._file = state_dir / "unread"
+
+    def save(self, jobs: Sequence[UnreadJob]) -> None:
+        groups: dict[tuple[str, float], list[Any]] = {}
+        for one in jobs:
+            group = [one.job.to_wire(), [one.epoch, one.sent_at, one.expires, one.repeatable]]
+            groups.setdefault((one.job.jid, one.sent_at), group).append([one.minion, one.fingerprint, one.handed_epoch])
+        write_atomically(self._file, pack({"format": _FORMAT, "jobs": list(groups.values())}), sync=True)
+
+    def take(self) -> list[UnreadJob]:
+        try:
+            packed = read_regular(self._file, _MAX_BYTES)
+        except FileNotFoundError:
+            return []
+        self._file.unlink()
+        sync_folder(self._file.parent)
+        try:
+            stored = unpack(packed)
+            groups = stored["jobs"] if stored["format"] == _FORMAT else []
+            return [UnreadJob(Job.from_wire(job), *facts, *one) for job, facts, *minions in groups for one in minions]
+        except (BadMessage, KeyError, TypeError, ValueError):
+            return []  # They matter for two minutes at most, which is no reason not to start.

@@ -5,6 +5,7 @@ import os
 import socket
 import struct
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import zmq
 from txzmq import ZmqEndpoint, ZmqFactory
@@ -39,7 +40,7 @@ class ZmqPeer(Peer):
 class Monitor(Socket):
     """libzmq reports a disconnection before it closes the descriptor, so `catch_up` settles whose a descriptor is."""
 
-    socketType = zmq.PAIR
+    socketType: Any = zmq.PAIR
 
     def __init__(
         self,

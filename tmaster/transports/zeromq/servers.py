@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Collection
 from functools import partial
+from typing import Any
 
 import zmq
 from txzmq import ZmqEndpoint, ZmqFactory
@@ -57,7 +58,7 @@ class _Server(Socket):
 
 
 class RequestServer(_Server):
-    socketType = zmq.ROUTER
+    socketType: Any = zmq.ROUTER
 
     def __init__(
         self,
@@ -129,7 +130,7 @@ class RequestServer(_Server):
 
 
 class PublishServer(_Server):
-    socketType = zmq.PUB
+    socketType: Any = zmq.PUB
 
     def __init__(self, factory: ZmqFactory, config: NetworkConfig, addresses: KnownAddresses, report: Report) -> None:
         super().__init__(factory, config)

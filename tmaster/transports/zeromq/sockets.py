@@ -24,7 +24,6 @@ def new_factory(reactor: Any) -> ZmqFactory:
 class Socket(ZmqConnection):
     """The descriptor is edge-triggered, and a send may swallow its edge. So a send is followed by a read."""
 
-    socketType: Any
     _log = Logger()
 
     def __init__(self, factory: ZmqFactory) -> None:

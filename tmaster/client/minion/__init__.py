@@ -1,0 +1,21 @@
+"""The minion's side of both ports, for Twisted applications. See docs/minion-api.md."""
+
+from tmaster.config.network import TlsConfig
+from tmaster.crypto.rsa import PrivateKey, PublicKey
+
+from .client import MinionClient
+from .session import KeyPending, KeyRefused, UntrustedMaster
+from .transports import Tcp, WebSocket, ZeroMq
+
+__all__ = [
+    "KeyPending",
+    "KeyRefused",
+    "MinionClient",
+    "PrivateKey",
+    "PublicKey",
+    "Tcp",
+    "TlsConfig",
+    "UntrustedMaster",
+    "WebSocket",
+    "ZeroMq",
+]
