@@ -25,6 +25,7 @@ from .batches import build_batches
 from .bus import build_bus
 from .delivery import DeliveryArea, build_delivery
 from .files import FilesArea, build_files
+from .functions import build_functions
 from .gateway import build_gateway, cores
 from .jobs import JobsArea, build_jobs
 from .keys import KeysArea, build_keys
@@ -78,6 +79,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes) -> Assembly
     delivery = build_delivery(base, keys, minions, jobs, [one.outlet for one in ports])
     access = build_access(base, minions, jobs, delivery, workers)
     pillar = build_pillar(base, workers, files, minions, access)
+    functions = build_functions(base, keys, minions, jobs, delivery, files, pillar, access)
     automation = [
         build_status(base, keys, access, ports),
         build_batches(base, jobs.cache, access.operations, delivery.presence.connected),
@@ -85,7 +87,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes) -> Assembly
     ]
     fronts = [build_bus(base)] if substitutes.event_sockets else []
 
-    areas = [keys, minions, files, workers, jobs, delivery, access, pillar, *automation, *fronts]
+    areas = [keys, minions, files, workers, jobs, delivery, access, pillar, functions, *automation, *fronts]
     gateway = build_gateway(base, keys, delivery, addresses, areas)
     for one in ports:
         one.connect(gateway)
