@@ -27,7 +27,7 @@ STATES: Tree = {
     "_renderers/shout.py": """
         import salt.utils.stringutils
         def render(data, saltenv="base", sls="", **kwargs):
-            return {"shouted": data.read().strip().upper()}
+            return {"shouted": data.read().split()[-1].upper()}
     """,
     "_runners/deploy.py": """
         def plain(size):

@@ -7,7 +7,7 @@ from .site_loader import Function
 from .task_context import Context, NeedsSalt
 
 # Of `__opts__`, those that differ from one minion's render to the next.
-_MINION_OPTS = ("id", "saltenv", "pillarenv", "environment")
+_MINION_OPTS = ("id", "minion_id", "saltenv", "pillarenv", "environment")
 
 
 def needs_salt(kind: str, name: str, why_absent: str, cause: str = "tmaster has no such function") -> NeedsSalt:
@@ -54,7 +54,7 @@ class SaltFunctions:
 
     def _order(self, kind: str, name: str) -> dict[str, Any]:
         dunders = self._dunders()
-        if dunders["__opts__"].get("id") == self._context.settings["opts"].get("id"):
+        if "minion_id" not in dunders["__opts__"]:
             return {"kind": kind, "name": name}
         opts = {key: dunders["__opts__"][key] for key in _MINION_OPTS if key in dunders["__opts__"]}
         minion = {"opts": opts, "grains": dict(dunders["__grains__"]), "pillar": dict(dunders["__pillar__"])}
