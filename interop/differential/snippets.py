@@ -125,7 +125,8 @@ BLOCKS = [
     "{% import_yaml 'lib/data.yaml' as data %}{% do data.lookup.update(z=1) %}\nKEY: {{ data }}",
     "{% import_json 'lib/data.json' as data %}\nKEY: {{ data | yaml }}",
     "{% import_text 'lib/plain.txt' as text %}\nKEY: |\n  {{ text | indent(2) }}",
-    "{% from 'lib/macros.jinja' import user, seen %}{% do seen.append(sls) %}\nKEY:\n{{ user('ada') }}\n  n: {{ seen }}",
+    "{% from 'lib/macros.jinja' import user, seen %}{% do seen.append(sls) %}\n"
+    "KEY:\n{{ user('ada') }}\n  n: {{ seen }}",
     "{% import 'lib/macros.jinja' as m with context %}\nKEY: {{ m.where | json }}",
     "{% set local = 3 %}\nKEY:\n{% include 'lib/fragment.jinja' %}\n",
     "{% include 'lib/absent.jinja' ignore missing %}\nKEY: 1",

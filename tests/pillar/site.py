@@ -13,6 +13,7 @@ from twisted.trial.unittest import SynchronousTestCase
 from tmaster.config.loader import config_from_mapping
 from tmaster.events import EventBus
 from tmaster.requests.table import Minion, Packed
+from tmaster.runners.pillar import PillarRunners
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.service import OrderedService
 from tmaster.runtime.tasks import Tasks
@@ -124,3 +125,6 @@ class PillarTestCase(SynchronousTestCase):
         pillar = self.rendered("v: {{ (" + expression + ") | tojson }}", **load)
         self.assertEqual(list(pillar), ["v"], self.log.text)
         return pillar["v"]
+
+    def show(self, id="web1", **options):
+        return self.result(PillarRunners(self.area.service).show(id, **options))

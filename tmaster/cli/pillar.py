@@ -25,14 +25,14 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
     options = {name: getattr(args, name) for name in ("minion", "explain", "pillarenv", "saltenv")}
     result = connect(args, terminal).runner("pillar.show", **options)
     if args.explain and not args.out:
-        _print_explanation(terminal, result)
+        print_explanation(terminal, result)
     else:
         print_value(terminal, result, args.out or "nested")
     failed = result["errors"] or "value" not in result if args.explain else "_errors" in result
     return exits.FAILED if failed else exits.OK
 
 
-def _print_explanation(terminal: Terminal, report: dict[str, Any]) -> None:
+def print_explanation(terminal: Terminal, report: dict[str, Any]) -> None:
     key = clean(report["key"])
     terminal.print(f"{key} = {_shown(report['value'])}" if "value" in report else f"{key} is not set")
     for step in report["steps"]:

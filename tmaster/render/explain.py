@@ -12,8 +12,10 @@ from .top import Entry
 class Explanation:
     """A Compiler's observer."""
 
-    def __init__(self, key: str) -> None:
+    def __init__(self, key: str, merges: tuple[type, ...]) -> None:
+        """`merges` are the types of value that the configuration merges instead of replacing."""
         self._key = key
+        self._merges = merges
         self._steps: list[dict[str, Any]] = []
 
     def observe(self, source: str, data: Any, env: str | None, entry: Entry | None) -> None:
@@ -26,8 +28,7 @@ class Explanation:
         if self._steps[-1:] != [step]:  # Salt merges a plain include twice.
             self._steps.append(step)
 
-    def report(self, pillar: dict[Any, Any], secrets: Collection[Any], merges: tuple[type, ...]) -> dict[str, Any]:
-        """`merges` are the types of value that the configuration merges instead of replacing."""
+    def report(self, pillar: dict[Any, Any], secrets: Collection[Any]) -> dict[str, Any]:
         hidden = names_secret(self._key)
         steps, before = [], MISSING
         for step in self._steps:
@@ -39,7 +40,7 @@ class Explanation:
             else:
                 effect = (
                     "merged"
-                    if any(isinstance(value, kind) and isinstance(before, kind) for kind in merges)
+                    if any(isinstance(value, kind) and isinstance(before, kind) for kind in self._merges)
                     else "overrode"
                 )
             if value is not MISSING or before is not MISSING:
@@ -51,9 +52,9 @@ class Explanation:
         return {"key": self._key, **found, "steps": steps, "errors": pillar.get("_errors", [])}
 
     def _step(self, data: Any) -> dict[str, Any] | None:
-        """Without a value if the source puts something other than a map above the key, which takes the key away."""
+        """Without a value if the source puts something in place of a map above the key, which takes the key away."""
         if (value := traverse(data, self._key, MISSING)) is not MISSING:
             return {"value": clone(value)}
         parts = self._key.split(":")
-        above = (traverse(data, parts[:length], {}) for length in range(1, len(parts)))
-        return None if all(isinstance(value, dict) for value in above) else {}
+        above = (traverse(data, parts[:length], MISSING) for length in range(1, len(parts)))
+        return None if all(value is MISSING or isinstance(value, self._merges) for value in above) else {}

@@ -69,11 +69,11 @@ def render(scope: "Scope", source: Source, how: Rendering) -> Any:
         for name, arguments in stages(pipe)
         if name and name not in blacklist and (name in whitelist or not whitelist)
     ]
+    if unknown := [name for name, stage in steps if stage is None]:
+        _log.error("%s names the renderer %r, which does not exist; the file is skipped", source.path, unknown[0])
+        return {}
     data: Any = source.text if steps else {}
-    for name, stage in steps:
-        if stage is None:
-            _log.error("%s names the renderer %r, which does not exist; the file is skipped", source.path, name)
-            return {}
+    for stage in filter(None, (stage for _, stage in steps)):
         data = stage(scope, data, source, how)
     return data
 

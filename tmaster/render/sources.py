@@ -44,7 +44,7 @@ class Tree(Protocol):
 
 def decode(path: str, content: bytes) -> Source:
     try:
-        return Source(path, decode_text(content))
+        return Source(path, decode_text(content).replace("\r", "\n"))
     except YamlError as error:
         raise RenderError(error.message, error.line, file=path) from None
 

@@ -48,9 +48,9 @@ def show_pillar(context: Context, payload: dict[str, Any]) -> dict[Any, Any]:
             {"_errors": pillar["_errors"]} if "_errors" in pillar and engine.config.pillar_safe_render_error else {}
         )
         return dict(masked(pillar, scope.secrets), **errors)
-    explanation = Explanation(payload["explain"])
+    explanation = Explanation(payload["explain"], engine.merger.merged_types)
     pillar = Compiler(scope, explanation.observe).compile()
-    return explanation.report(pillar, scope.secrets, engine.merger.merged_types)
+    return explanation.report(pillar, scope.secrets)
 
 
 def show_top(context: Context, payload: dict[str, Any]) -> Any:

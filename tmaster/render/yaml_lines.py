@@ -41,7 +41,7 @@ _ENTRY = re.compile(rf"({_PLAIN}|{_QUOTED}):(?: ++(.*))?")
 _SCALAR = re.compile(rf"({_PLAIN}|{_QUOTED}){_COMMENT}")
 _MARK = re.compile(rf"([&*][A-Za-z0-9_-]+|\|-?){_COMMENT}")
 _FLOW_TOKEN = re.compile(
-    rf" *+([\[\]{{}},]|:(?= )|{_QUOTED}|{_FIRST}(?:[^ :,?\[\]{{}}]|:(?=[\w/])| ++(?=[^#:,?\[\]{{}}]))*+|(?<= )#.*|.)"
+    rf" *+([\[\]{{}},]|:(?= )|{_QUOTED}|{_FIRST}(?:[^ :,?\[\]{{}}]|:(?=[\w/])| ++(?=[^#:,?\[\]{{}}]))*+|(?<= )#.*|:.|.)"
 )
 _STARTS_SCALAR = re.compile(rf"{_FIRST}|{_QUOTED}")
 
@@ -104,6 +104,8 @@ def _scalar(text: str) -> Any:
         return int(text)
     if _DOTTED.fullmatch(text):
         return text
+    if text.endswith(":"):  # Only a key can, and alone it would read as a map.
+        raise Unusual
     try:
         return load_yaml(f"- {text}")[0]
     except YamlError:

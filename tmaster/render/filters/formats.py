@@ -32,6 +32,13 @@ _Dumper.add_representer(OrderedDict, lambda dumper, data: dumper.represent_dict(
 _Dumper.add_representer(None, lambda dumper, data: dumper.represent_scalar("tag:yaml.org,2002:null", _null(data)))
 
 
+def _all_defined(value: Any) -> Any:
+    if isinstance(value, _CONTAINERS):
+        for item in (*value, *value.values()) if isinstance(value, dict) else value:
+            _all_defined(item)
+    return _defined(value)
+
+
 def _null(value: Any) -> str:
     _defined(value)
     return "NULL"
@@ -92,7 +99,7 @@ class _Printed(dict[Any, Any]):
 def _printed_value(value: Any) -> str:
     if isinstance(value, str) and _BREAKS.search(value):
         return dump_yaml(str(value), default_style='"', width=2**31 - 1)
-    return repr(_defined(value))
+    return repr(value)
 
 
 def printable(value: Any) -> Any:
@@ -109,7 +116,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "json": _json,
     "load_json": lambda value: json.loads(str(value)),
     "load_text": str,
-    "python": lambda value: Markup(pprint.pformat(_defined(value))),
+    "python": lambda value: Markup(pprint.pformat(_all_defined(value))),
     "tojson": _tojson,
     "yaml": _yaml,
     "yaml_dquote": _quoted("double"),

@@ -1,4 +1,4 @@
-"""`match.*`. Grains are the minion's, but as in Salt 3006 to 3008 the id is the master's unless `minion_id` is given."""
+"""`match.*`. Grains are the minion's, but as in Salt the id is the master's unless `minion_id` is given."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
