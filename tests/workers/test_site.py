@@ -1,5 +1,7 @@
 """A site's own modules, loaded in this process."""
 
+from types import SimpleNamespace
+
 from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock
 from twisted.trial.unittest import SynchronousTestCase
@@ -9,6 +11,7 @@ from tmaster.render.site import SiteCode
 from tmaster.wiring.workers import build_workers
 from tmaster.workers import NeedsSalt, NoSuchFunction, WorkerError
 from tmaster.workers.inline import InlineWorkers
+from tmaster.workers.site import Site
 
 from .support import base_of, new_folder, write
 
@@ -153,6 +156,15 @@ class CallTests(SiteCase):
             failing = self.calling("auth", "door.auth", ("joe", "hunter2"), secret=True)
         self.assertEqual(self.error(failing, WorkerError), "door.auth raised KeyError")
         self.error(self.calling("auth", "door.groups"), NoSuchFunction)
+
+    def test_salt_is_not_started_for_a_function_that_the_sites_module_lacks(self):
+        write(self.extmods / "returners/db.py", "def returner(row): pass")
+        asked = []
+        helper = SimpleNamespace(call=lambda kind, order, deadline: asked.append(order["name"]) or Deferred())
+        site = Site(self.area.workers, helper, "")
+        self.error(Deferred.fromCoroutine(site.call("returner", "db.prep_jid")), NoSuchFunction)
+        Deferred.fromCoroutine(site.call("returner", "pgjsonb.prep_jid"))
+        self.assertEqual(asked, ["pgjsonb.prep_jid"])
 
     def test_a_returner_stays_loaded_until_it_is_edited(self):
         path = write(self.extmods / "returners/db.py", "ROWS = []\ndef returner(row): return ROWS.append(row) or ROWS")

@@ -129,9 +129,16 @@ class SiteCode:
                 return self._explaining(kind, name, function) if source.imports_salt else function
         return None
 
-    def why_declined(self, kind: str, name: str) -> str:
-        modules = (self._module(kind, source) for source in self._shelf.candidates(kind, name.partition(".")[0]))
-        return next((module.reason for module in modules if isinstance(module, Loaded) and module.reason), "")
+    def absence(self, kind: str, name: str) -> tuple[str, bool]:
+        """Why `locate` found nothing, if the site has such a module, and whether Salt could not find more either."""
+        module_name, _, function_name = name.partition(".")
+        for source in self._shelf.candidates(kind, module_name):
+            module = self._module(kind, source)
+            if isinstance(module, Loaded) and module.reason:
+                return module.reason, False
+            if isinstance(module, Loaded) and source.stem == module_name and module_name in module.names:
+                return f"the site's {module_name} has no function {function_name!r}", True
+        return "", False
 
     def _module(self, kind: str, source: Source) -> Loaded | ForSalt:
         scope = self._scope

@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tmaster.errors import TmasterError
+from tmaster.wire.codec import pack, unpack
 
 from .site import ForSalt, Lookup, Scope, SiteCode
 from .site_loader import Function
@@ -30,7 +31,8 @@ def call(context: Context, order: dict[str, Any]) -> dict[str, Any]:
         if isinstance(function, ForSalt):
             return {"for_salt": function.cause}
         if function is None:
-            return {"absent": site.why_declined(kind, name)}
+            reason, is_final = site.absence(kind, name)
+            return {"absent": reason, "final": is_final}
         if order.get("probe"):
             return {"return": True, "retcode": 0}
         result = _invoke(function, order)
@@ -86,7 +88,7 @@ def _long_lived_scope(context: Context) -> Scope:
 
 
 def _scope(context: Context, order: Mapping[str, Any]) -> Scope:
-    site, opts = context.kept(SiteCode), dict(context.settings["opts"])
+    site, opts = context.kept(SiteCode), unpack(pack(context.settings["opts"]))  # A deep copy.
     host = os.uname()
     grains = {"id": opts.get("id"), "kernel": host.sysname, "nodename": host.nodename, **(opts.get("grains") or {})}
     grains.setdefault("host", host.nodename.partition(".")[0])

@@ -57,7 +57,7 @@ class Site:
         reply = await self._workers.call(f"site.{kind}", order, deadline=deadline, handlers=handlers)
         if "return" in reply:
             return Outcome(reply["return"], reply["retcode"])
-        if self._helper is not None:
+        if self._helper is not None and not reply.get("final"):
             reply = await self._helper.call(kind, order, deadline=deadline)
             return Outcome(reply["return"], reply["retcode"])
         if "for_salt" in reply:
