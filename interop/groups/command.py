@@ -128,7 +128,7 @@ def reload_applies_a_new_node_group(site: Site) -> None:
     equal(data(site, "run", "-N", "storage", "--preview"), ["db"])
     equal(data(site, "run", "-N", "storage", "test.ping"), {"db": True})
     site.master.configure(keep_jobs_seconds="for ever")
-    contains(tmaster(site, "reload").expect(1).stderr, "keep_jobs_seconds")
+    contains(tmaster(site, "reload").expect(78).stderr, "keep_jobs_seconds")
     site.master.configure(keep_jobs_seconds=86400)
     contains(tmaster(site, "status").expect().stdout, str(site.master.config["ret_port"]))
 

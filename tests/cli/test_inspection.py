@@ -9,7 +9,7 @@ from twisted.trial.unittest import SynchronousTestCase
 from tmaster.cli.main import COMMANDS, load_command, main
 from tmaster.cli.terminal import Terminal
 
-from ..client.scripted import ScriptedMaster, failure, ok
+from ..client.scripted import Failed, ScriptedMaster, failure, ok
 from .support import HOSTILE, tmaster, unsafe_in
 
 JID = "20260102030405000001"
@@ -102,6 +102,12 @@ class RunnerTests(Case):
     def test_reload_names_what_needs_a_restart(self):
         self.functions["master.reload"] = lambda: {"applied": ["file_roots"], "needs_restart": ["ret_port"]}
         self.assertEqual(self.command("reload").out, "Applied: file_roots\nNeeds a restart: ret_port\n")
+
+    def test_a_refused_configuration_is_explained(self):
+        refusal = "Exception occurred in runner master.reload: ConfigError: master:5: timeout: expected a number"
+        self.functions["master.reload"] = lambda: Failed(refusal)
+        expected = "tmaster: the master keeps its old configuration:\nmaster:5: timeout: expected a number\n"
+        self.assertEqual(self.command("reload"), (78, "", expected))
 
 
 class EventsTests(Case):

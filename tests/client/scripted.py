@@ -25,6 +25,10 @@ STILL_AT_WORK = object()  # As an answer: the minion confirms one probe, and the
 NO_ANSWER = object()
 
 
+class Failed(str):
+    """As the result of a function: it failed with this message."""
+
+
 def folder_for(test):
     folder = Path(tempfile.mkdtemp(prefix="cli-"))  # Short: a socket's path has about 100 bytes.
     test.addCleanup(shutil.rmtree, folder)
@@ -173,7 +177,8 @@ class ScriptedMaster:
     def _call(self, name, args, kwargs):
         if name not in self.functions:
             return {"data": {"success": False, "return": f"'{name}' is not available."}}
-        return {"data": {"success": True, "return": self.functions[name](*args, **kwargs)}}
+        value = self.functions[name](*args, **kwargs)
+        return {"data": {"success": not isinstance(value, Failed), "return": value}}
 
     def _mk_token(self, load):
         if load["password"] != "right":

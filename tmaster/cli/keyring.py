@@ -36,7 +36,7 @@ class MasterKeyring:
         return [
             Key(
                 key["id"],
-                _STATES.get(key["state"], key["state"]),
+                _STATES[key["state"]],
                 key["fingerprint"],
                 key["address"],
                 key["first_seen"],
@@ -103,7 +103,6 @@ class FileKeyring:
         return True
 
     def _fingerprint(self, pem: str) -> str:
-        import hashlib
+        from tmaster.crypto.fingerprints import fingerprint
 
-        inner_lines = [line.strip() + "\n" for line in pem.splitlines() if line.strip()][1:-1]
-        return hashlib.new(self._hash_type, "".join(inner_lines).encode()).digest().hex(":")
+        return fingerprint(pem, self._hash_type)

@@ -2,6 +2,8 @@
 
 import argparse
 
+from tmaster.client import CallFailed
+
 from . import exits
 from .output.printer import print_value
 from .session import add_common_flags, connect
@@ -13,7 +15,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
-    outcome = connect(args, terminal).runner("master.reload")
+    try:
+        outcome = connect(args, terminal).runner("master.reload")
+    except CallFailed as error:
+        _, is_refusal, problems = str(error).partition(": ConfigError: ")
+        if not is_refusal:
+            raise
+        terminal.error(f"the master keeps its old configuration:\n{problems}")
+        return exits.BAD_CONFIG
     if args.out:
         print_value(terminal, outcome, args.out)
         return exits.OK

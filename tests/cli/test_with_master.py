@@ -1,0 +1,62 @@
+"""The command against the real master's functions, so that the two cannot drift apart."""
+
+import json
+
+from twisted.trial.unittest import SynchronousTestCase
+
+from tmaster.client import master as client_side
+from tmaster.testing import MemoryMaster
+
+from ..client.scripted import folder_for
+from .support import tmaster
+
+
+class RealMasterTests(SynchronousTestCase):
+    def setUp(self):
+        self.folder = folder_for(self)
+        self.master = MemoryMaster(self.folder).start()
+        self.addCleanup(self.master.close)
+        (self.folder / "master").write_text(json.dumps(self.master.config))
+        self.patch(client_side, "request", self.request)
+        self.master.enrol("web")
+
+    def request(self, settings, load, timeout):
+        return self.master.send({"enc": "clear", "version": 3, "load": load})
+
+    def command(self, *words):
+        status, out, err = tmaster("-c", str(self.folder), *words)
+        self.assertEqual(status, 0, err)
+        return out
+
+    def test_status(self):
+        out = self.command("status")
+        self.assertRegex(out, r"^tmaster \S+ on memory_master, up .*\n  minions +1 connected\n  keys +1 accepted\n")
+        self.assertNotRegex(out, r" 0\n")
+
+    def test_a_key_moves_through_its_states(self):
+        def states():
+            return [key["state"] for key in json.loads(self.command("key", "--out=json"))]
+
+        for action, source, expected in (("reject", "accepted", "rejected"), ("accept", "rejected", "accepted")):
+            self.command("key", action, "web", "--state", source, "-y")
+            self.assertEqual(states(), [expected])
+        self.command("key", "delete", "web", "-y")
+        self.assertEqual(states(), [])
+
+    def test_a_job_is_listed_and_shown(self):
+        self.assertEqual(self.command("run", "w*", "--preview"), "- web\n")
+        jid = self.command("run", "w*", "test.ping", "--async").split()[-1]
+        self.master.advance(1)
+        self.assertRegex(self.command("jobs"), rf"\n{jid} .* w\* +test.ping\n$")
+        self.assertEqual(self.command("jobs", "show"), "web:\n    True\n")
+
+    def test_a_job_is_held_and_cancelled(self):
+        accepted = self.master.service.config.process.pki_dir / "minions"
+        (accepted / "away").write_bytes((accepted / "web").read_bytes())
+        self.master.advance(1)
+        self.assertRegex(self.command("minions"), r"away +away +-\nweb +connected +127.0.0.1")
+        jid = self.command("run", "*", "test.ping", "--async", "--hold", "2d").split()[-1]
+        self.master.advance(1)
+        self.assertRegex(self.command("jobs", "held"), rf"{jid} .* test.ping .* away\n$")
+        self.command("jobs", "cancel", jid)
+        self.assertEqual(self.command("jobs", "held"), "")
