@@ -33,7 +33,11 @@ def prepare(lab: Lab) -> Site:
     )
     write_tree(site.master.states, STATES)
     site.master.start()
-    site.launch(site.minion("web", grains={"role": "web"}), site.minion("db", "3006", grains={"role": "db"}))
+    site.launch(
+        site.minion("web", grains={"role": "web"}),
+        # A return crosses the minion's own event bus first, and would be trimmed there.
+        site.minion("db", "3006", grains={"role": "db"}, max_event_size=10_000_000),
+    )
     return site
 
 

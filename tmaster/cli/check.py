@@ -11,6 +11,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
-    from tmaster import check
+    from tmaster.check import run as check
 
-    return check.run(args.config, terminal.out)
+    return check(args.config, terminal.out)
