@@ -57,10 +57,11 @@ class KeyPairWheel:
         if not is_minion_id(minion := arguments.text("id_", id_)):
             raise BadArguments(f"Argument 'id_': {minion!r:.200} cannot be a minion's id.")
         pair = await self._threads.run(self.gen, minion, keysize)
-        if not arguments.flag("force", force):
-            records = await self._keys.records()
-            if any(record.minion == minion and record.state is not KeyState.DENIED for record in records):
-                return {}
+        states = {record.state for record in await self._keys.records() if record.minion == minion} - {KeyState.DENIED}
+        if states and not arguments.flag("force", force):
+            return {}
+        for state in states - {KeyState.ACCEPTED}:
+            await self._keys.delete(minion, state)
         await self._keys.put(minion, pair["pub"])
         return pair
 

@@ -1,0 +1,75 @@
+from .calling import FunctionTestCase
+
+
+class ConfigTests(FunctionTestCase):
+    def test_values_and_defaults(self):
+        self.start(nodegroups={"web": ["a", "b"]})
+        self.assertEqual(self.runner("config.get", "nodegroups:web:1"), "b")
+        self.assertEqual(self.runner("config.get", "nodegroups|web", delimiter="|"), ["a", "b"])
+        self.assertEqual(self.runner("config.get", "nodegroups:absent:0", "none"), "none")
+        self.assertIs(self.wheel("config.values")["rotate_aes_key"], True)
+
+    def test_secrets_are_masked(self):
+        """CVE-2021-25284."""
+        secrets = {
+            "sharedsecret": "marker",
+            "auth.ldap.bindpw": "marker",
+            "site": {"api_token": {"old": "marker"}, "urls": ["https://me:marker@host/"], "dsn": "a=b password=marker"},
+        }
+        self.start(**secrets)
+        shown = [self.wheel("config.values"), self.runner("test.get_opts")]
+        shown += [self.runner("config.get", key) for key in (*secrets, "site:api_token:old")]
+        self.assertNotIn("marker", repr(shown))
+        self.assertNotIn(b"marker", self.everything_written())
+        self.assertEqual(self.runner("config.get", "site:urls:0"), "https://**********@host/")
+
+
+class FileServerTests(FunctionTestCase):
+    def setUp(self):
+        super().setUp()
+        self.start()
+        (self.master.states / "app/empty").mkdir(parents=True)
+        (self.master.states / "app/init.sls").write_text("a: test.nop")
+        (self.master.states / "alias.sls").symlink_to("app/init.sls")
+
+    def test_lists(self):
+        self.assertEqual(self.runner("fileserver.envs"), ["base"])
+        self.assertEqual(self.runner("fileserver.envs", sources=True), {"roots": ["base"]})
+        self.assertEqual(self.runner("fileserver.file_list"), ["alias.sls", "app/init.sls"])
+        self.assertEqual(self.runner("fileserver.file_list", backend="-roots"), [])
+        self.assertIn("app", self.runner("fileserver.dir_list", "base"))
+        self.assertEqual(self.runner("fileserver.empty_dir_list"), ["app/empty"])
+        self.assertEqual(self.runner("fileserver.symlink_list"), {"alias.sls": "app/init.sls"})
+
+    def test_updates(self):
+        self.assertIs(self.runner("fileserver.update"), True)
+        self.assertEqual(self.runner("fileserver.clear_file_list_cache"), {"roots": ["base"]})
+        self.assertEqual(self.runner("fileserver.clear_file_list_cache", "other"), {})
+        self.assert_refused("'svn'", "runner", "fileserver.update", "svn")
+        self.assert_refused("no update locks", "runner", "fileserver.lock")
+        self.assert_refused("no git pillar remote", "runner", "git_pillar.update")
+
+
+class OtherTests(FunctionTestCase):
+    def test_sending_an_event(self):
+        self.start()
+        self.assertIs(self.runner("event.send", "app/deployed", {"version": 3}), True)
+        self.assertEqual([data["version"] for data in self.master.fired("app/deployed")], [3])
+        self.assert_refused("'tag'", "runner", "event.send", "a\n\nb")
+        self.assert_refused("'data'", "runner", "event.send", "a", "text")
+
+    def test_tokens(self):
+        self.start(external_auth={"sharedsecret": {"ada": ["test.ping"]}}, sharedsecret="open-sesame")
+        login = {"eauth": "sharedsecret", "username": "ada"}
+        self.assertEqual(self.runner("auth.mk_token", **login, password="wrong"), "")
+        token = self.runner("auth.mk_token", **login, password="open-sesame")
+        self.assertEqual(token["name"], "ada")
+        self.assertEqual([self.runner("auth.del_token", token["token"]) for _ in range(2)], [True, False])
+        self.assertNotIn(b"open-sesame", self.everything_written())
+
+    def test_diagnostics(self):
+        self.start()
+        self.assertEqual(self.runner("test.arg", 1, self=2, __pub_user=3), {"args": [1], "kwargs": {"self": 2}})
+        self.assertIs(self.runner("test.stream"), True)
+        self.assertEqual(len(self.master.fired("salt/run/*/progress")), 99)
+        self.assert_refused("Oops: on purpose", "wheel", "error.error", "Oops", "on purpose")
