@@ -1,7 +1,10 @@
+from twisted.trial.unittest import SynchronousTestCase
+
 from tmaster.events import Origin
 from tmaster.reactions.service import FAILURE_TAG
+from tmaster.testing import MemoryMaster
 
-from ..workers.support import write
+from ..workers.support import new_folder, write
 from .world import AutomationCase
 
 NOTE = "n: {runner.note.down: [{arg: [{{ data['n'] }}]}]}"
@@ -165,3 +168,21 @@ class ManagingTests(ReactionCase):
         self.fire(tag, {**request, "key": key}, origin=Origin.TOOL)
         (answer,) = self.events("salt/reactors/manage/add-complete")
         self.assertEqual((answer["reactors"], answer["result"]["status"]), ([{"a": ["a.sls"]}], True))
+
+
+class WholeMasterTests(SynchronousTestCase):
+    def test_the_return_of_a_reactions_job_causes_the_next(self):
+        master = MemoryMaster(new_folder(self), {"reactor": [{"salt/job/*/ret/web": ["salt://next.sls"]}]}).start()
+        self.addCleanup(master.close)
+        write(
+            master.states / "next.sls",
+            """
+            {% if data['return'] < 3 %}
+            again: {local.test.echo: [{tgt: web}, {arg: [{{ data['return'] + 1 }}]}]}
+            {% endif %}
+            """,
+        )
+        master.enrol("web")
+        master.publish("web", "test.echo", 1)
+        master.advance(1)
+        self.assertEqual([data["return"] for data in master.fired("salt/job/*/ret/web")], [1, 2, 3])

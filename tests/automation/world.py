@@ -26,7 +26,7 @@ class Outbox:
     def __init__(self):
         self.jobs = []
 
-    def admit(self, job):
+    def admit(self, job, minions):
         pass
 
     def dispatch(self, job, minions):

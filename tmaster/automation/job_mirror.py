@@ -13,6 +13,7 @@ from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
 from tmaster.workers import NoSuchFunction
+from tmaster.workers.patience import patiently
 from tmaster.workers.site import Site
 
 PATIENCE_SECONDS = 4  # After 5, `salt` sends its job again.
@@ -58,10 +59,10 @@ class ReturnerMirror:
         await self._check()
         await self._reported(self._optional("clean_old_jobs"))
 
-    def save_load(self, jid: str, load: Load, minions: list[str]) -> Deferred[None]:
+    def save_load(self, jid: str, load: Load, minions: list[str]) -> Deferred[bool]:
         return self._patiently(self._save_load(jid, load, minions))
 
-    def save_minions(self, jid: str, minions: list[str], syndic: str) -> Deferred[None]:
+    def save_minions(self, jid: str, minions: list[str], syndic: str) -> Deferred[bool]:
         return self._patiently(self._optional("save_minions", jid, minions, syndic_id=syndic))
 
     async def save_return(self, load: Load) -> None:
@@ -111,16 +112,5 @@ class ReturnerMirror:
             self._failures.inc(self._returner)
             self._log.error("the returner {name!r} failed: {error!r}", name=self._returner, error=str(error))
 
-    def _patiently(self, work: Coroutine[Any, Any, object]) -> Deferred[None]:
-        """Fires when the work ends or the patience does. The work goes on either way."""
-        waiting: Deferred[None] = Deferred()
-
-        def go_on(_: object = None) -> None:
-            if timer.active():
-                timer.cancel()
-            if not waiting.called:
-                waiting.callback(None)
-
-        timer = self._clock.callLater(PATIENCE_SECONDS, go_on)
-        self._tasks.spawn("returner", self._reported(work)).addCallback(go_on)
-        return waiting
+    def _patiently(self, work: Coroutine[Any, Any, object]) -> Deferred[bool]:
+        return patiently(self._clock, PATIENCE_SECONDS, self._tasks.spawn("returner", self._reported(work)))

@@ -20,12 +20,14 @@ from tmaster.runtime.threads import Threads
 from tmaster.storage.files.disk import confine, make_folder, write_atomically
 
 from .interface import Handler, Workers
+from .patience import patiently
 
 # Salt syncs no login modules: whoever can change states must not thereby decide who logs in.
 MIRRORED = ("modules", "pillar", "tops", "renderers", "runners", "wheel", "returners", "engines", "utils")
 MIRRORED_FOR_SALT = ("states", "sdb", "serializers")
 MAX_MODULE_BYTES = 16 * 2**20
 RECHECK_SECONDS = 1.0
+PATIENCE_SECONDS = 10.0
 
 
 class SiteMirror:
@@ -40,13 +42,27 @@ class SiteMirror:
         self._folder = folder
         self._config = config
         self._log = ThrottledLog(clock, Logger())
+        self._overdue: Deferred[None] | None = None
         self._lock = DeferredLock()
         self._listings: list[Listing] | None = None
         self._checked = self._trusted_seconds = 0.0
         self._versions: dict[str, str] | None = None
 
     async def refresh(self) -> None:
-        """Never fails: while the file server cannot tell, the last modules stay."""
+        """While the file server cannot tell, or waits on a git remote, the last modules stay."""
+        if self._overdue is not None:
+            return
+        work = Deferred.fromCoroutine(self._refresh())
+        if not await patiently(self._clock, PATIENCE_SECONDS, work) and self._overdue is None:
+            self._log.warn("the file server is slow to answer: site modules stay as they were meanwhile")
+            self._overdue = work
+            work.addBoth(self._caught_up)
+
+    def _caught_up(self, result: Any) -> Any:
+        self._overdue = None
+        return result
+
+    async def _refresh(self) -> None:
         try:
             if not self._is_current([await self._server.listing(env) for env in self._config.saltenvs]):
                 async with self._lock:

@@ -1,0 +1,45 @@
+"""Site modules that come from git."""
+
+from types import SimpleNamespace
+
+from twisted.internet.defer import Deferred, succeed
+from twisted.internet.task import Clock
+from twisted.trial.unittest import SynchronousTestCase
+
+from tmaster.fileserver.listing import EMPTY
+from tmaster.wiring.workers import build_workers
+from tmaster.workers.inline import InlineWorkers
+from tmaster.workers.mirror import PATIENCE_SECONDS
+
+from ..git.upstream import GitTestCase
+from .support import base_of, new_folder, write
+
+
+class GitTests(GitTestCase):
+    async def test_a_new_commit_counts_at_once(self):
+        self.upstream.commit({"_runners/r.py": "def get(): return 1"})
+        self.start(**self.gitfs([self.upstream.url]))
+        site = build_workers(base_of(self.dir, Clock()), InlineWorkers(), files=self.area.server).site
+        self.assertEqual(await site.call("runner", "r.get"), 1)
+        self.upstream.commit({"_runners/r.py": "def get(): return 2"})
+        await self.area.server.update()
+        self.assertEqual(await site.call("runner", "r.get"), 2)
+
+
+class SlowServerTests(SynchronousTestCase):
+    def test_a_file_server_that_waits_holds_up_calls_once(self):
+        folder, clock, fetching = new_folder(self), Clock(), Deferred()
+        write(folder / "auth/door.py", "def auth(): return True")
+        answers = [fetching]
+        server = SimpleNamespace(listing=lambda env: answers.pop() if answers else succeed(EMPTY))
+        site = build_workers(base_of(folder, clock, auth_dirs=[folder / "auth"]), InlineWorkers(), files=server).site
+        first = Deferred.fromCoroutine(site.call("auth", "door.auth"))
+        self.assertNoResult(first)
+        clock.advance(PATIENCE_SECONDS)
+        self.assertIs(self.successResultOf(first), True)
+        answers.append(Deferred())
+        self.assertIs(self.successResultOf(Deferred.fromCoroutine(site.call("auth", "door.auth"))), True)
+        answers.clear()
+        fetching.callback(EMPTY)
+        answers.append(Deferred())
+        self.assertNoResult(Deferred.fromCoroutine(site.call("auth", "door.auth")))
