@@ -47,6 +47,11 @@ def hoard(context, payload):
     return len(bytearray(payload))
 
 
+def leak(context, payload):
+    context.settings[len(context.settings)] = bytes(payload)
+    return os.getpid()
+
+
 def log(context, payload):
     logging.getLogger("site").warning(payload)
 
@@ -57,5 +62,5 @@ def hang(context, payload):
     child.wait()
 
 
-NAMES = ("echo", "pid", "ask", "setting", "refuse", "crash", "unsendable", "die", "hoard", "log", "hang")
+NAMES = ("echo", "pid", "ask", "setting", "refuse", "crash", "unsendable", "die", "hoard", "leak", "log", "hang")
 TASKS = {name: f"{__name__}:{name}" for name in NAMES}

@@ -16,6 +16,7 @@ from tmaster.workers.process import Program
 class PlayedProcess:
     def __init__(self, on_message, on_exit):
         self.settings, self.exited, self.ready = {}, Deferred(), True
+        self.retiring = False
         self.on_message, self.on_exit = on_message, on_exit
         self.payload, self.frames, self.sleeps, self.killed = None, [], True, False
 
@@ -141,6 +142,13 @@ class PoolTests(SynchronousTestCase):
         process.on_exit(process, "was ended")
         self.wait(2)
         self.assertEqual(self.clock.getDelayedCalls(), [])
+
+    def test_a_clock_that_is_set_back_suspends_no_deadline(self):
+        hanging = self.pool.call("pillar", "a", deadline=2)
+        self.clock.rightNow -= 3600
+        self.call("b")
+        self.wait(3)
+        self.failureResultOf(hanging, WorkerError)
 
     def test_stopping_fails_every_call(self):
         results = [self.call(name) for name in "abc"]

@@ -90,6 +90,10 @@ class ProcessTests(TestCase):
         self.assertEqual(await self.pool.call("pid", None), pid)
         self.assertIn("one\\x1b[2J\n    two", [event.get("text") for event in observer])
 
+    async def test_a_leaking_worker_is_replaced_before_a_call_fails(self):
+        pids = [await self.pool.call("leak", 60 * 2**20) for _ in range(4)]
+        self.assertEqual((pids[0] == pids[1], pids[1] == pids[2]), (True, False))
+
     async def test_a_dead_worker_is_replaced(self):
         self.assertIn("status 7", await self.failure(WorkerError, self.pool.call("die", None)))
         self.assertEqual(await self.pool.call("echo", 1), 1)

@@ -4,7 +4,7 @@ A frame is a four-byte length and a msgpack list that starts with its kind. A wo
 
     master:  ["settings", name, value]   ["call", task, payload]   ["answer", value]   ["refusal", kind, message]
     worker:  ["ready"]   ["result", value]   ["error", kind, message]   ["ask", name, payload]
-             ["log", level, logger, text]
+             ["log", level, logger, text]   ["retiring"]
 """
 
 import fcntl
@@ -54,6 +54,7 @@ class Channel:
         self._sending = threading.RLock()
         self._asking = threading.Lock()
         self._pid = os.getpid()
+        self._memory = os.open("/proc/self/statm", os.O_RDONLY) if os.path.exists("/proc/self/statm") else None
 
     @property
     def is_ours(self) -> bool:
@@ -67,6 +68,14 @@ class Channel:
         with self._sending:
             self._output.write(frame(packed))
             self._output.flush()
+
+    def conclude(self, memory_bytes: int, *message: Any) -> None:
+        """Ends a call. A worker that holds half of its cap asks to be replaced, before leaks make calls fail."""
+        if memory_bytes and self._memory is not None:
+            data_pages = int(os.pread(self._memory, 200, 0).split()[5])
+            if data_pages * resource.getpagesize() > memory_bytes // 2:
+                self.send("retiring")
+        self.send(*message)
 
     def receive(self) -> list[Any]:
         header = self._input.read(LENGTH_BYTES)

@@ -44,7 +44,7 @@ def _perform(channel: Channel, context: Context, task: str, payload: Any, memory
         finally:
             if not channel.is_ours:
                 os._exit(0)  # Site code forked, and its child came back here.
-        channel.send("result", result)
+        channel.conclude(memory_bytes, "result", result)
         return
     except TmasterError as error:
         failure = (kind_of(error), str(error))
@@ -53,4 +53,4 @@ def _perform(channel: Channel, context: Context, task: str, payload: Any, memory
         failure = ("LimitExceeded", f"{task} needs more memory than {limit}")
     except (TypeError, ValueError, OverflowError) as error:
         failure = ("", f"the result of {task} cannot be sent: {error}")
-    channel.send("error", *failure)
+    channel.conclude(memory_bytes, "error", *failure)

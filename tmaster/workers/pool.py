@@ -141,6 +141,12 @@ class WorkerPool(Service):
                 self._fail(call, "failed", WorkerError(f"cannot start a worker: {error}"))
                 continue
             self._begin(worker, call)
+        self._set_timers()
+
+    def _set_timers(self) -> None:
+        for timer in (self._tick, self._sweep):
+            if timer is not None and timer.getTime() > self._reactor.seconds() + 2 * SWEEP_SECONDS:
+                timer.reset(0)  # The clock was set back.
         if self._tick is None and self._needs_watching():
             self._tick = self._reactor.callLater(TICK_SECONDS, self._on_tick)
         if self._alive and self._sweep is None and not self._stopped:
@@ -208,7 +214,10 @@ class WorkerPool(Service):
 
     def _finish(self, worker: WorkerProcess, call: Call, message: list[Any]) -> None:
         del self._busy[worker]
-        self._idle[worker] = 0
+        if worker.retiring:
+            worker.kill()
+        else:
+            self._idle[worker] = 0
         self._queue.remember(call, slow=call.seconds >= SLOW_SECONDS)
         self._assign()  # First, so that the worker has its next call while the caller deals with this one.
         if message[0] == "result":

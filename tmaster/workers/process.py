@@ -63,6 +63,7 @@ class WorkerProcess(ProcessProtocol):
         self.exited: Deferred[None] = Deferred()
         self.pid = 0
         self.ready = False
+        self.retiring = False
         self.starting_seconds = 0.0
         self._reactor = reactor
         self._throttled = log
@@ -147,6 +148,8 @@ class WorkerProcess(ProcessProtocol):
             self._log_record(*message[1:])
         elif message[0] == "ready":
             self.ready = True
+        elif message[0] == "retiring":
+            self.retiring = True
         else:
             self._on_message(self, message)
 

@@ -184,22 +184,22 @@ def invoke(function: Any, order: Mapping[str, Any]) -> Any:
     return result.getvalue() if isinstance(result, io.StringIO) else result
 
 
-def perform(channel: Any, get_helper: Any, order: Mapping[str, Any]) -> None:
+def perform(channel: Any, get_helper: Any, order: Mapping[str, Any], memory_bytes: int) -> None:
     try:
         try:
             result = get_helper().call(order)
         finally:
             if not channel.is_ours:
                 os._exit(0)  # Salt forked, and its child came back here.
-        channel.send("result", result)
+        channel.conclude(memory_bytes, "result", result)
     except Refusal as refusal:
-        channel.send("error", *refusal.args)
+        channel.conclude(memory_bytes, "error", *refusal.args)
     except (Exception, SystemExit) as error:
         detail = ""
         if not order.get("secret"):  # The message may quote a password.
             log.exception("the %s %s failed", order["kind"], order["name"])
             detail = f": {error}"
-        channel.send("error", "", f"{order['name']} raised {type(error).__name__}{detail}")
+        channel.conclude(memory_bytes, "error", "", f"{order['name']} raised {type(error).__name__}{detail}")
 
 
 def main(memory_bytes: int) -> None:
@@ -226,7 +226,7 @@ def main(memory_bytes: int) -> None:
     while True:
         kind, name, value = channel.receive()
         if kind == "call":
-            perform(channel, get_helper, value)
+            perform(channel, get_helper, value, memory_bytes)
         elif name == "log_level":
             logging.getLogger().setLevel(value)
         else:
