@@ -27,7 +27,7 @@ def check_pillar_tree(config: Config, site: SiteModules, report: Report) -> None
     files = [file for root in roots for file in _sls_files(root)]
     count = _Tree(config, site, report, roots).check(files)
     if roots:
-        report.add(Verdict.OK, f"{count} files in {', '.join(roots)}")
+        report.add(Verdict.OK, f"files checked: {count}, in {', '.join(roots)}")
     if config.git.git_pillar_entries:
         report.add(Verdict.WARNING, "git pillar is not fetched, so its files are not checked; check a clone as a root")
 
@@ -43,7 +43,7 @@ def check_reactions(config: Config, site: SiteModules, runners: Collection[str],
         else:
             report.add(Verdict.BROKEN, f"{location} does not exist")
     if count := _Tree(config, site, report, roots, runners).check(files):
-        report.add(Verdict.OK, f"{count} files")
+        report.add(Verdict.OK, f"files checked: {count}")
 
 
 def _reaction_locations(config: Config, report: Report) -> list[str]:

@@ -23,7 +23,6 @@ from tmaster.accounts import Account, account_to_become, become
 from tmaster.config.loader import load_config
 from tmaster.config.logs import Syslog
 from tmaster.config.model import Config
-from tmaster.config.process import ProcessConfig
 from tmaster.errors import ConfigError, Problem, TmasterError
 
 from .diagnostics import Diagnostics
@@ -76,7 +75,7 @@ def run_as_daemon(config: Config, options: Options, master: Master) -> IService:
         _log.warn("{warning}", warning=warning)
     pidfile = None if runner.get("pidfile") == str(config.process.pidfile) else config.process.pidfile
     after_fork = [file.start] if isinstance(file, SyslogHandler) else []
-    daemon = Daemon(config.process, master, account, log, PidFile(pidfile), after_fork)
+    daemon = Daemon(config, master, account, log, PidFile(pidfile), after_fork)
     daemon.setName("tmaster")
     return daemon
 
@@ -84,14 +83,15 @@ def run_as_daemon(config: Config, options: Options, master: Master) -> IService:
 class Daemon(Service):
     def __init__(
         self,
-        process: ProcessConfig,
+        config: Config,
         master: Master,
         account: Account | None,
         log: SaltLog,
         pidfile: PidFile,
         after_fork: Iterable[Callable[[], None]],
     ) -> None:
-        self._process = process
+        self._process = config.process
+        self._transports = config.network.listeners
         self._master = master
         self._account = account
         self._salt_log = log
@@ -137,6 +137,9 @@ class Daemon(Service):
         signal.signal(signal.SIGHUP, lambda *_: threads.callFromThread(self._reload))
         Diagnostics(threads, self._process.state_dir / "diagnostics").install()
         self._master.startService()
+        for one in self._transports:
+            ports = f"{one.publish_port} and {one.ret_port}"
+            _log.info("serving {name} on {host}, ports {ports}", name=one.transport, host=one.host, ports=ports)
 
     async def _stop(self) -> None:
         try:
