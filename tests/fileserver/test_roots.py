@@ -163,6 +163,12 @@ class OptionTests(SiteTestCase):
         self.start()
         self.assertEqual(self.ask("_symlink_list"), {"link": "../sibling"})
 
+    def test_link_called_serial_is_listed_as_a_file(self):
+        write(self.root, {"file": ""})
+        (self.root / "serial").symlink_to("file")
+        self.start()
+        self.assertEqual((self.ask("_file_list"), self.ask("_symlink_list")), (["file", "serial"], {}))
+
     def test_loops_and_dangling_links(self):
         write(self.root, {"a/file": ""})
         (self.root / "a/up").symlink_to("..")

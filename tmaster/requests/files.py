@@ -158,7 +158,10 @@ class FileCommands:
         key = (listing, kind, query.prefix)
         packed = self._packed.get(key)
         if packed is None:
-            packed = Packed(pack(getattr(listing.under(query.prefix), kind)))
+            names = getattr(listing.under(query.prefix), kind)
+            if kind == "links":  # Minions of every line take a reply's `serial` for that of a publish.
+                names = {name: target for name, target in names.items() if name != "serial"}
+            packed = Packed(pack(names))
             # The key keeps the whole listing alive, so some of that counts too.
             self._packed.put(key, packed, len(packed.content) + len(query.prefix) + ENTRY_BYTES + 8 * len(listing))
         return packed
