@@ -121,7 +121,7 @@ class FileCommands:
         self._shared_options = {name: opts.get(name, default) for name, default in _SHARED_OPTIONS.items()}
 
     def table(self) -> MinionCommands:
-        """A failed read gets no reply. "No such file" would be a lie, and an empty chunk would cut the file short."""
+        """A failed read is asked for again. "No such file" would be a lie, and an empty chunk cuts the file short."""
         read = partial(MinionCommand, retry=True)
         return [
             read("_file_envs", lambda load: None, self._envs, []),
