@@ -95,6 +95,9 @@ class FileTests(LoaderCase):
         self.assertEqual(saved.process, clean.process)
         self.assertEqual(saved.opts["max_open_files"], 100000)
 
+    def test_indenting_with_no_break_spaces(self):
+        self.assertRegex(self.errors("publisher_acl_blacklist:\n\xa0\xa0users: [eve]")[0], "^master:2: .*no-break")
+
     def test_a_file_that_is_not_a_map(self):
         self.assertIn("space after the colon", self.errors("interface:127.0.0.1")[0])
 

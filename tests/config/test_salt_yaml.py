@@ -80,6 +80,8 @@ class MistakeTests(SynchronousTestCase):
         self.assert_refused("a:\n\tb: hunter2", 2, "tab")
         self.assert_refused("a: &a {x: 1}\nb: &b {x: 1}\nc: {<<: [*a, *b]}", 3, "two merged maps")
         self.assert_refused("a: 1\nb: hunter2: c", 2, "not valid YAML")
+        self.assert_refused("a: 1\nb: @hunter2", 2, "begins with '@' needs quotes")
+        self.assert_refused("a:\xa0hunter2\nb: 1", 1, "no-break space")
         self.assert_refused("a: 1\n---\nb: 2", 2, "second document")
         self.assert_refused("a: {{ b }}", 1, "cannot be a key")
         self.assert_refused("a: !!int hunter2", 1, "not a valid int")

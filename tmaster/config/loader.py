@@ -148,6 +148,8 @@ def _check_salt_names(
             # Unknown names are allowed: sites keep their own settings and profiles here.
             if str(name).startswith(f"{_OURS}."):
                 sources.error(f"write this as nested maps under `{_OURS}:`", (name,))
+            elif str(name).startswith("\xa0"):  # Pasted from a web page, it has fallen out of the option above it.
+                sources.error("this line is indented with no-break spaces; use plain ones", (name,))
             elif meant := _nearest(name, honoured | catalogue.effects.keys(), 0.85):
                 sources.warn(f"not an option of Salt's or tmaster's; did you mean {meant}?", (name,))
         elif catalogue.is_default(name, value):

@@ -246,6 +246,13 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str) -> YamlError:
     source = "".join(text.split("\n", mark.line + 1)[mark.line : mark.line + 1])
     if "\t" in source[: len(source) - len(source.lstrip())] or source[mark.column : mark.column + 1] == "\t":
         return YamlError("a tab is used where YAML needs spaces", mark.line + 1)
+    if "cannot start any token" in str(error.problem):
+        return YamlError(
+            f"a value that begins with {source[mark.column : mark.column + 1]!r} needs quotes", mark.line + 1
+        )
+    for number, line in list(enumerate(text.split("\n", mark.line + 1), 1))[max(mark.line - 1, 0) : mark.line + 1]:
+        if "\xa0" in line:
+            return YamlError("a no-break space is used where YAML needs a plain one", number)
     began = error.context_mark
     context = f" {error.context} from line {began.line + 1}" if began and began.line != mark.line else ""
     return YamlError(f"not valid YAML: {error.problem}{context}", mark.line + 1)
