@@ -6,6 +6,7 @@ returns the typed value, or raises BadValue.
 
 import dataclasses
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -74,6 +75,10 @@ def text(value: Any) -> str:
 def path(value: Any) -> Path:
     if not text(value) or "\0" in str(value):
         raise BadValue("expected a path")
+    try:
+        os.fsencode(str(value))
+    except UnicodeError:
+        raise BadValue("this path cannot be written in the locale's encoding; set PYTHONUTF8=1") from None
     return Path(str(value))
 
 
