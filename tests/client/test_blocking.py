@@ -168,6 +168,7 @@ class BatchTests(SynchronousTestCase):
         with self.client.batch(JOB, 1, pause=10**6) as batch:
             results = [result for _ in range(10) for result in batch.poll(0)]
         self.assertEqual(([result.minion for result in results], self.windows()), (["a"], ["a"]))
+        self.assertEqual([job.minions for job in batch.jobs], [["a"]])
 
     def test_nonsense_is_refused_before_anything_is_sent(self):
         for size in (0, "0%", "-1", "many", "nan%", "1.5"):

@@ -6,6 +6,7 @@ from typing import Any
 from . import exits
 from .output.printer import print_value
 from .output.text import Cell, natural_order, plural, print_table
+from .parser import UsageError
 from .session import add_common_flags, connect
 from .targets import add_target_flags, preview
 from .terminal import Terminal
@@ -22,6 +23,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
+    if args.target is None and args.kind != "glob":
+        raise UsageError("that flag needs a target")
     client = connect(args, terminal)
     everyone: dict[str, dict[str, Any]] = client.runner("master.minions")
     names = everyone.keys() if args.target is None else everyone.keys() & preview(client, args)["minions"]

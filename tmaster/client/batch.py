@@ -57,6 +57,7 @@ class Batch(Run):
     def start(self) -> None:
         order = self._order
         self.publish(Order(order.target, "test.ping", target_type=order.target_type, delimiter=order.delimiter))
+        self.jobs.clear()  # The ping is not one of the caller's.
 
     @property
     def done(self) -> bool:
@@ -81,7 +82,6 @@ class Batch(Run):
             self._is_pinging = False
             self._queue = deque(sorted(self._queue))
             self._total = len(self._queue)
-            self.jobs.clear()
         return [ping._replace(jid=None) for ping in pings if not ping.answered]
 
     def _has_failed(self) -> bool:
