@@ -29,6 +29,12 @@ class FunctionTests(GateCase):
         self.assertEqual(self.events[1].data, {**data, "_stamp": self.events[1].data["_stamp"]})
         self.assertEqual(self.done(self.jobs.cache.returns(jid))["m_master"]["return"], data)
 
+    def test_runner_returns(self):
+        self.start(runner_returns=False)
+        self.functions.add_runner("my.quick", lambda: True)
+        self.assertEqual(self.run_runner("my.quick"), (True, True))
+        self.assertEqual(self.done(self.jobs.cache.returns(self.events[-1].data["jid"])), {})
+
     def test_refusals(self):
         """CVE-2020-25592, CVE-2021-25281."""
         self.start({"ada": [".*"]})
@@ -116,7 +122,7 @@ class FunctionTests(GateCase):
         self.functions.add_runner("auth.mk_token", lambda: {"token": "marker-of-a-token"}, secret=True)
         self.assertEqual(self.run_runner("auth.mk_token"), (True, {"token": "marker-of-a-token"}))
         self.assert_kept_secret("marker-of-a-token")
-        self.reload(tmaster={"access": {"tokens_on_bus": True}})
+        self.reload(tmaster={"access": {"secrets_on_bus": True}})
         self.run_runner("auth.mk_token")
         self.assertEqual(self.events.pop().data["return"], {"token": "marker-of-a-token"})
         self.assert_kept_secret("marker-of-a-token")

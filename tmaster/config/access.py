@@ -187,6 +187,7 @@ class AccessConfig:
         name="tmaster.access.ldap_ca_file",
     )
 
+    runner_returns: bool = _live(True, flag, "Store the results of runners in the job cache.")
     master_id: str = option("", _text_or_empty, "Sent with each job, so that a syndic skips its own master's jobs.")
     timeout: float = _live(5, number(), "Seconds that the master's own calls wait before asking after a job.")
     gather_job_timeout: float = _live(10, number(), "Seconds that they then wait for an answer.")
@@ -198,11 +199,11 @@ class AccessConfig:
         "Networks from which tools may connect, besides this host.",
         name="tmaster.access.allow_from",
     )
-    tokens_on_bus: bool = _live(
+    secrets_on_bus: bool = _live(
         False,
         flag,
-        "Leave the token in the `ret` event of the runner `auth.mk_token`. Stock salt-api's `/token` needs it.",
-        name="tmaster.access.tokens_on_bus",
+        "Put the results of `auth.mk_token` and `pillar.show_pillar` in `ret` events, where stock salt-api reads them.",
+        name="tmaster.access.secrets_on_bus",
     )
     login_failures: int = _live(
         5,

@@ -23,7 +23,7 @@ from tmaster.wire.codec import pack
 from .orders import Outcome
 
 MAX_WAITING_CALLS = 1000
-_MAKES_TOKEN = "auth.mk_token"
+_WITHHELD = "This result is secret, and kept out of events and the job cache. See tmaster.access.secrets_on_bus."
 
 
 class Caller:
@@ -95,11 +95,12 @@ class Caller:
         )
         try:
             with contextlib.suppress(CancelledError):
-                await self._cache.save_master_result(call.jid, data)
+                if call.kind == "wheel" or self.config.runner_returns:
+                    await self._cache.save_master_result(call.jid, data)
         except (TmasterError, OSError, TypeError) as error:
             self._log.error("the result of {fun} is not in the job cache: {error}", fun=fun, error=error)
-        # Stock salt-api has no other way than this event to get the token for its `/token`.
-        call.fire("ret", data | {"return": value} if call.name == _MAKES_TOKEN and self.config.tokens_on_bus else data)
+        # Stock tools have no other way than this event to get a runner's result.
+        call.fire("ret", data | {"return": value} if call.kind == "runner" and self.config.secrets_on_bus else data)
         self._ended.inc(call.kind, "success" if success else "failure")
         return Outcome(fun, call.jid, call.tag, user, value, success, call.retcode)
 
@@ -132,8 +133,6 @@ class Caller:
         function = self._functions.find(call.kind, call.name)
         if call.retcode and isinstance(value, str):
             return masked(value) if holds_private_key(value) else value
-        if call.name == _MAKES_TOKEN:
-            return "Tokens are kept out of events; see tmaster.access.tokens_on_bus."
         if function and function.secret:
-            return HIDDEN
+            return _WITHHELD if call.kind == "runner" else HIDDEN
         return masked(value) if call.kind == "wheel" and holds_private_key(value) else value
