@@ -32,6 +32,7 @@ from .keys import KeysArea, build_keys
 from .minions import MinionsArea, build_minions
 from .pillar import PillarArea, build_pillar
 from .ports import Ports, build_ports, known_addresses
+from .rotation_ping import ping_on_rotate
 from .status import build_status
 from .workers import WorkersArea, build_workers
 
@@ -80,6 +81,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes) -> Assembly
     access = build_access(base, minions, jobs, delivery, workers)
     pillar = build_pillar(base, workers, files, minions, access)
     functions = build_functions(base, keys, minions, jobs, delivery, files, pillar, access)
+    ping_on_rotate(base, keys, access)
     automation = [
         build_status(base, keys, access, ports),
         build_batches(base, jobs.cache, access.operations, delivery.presence.connected),

@@ -4,6 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 
+from twisted.logger import Logger
+
+from tmaster.config.keys import KeysConfig
 from tmaster.keys.autosign import Autosign
 from tmaster.keys.enrolment import Enrolment
 from tmaster.keys.fleet import FleetKeys
@@ -18,6 +21,7 @@ from tmaster.storage.files.keys import FileKeyStore
 from tmaster.storage.files.master_keys import MasterKeys, load_master_keys
 from tmaster.storage.files.secrets import FileSecretStore
 from tmaster.storage.keys import KeyStore
+from tmaster.wire.envelope import CURRENT_VERSION
 
 from .base import Area, Base
 
@@ -56,6 +60,11 @@ def build_keys(base: Base) -> KeysArea:
         base.events,
         base.metrics,
     )
+
+    def start() -> None:
+        master_keys()
+        _warn_of_weak_settings(config)
+
     return KeysArea(
         directory=ring,
         master_keys=master_keys,
@@ -63,10 +72,17 @@ def build_keys(base: Base) -> KeysArea:
         rotation=rotation,
         rotation_service=rotation_service,
         enrolment=Enrolment(clock, config, ring, autosign, base.disk, base.metrics),
-        services=[Lifecycle("master-keys", start=master_keys), watcher, Lifecycle("keys", start=ring.start)],
+        services=[Lifecycle("master-keys", start=start), watcher, Lifecycle("keys", start=ring.start)],
         chores=_chores(base, ring, store, autosign),
         minion_commands=key_commands(ring, may_revoke=config.allow_minion_key_revoke),
     )
+
+
+def _warn_of_weak_settings(config: KeysConfig) -> None:
+    if config.minimum_auth_version < CURRENT_VERSION:
+        Logger().warn("with minimum_auth_version below 3, any minion can read and forge the requests of old minions")
+    if config.open_mode:
+        Logger().warn("with open_mode, anyone who reaches the master can take any minion's place")
 
 
 def _chores(base: Base, ring: KeyRing, store: KeyStore, autosign: Autosign) -> list[Chore]:
@@ -79,5 +95,7 @@ def _chores(base: Base, ring: KeyRing, store: KeyStore, autosign: Autosign) -> l
         Chore("autosign-expiry", interval, lambda now: base.disk.run(autosign.expire_markers, now)),
     ]
     if config.key_cache:
-        chores.append(Chore("key-cache", interval, lambda now: base.disk.run(store.write_accepted_list, sorted(ring.accepted()))))
+        chores.append(
+            Chore("key-cache", interval, lambda now: base.disk.run(store.write_accepted_list, sorted(ring.accepted())))
+        )
     return chores
