@@ -185,6 +185,17 @@ class DownloadTests(SiteTestCase):
             self.assertEqual(self.ask("_serve_file", path="file", loc=size)["data"], b"")
             self.assertEqual(self.ask("_file_hash", path="file")["hsum"], hashlib.sha256(b"n" * 400_000).hexdigest())
 
+    def test_file_that_is_not_in_the_page_cache(self):
+        def would_wait(*args):
+            raise BlockingIOError
+
+        content = bytes(range(256)) * 2000
+        write(self.root, {"file": content})
+        self.start(file_buffer_size=200_000)
+        for preadv in (would_wait, lambda *args: 4096):
+            self.patch(os, "preadv", preadv)
+            self.assertEqual(self.get("file"), content)
+
     def test_finished_and_abandoned_downloads_hold_no_descriptor(self):
         write(self.root, {"file": b"x" * 300_000})
         self.start(file_buffer_size=200_000)

@@ -13,6 +13,7 @@ from tmaster.storage.files.disk import open_regular
 
 SMALL_FILE_BYTES = 256 * 1024  # Files up to this size are served from memory.
 _HASH_CHUNK_BYTES = 256 * 1024
+_MAX_BYTES_ON_REACTOR = 1024 * 1024
 
 
 class Content(ABC):
@@ -113,7 +114,19 @@ class _Open(Content):
     async def read(self, offset: int, length: int) -> bytes:
         if offset >= self.size:
             return b""
-        return await self._threads.run(self._read, offset, min(length, self.size - offset))
+        length = min(length, self.size - offset)
+        return self._read_if_in_memory(offset, length) or await self._threads.run(self._read, offset, length)
+
+    def _read_if_in_memory(self, offset: int, length: int) -> bytes | None:
+        """From the kernel's page cache, which costs less than the way to a thread and back. It never waits."""
+        if length > _MAX_BYTES_ON_REACTOR or not hasattr(os, "RWF_NOWAIT"):
+            return None
+        buffer = bytearray(length)
+        try:
+            whole = os.preadv(self._descriptor, [buffer], offset, os.RWF_NOWAIT) == length
+        except (OSError, NotImplementedError):
+            return None
+        return bytes(buffer) if whole else None
 
     def _read(self, offset: int, length: int) -> bytes:
         try:
