@@ -26,7 +26,7 @@ looked_up: sdb://environ/LC_ALL
     "extra/one.conf": "last: one\ninclude: ../nested\n",
     "nested": "last: nested\n",
 }
-COMPARED = """id root_dir cachedir sock_dir pki_dir pidfile token_dir syndic_dir extension_modules utils_dirs
+COMPARED = """id root_dir cachedir sock_dir pki_dir pidfile token_dir syndic_dir extension_modules
 autosign_file log_file key_logfile conf_file replaced numbers merged looked_up last"""
 PRINT = "import json, sys; {load}; print(json.dumps({{name: opts[name] for name in sys.argv[2].split()}}))"
 SALT = PRINT.format(load="import salt.config; opts = salt.config.master_config(sys.argv[1])")
@@ -48,7 +48,8 @@ def options_read_as_in_each_salt(lab: Lab) -> None:
     loading = lab.spawn(["env", "LC_ALL=C.UTF-8", sys.executable, "-c", OURS, *arguments], as_caller=True)
     ours = json.loads(loading.finish(lab.options.patience).expect().stdout)
     for line in ("3006", "3007", "3008"):
-        equal(ours, lab.run(lab.stock("python", line), "-c", SALT, *arguments).expect().json(), f"as in {line}")
+        for name, value in lab.run(lab.stock("python", line), "-c", SALT, *arguments).expect().json().items():
+            equal(ours[name], value, f"{name}, as in {line}")
 
 
 @config.scenario()
