@@ -28,7 +28,7 @@ class MinionStoreContract:
         self.setUp()
         for document, content in contents.items():
             self.assertEqual(self.store.read(document, ["db", "web"]), [None, content])
-        self.assertEqual(self.store.holders(Document.RESOURCES), ["web"])
+        self.assertEqual([self.store.holders(each) for each in (Document.MINE, Document.RESOURCES)], [["web"]] * 2)
 
     def test_versions_change_with_their_documents_only(self):
         first = self.write(grains=ONE, pillar=ONE, mine=ONE)

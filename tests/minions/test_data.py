@@ -179,6 +179,12 @@ class KeyTests(DataTestCase):
                     self.start(preserve_minion_cache=True)
                 self.assertEqual(self.known(), expected)
 
+    def test_a_mine_that_stock_salt_left_behind_is_not_inherited(self):
+        self.store_as_tool("mine/old.p", {"ip": "10.9.9.9"})
+        self.start()
+        self.keys.admit("old")
+        self.assertEqual(self.ask("old", "_mine_get", tgt="*", fun="ip"), {"web1": "10.0.0.1"})
+
     def test_a_pillar_that_outlived_its_key_is_dropped(self):
         self.keys.revoke("web1")
         self.keys.admit("web1", "second")

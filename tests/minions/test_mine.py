@@ -50,6 +50,11 @@ class MineTests(FleetTestCase):
         self.assertEqual(self.get("ip,key", "web"), {"ip": {"web": "10.0.0.1"}})
         self.assertEqual(self.get(reader="web"), {})
 
+    def test_an_empty_mine_get_admits_nobody(self):
+        for nothing in (None, {}):
+            self.start(mine_get=nothing)
+            self.assertEqual(self.get(), {})
+
     def test_a_minion_limits_who_reads_its_value(self):
         for wrapped, readers in (
             (limited(7, "role:db", allow_tgt_type="grain"), ["db"]),

@@ -3,7 +3,7 @@ import random
 from twisted.internet.defer import Deferred
 
 from tmaster.config.loader import config_from_mapping
-from tmaster.minions import fields, roster
+from tmaster.minions import fields, roster, values
 from tmaster.targeting import BadTarget, Target, matches
 
 from .fleet import FleetTestCase, HeldThreads
@@ -74,6 +74,16 @@ class ResolverTests(FleetTestCase):
         self.keys.admit("new")
         self.assertEqual(self.resolve("G@os:* or I@zone:* or S@0.0.0.0/0", "compound"), [])
         self.assertEqual(self.resolve("not G@os:*", "compound"), ["new"])
+
+    def test_one_minions_hostile_grains_do_not_fail_the_target(self):
+        self.patch(values, "_SECONDS_PER_LARGE_VALUE", 0.01)
+        deep = {}
+        for _ in range(330):
+            deep = {"a": deep}
+        self.enrol("plain", {"os": {"a": "Debian"}})
+        self.enrol("deep", {"os": deep})
+        self.enrol("long", {"os": [1] * 3_000_000})
+        self.assertEqual(self.resolve("G@os:*:deb* or G@*:*:deb*", "compound"), ["plain"])
 
     def test_unknown_names_in_a_list_are_missing_unless_excluded(self):
         self.keys.admit("web1")

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .schema import BadValue, flag, integer, list_of, map_of, one_of, option, text, within
+from .schema import BadValue, flag, integer, list_of, map_of, option, text, within
+
+MineRules = Mapping[re.Pattern[str], tuple[re.Pattern[str], ...]]
 
 
 def _nodegroup(value: Any) -> str | tuple[str, ...]:
@@ -25,7 +27,10 @@ def _regex(value: Any) -> re.Pattern[str]:
         raise BadValue(f"{value!r} is not a regular expression: {error}") from None
 
 
-def _mine_get(value: Any) -> Mapping[re.Pattern[str], tuple[re.Pattern[str], ...]]:
+def _mine_get(value: Any) -> MineRules | None:
+    """A key with nothing after it admits nobody, as in Salt. It must not fall back to the default."""
+    if value is None:
+        return None
     return {within(_regex, key, key): allowed for key, allowed in map_of(list_of(_regex))(value).items()}
 
 
@@ -36,12 +41,11 @@ class MinionsConfig:
     nodegroups: Mapping[str, str | tuple[str, ...]] = option(
         {}, _nodegroups, "Names for compound targets, or for lists of ids.", live=True
     )
-    cache: str = option("localfs", one_of("localfs"), "The driver of the minion data cache, as stock tools read it.")
     minion_data_cache: bool = option(True, flag, "Keep each minion's grains, pillar and mine, and target by them.")
     minion_data_cache_events: bool = option(True, flag, "Fire `minion/refresh/<id>` and `resource/refresh/<id>`.")
     enforce_mine_cache: bool = option(False, flag, "Keep the mine even without `minion_data_cache`.")
     preserve_minion_cache: bool = option(False, flag, "Keep a minion's data when its key is deleted or rejected.")
-    mine_get: Mapping[re.Pattern[str], tuple[re.Pattern[str], ...]] = option(
+    mine_get: MineRules | None = option(
         {".*": [".*"]},
         _mine_get,
         "Which minions may read which mine functions. Both are regular expressions, anchored at the start.",

@@ -1,7 +1,7 @@
 """Each minion's grains, pillar and mine, for as long as its key lasts."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any
 
 from twisted.internet.interfaces import IReactorTime
@@ -61,6 +61,9 @@ class MinionData:
         for minion in list(self._former_keys):
             if fingerprint := self._keys.fingerprint(minion):
                 self._inherit(minion, fingerprint)
+        if not self._config.preserve_minion_cache:  # Salt 3008 leaves the mine behind when it deletes a key.
+            for minion in set(self._store.holders(Document.MINE)) - self._keys.accepted():
+                self._former_keys.setdefault(minion, "unknown")
         self._mirror.start()
 
     async def stop(self) -> None:
@@ -78,16 +81,19 @@ class MinionData:
 
     async def documents(self, document: Document, minions: Iterable[str]) -> dict[str, dict[Any, Any]]:
         """Of those accepted minions that have one."""
+        return {minion: self._unpacked(packed) async for minion, packed in self.packed(document, minions)}
+
+    async def packed(self, document: Document, minions: Iterable[str]) -> AsyncIterator[tuple[str, bytes]]:
         if not (self._config.keeps_mine if document is Document.MINE else self._config.minion_data_cache):
-            return {}
+            return
         wanted = self.readable(minions)
-        found: dict[str, dict[Any, Any]] = {}
         for start in range(0, len(wanted), _MINIONS_PER_READ):
             some = wanted[start : start + _MINIONS_PER_READ]
             for minion, packed in zip(some, await self._disk.run(self._store.read, document, some), strict=True):
-                if packed is not None:
-                    found[minion] = self._unpacked(packed)
-        return found
+                if isinstance(packed, StorageError):
+                    self._report(packed)
+                elif packed is not None:
+                    yield minion, packed
 
     async def record(
         self, minion: str, grains: Mapping[str, Any], pillar: Mapping[str, Any] | bytes, fingerprint: str | None = None

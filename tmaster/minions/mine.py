@@ -12,13 +12,14 @@ from tmaster.keys.directory import KeyDirectory
 from tmaster.storage.minions import Document
 from tmaster.targeting import BadTarget, Target
 from tmaster.wire.codec import pack, unpack
+from tmaster.wire.maps import join_map, split_map
 
 from .data import MinionData
 from .resolver import TargetResolver
 
 MAX_FUNCTIONS_PER_QUERY = 64
 MAX_ANSWER_BYTES = 256 * 1024 * 1024
-_MAX_WAITING_CHANGES = 64
+_MAX_WAITING = 64
 
 _WRAPPER = "__saltmine_acl__"
 _WRAPPER_BYTES = _WRAPPER.encode()
@@ -30,13 +31,14 @@ class Mine:
         self._keys = keys
         self._data = data
         self._resolver = resolver
-        self._turns: dict[str, DeferredLock] = {}
+        self._turns: dict[tuple[str, str], DeferredLock] = {}
 
     def reconfigure(self, config: MinionsConfig) -> None:
         self._config = config
 
     async def update(self, minion: str, values: Mapping[str, Any], *, clear: bool = False) -> None:
-        await self._change(minion, lambda kept: dict(values) if clear else {**kept, **values})
+        packed = {name: pack(value) for name, value in values.items()}
+        await self._change(minion, lambda kept: packed if clear else kept | packed)
 
     async def delete(self, minion: str, function: str) -> None:
         await self._change(minion, lambda kept: {name: value for name, value in kept.items() if name != function})
@@ -48,10 +50,15 @@ class Mine:
         """What `reader` may see, packed, by function and minion. A function with no such value is left out."""
         if len(functions) > MAX_FUNCTIONS_PER_QUERY:
             raise LimitExceeded(f"a mine query may name at most {MAX_FUNCTIONS_PER_QUERY} functions")
-        permitted = [each for who, allowed in self._config.mine_get.items() if who.match(reader) for each in allowed]
+        rules = self._config.mine_get or {}
+        permitted = [each for who, allowed in rules.items() if who.match(reader) for each in allowed]
         wanted = [function for function in functions if any(pattern.match(function) for pattern in permitted)]
         if not wanted or not self._config.keeps_mine:
             return {}
+        async with self._turn(reader, "query"):  # So that one minion's slow targets take one thread at most.
+            return await self._collect(reader, target, wanted)
+
+    async def _collect(self, reader: str, target: Target, wanted: list[str]) -> dict[str, dict[str, bytes]]:
         resolved = await self._resolver.resolve(self._resolver.exact(target), certain=True)
         await self._data.catch_up()
         answer: dict[str, dict[str, bytes]] = {}
@@ -84,27 +91,30 @@ class Mine:
                 verdicts[readers] = await self._resolver.includes(readers, reader)
         return pack(value.get("__data__")) if readers is None or verdicts[readers] else None
 
-    async def _change(self, minion: str, change: Callable[[dict[Any, Any]], dict[Any, Any]]) -> None:
+    async def _change(self, minion: str, change: Callable[[dict[Any, bytes]], dict[Any, bytes]]) -> None:
         if not self._config.keeps_mine:
             return
         fingerprint = self._keys.fingerprint(minion)
-        async with self._turn(minion):
-            kept = await self._data.documents(Document.MINE, [minion])
-            values = change(kept.get(minion, {}))
-            packed = pack(values)
+        async with self._turn(minion, "change"):
+            kept: dict[Any, bytes] = {}
+            async for _, stored in self._data.packed(Document.MINE, [minion]):
+                with contextlib.suppress(BadMessage):  # A corrupt mine is replaced.
+                    kept = split_map(stored)
+            values = change(kept)
+            packed = join_map(values)
             if len(packed) > self._config.mine_bytes:
                 raise LimitExceeded(f"the mine exceeds tmaster.limits.mine_bytes ({self._config.mine_bytes})")
             if (values or kept) and fingerprint and fingerprint == self._keys.fingerprint(minion):
                 await self._data.write(minion, {Document.MINE: packed if values else None})
 
     @contextlib.asynccontextmanager
-    async def _turn(self, minion: str) -> AsyncIterator[None]:
-        lock = self._turns.setdefault(minion, DeferredLock())
-        if len(lock.waiting) >= _MAX_WAITING_CHANGES:
-            raise LimitExceeded(f"{_MAX_WAITING_CHANGES} changes to this minion's mine are waiting")
+    async def _turn(self, minion: str, purpose: str) -> AsyncIterator[None]:
+        lock = self._turns.setdefault((minion, purpose), DeferredLock())
+        if len(lock.waiting) >= _MAX_WAITING:
+            raise LimitExceeded(f"{_MAX_WAITING} of this minion's mine requests are waiting")
         try:
             async with lock:
                 yield
         finally:
             if not lock.locked:
-                self._turns.pop(minion, None)
+                self._turns.pop((minion, purpose), None)

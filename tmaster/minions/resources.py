@@ -14,6 +14,7 @@ from twisted.logger import Logger
 from tmaster.errors import BadMessage, LimitExceeded, StorageError, TmasterError
 from tmaster.keys.directory import Change, KeyChange, KeyDirectory
 from tmaster.runtime.tasks import Tasks
+from tmaster.runtime.threads import Threads
 from tmaster.storage.minions import Document, MinionStore
 from tmaster.wire.codec import pack, unpack
 
@@ -27,7 +28,6 @@ MAX_RESOURCES_PER_MINION = 10_000
 class Resource:
     id: str
     host: str
-    fingerprint: str  # Of the host's key.
     since: float
     types: frozenset[str]
     grains: Row
@@ -37,7 +37,14 @@ class Resources:
     _log = Logger()
 
     def __init__(
-        self, store: MinionStore, data: MinionData, keys: KeyDirectory, clock: IReactorTime, tasks: Tasks, limit: int
+        self,
+        store: MinionStore,
+        data: MinionData,
+        keys: KeyDirectory,
+        clock: IReactorTime,
+        threads: Threads,
+        tasks: Tasks,
+        limit: int,
     ) -> None:
         self._store = store
         self._data = data
@@ -45,7 +52,7 @@ class Resources:
         self._clock = clock
         self._tasks = tasks
         self._limit = limit
-        self._pool = Pool()
+        self._threads = threads
         self._by_host: dict[str, dict[str, Resource]] = {}
         self._claims: dict[str, list[Resource]] = {}  # By id, oldest first.
 
@@ -56,7 +63,7 @@ class Resources:
                 if isinstance(packed, StorageError):
                     raise packed
                 if (document := unpack(packed or b""))["fingerprint"] == self._keys.fingerprint(host):
-                    self._replace(host, self._parse(host, document))
+                    self._replace(host, _parse(host, document))
                 else:
                     self._forget(host)
             except (TmasterError, LookupError, TypeError, ValueError, AttributeError) as error:
@@ -70,9 +77,7 @@ class Resources:
 
     def find(self, name: str) -> Resource | None:
         claims = self._claims.get(name)
-        if not claims or self._keys.fingerprint(name):
-            return None
-        return next((claim for claim in claims if self._keys.fingerprint(claim.host) == claim.fingerprint), None)
+        return claims[0] if claims and not self._keys.fingerprint(name) else None
 
     def owner_of(self, name: str) -> str | None:
         resource = self.find(name)
@@ -101,8 +106,10 @@ class Resources:
         document = {"version": 1, "fingerprint": fingerprint, "resources": entries}
         if len(packed := pack(document)) > self._limit:
             raise LimitExceeded(f"the resources exceed tmaster.limits.grains_bytes ({self._limit})")
-        self._replace(host, self._parse(host, document))
-        await self._data.write(host, {Document.RESOURCES: packed if entries else None})
+        resources = await self._threads.run(_parse, host, document)
+        if fingerprint == self._keys.fingerprint(host):
+            self._replace(host, resources)
+            await self._data.write(host, {Document.RESOURCES: packed if entries else None})
 
     def key_changed(self, change: KeyChange) -> None:
         if change.change is Change.REVOKED and change.minion in self._by_host:
@@ -112,17 +119,6 @@ class Resources:
         self._replace(host, {})
         self._tasks.spawn("minion-data", self._data.write(host, {Document.RESOURCES: None}))
 
-    def _parse(self, host: str, document: Mapping[str, Any]) -> dict[str, Resource]:
-        if document["version"] != 1:
-            raise BadMessage("they were stored by a newer tmaster")
-        key, row = document["fingerprint"], self._pool.row
-        return {
-            name: Resource(
-                name, host, key, float(entry["since"]), frozenset(entry["types"]), row(pack(entry["grains"]))
-            )
-            for name, entry in document["resources"].items()
-        }
-
     def _replace(self, host: str, resources: dict[str, Resource]) -> None:
         for name in self._by_host.pop(host, {}):
             if others := [claim for claim in self._claims.pop(name) if claim.host != host]:
@@ -131,3 +127,13 @@ class Resources:
             self._by_host[host] = resources
         for name, resource in resources.items():
             self._claims[name] = sorted([*self._claims.get(name, ()), resource], key=lambda claim: claim.since)
+
+
+def _parse(host: str, document: Mapping[str, Any]) -> dict[str, Resource]:
+    if document["version"] != 1:
+        raise BadMessage("they were stored by a newer tmaster")
+    row = Pool().row
+    return {
+        name: Resource(name, host, float(entry["since"]), frozenset(entry["types"]), row(pack(entry["grains"])))
+        for name, entry in document["resources"].items()
+    }

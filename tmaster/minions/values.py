@@ -1,10 +1,10 @@
 """Top-level values of grains and pillar, in a form that is small, hashable and shared between minions."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tmaster.errors import BadMessage
-from tmaster.targeting.limits import Budget
+from tmaster.targeting.limits import Budget, TargetTooCostly
 from tmaster.targeting.nested import spellings
 from tmaster.targeting.terms import ValueMatch
 from tmaster.wire.codec import unpack
@@ -21,6 +21,7 @@ _ENTRY_BYTES = 100
 _TEXT_OR_SHORT_LIST = frozenset(range(0x90, 0xC0)) | {0xD9}  # First bytes in msgpack.
 _SHORT_BYTES = 1024
 _VALUES_PER_CHECK = 64
+_SECONDS_PER_LARGE_VALUE = 0.25
 ABSENT = 1
 NO_ROW: Row = ({}, None)
 
@@ -90,17 +91,36 @@ def matching_values(values: Iterable[Frozen | None], match: ValueMatch, budget: 
     for start in range(0, len(distinct), _VALUES_PER_CHECK):
         budget.check()
         some = distinct[start : start + _VALUES_PER_CHECK]
-        good.update([each for each in some if test(_thaw_or_nothing(each) if type(each) is bytes else each, budget)])
+        good.update(
+            [
+                each
+                for each in some
+                if (_test_packed(each, match, budget) if type(each) is bytes else test(each, budget))
+            ]
+        )
     return good
 
 
 def whole_row_matches(row: Row, match: ValueMatch, budget: Budget) -> object:
-    return match.test({key: _thaw_or_nothing(row[index]) for key, index in row[0].items()}, budget)
+    budget.check()
+    return _test_apart(lambda: thaw_row(row), match)
 
 
-def _thaw_or_nothing(frozen: Frozen) -> Any:
-    """An empty map matches nothing. One minion's unreadable value must not fail the target for the rest."""
+def _test_packed(packed: bytes, match: ValueMatch, budget: Budget) -> object:
+    if len(packed) > _SHORT_BYTES:
+        budget.check()
+        return _test_apart(lambda: unpack(packed), match)
     try:
-        return thaw(frozen)
-    except BadMessage:
-        return {}
+        return match.test(unpack(packed), budget)
+    except TargetTooCostly:
+        raise
+    except (RecursionError, BadMessage):
+        return False
+
+
+def _test_apart(value: Callable[[], Any], match: ValueMatch) -> object:
+    """A value that is too odd to read, or too large to search, does not match. It must not fail the target for all."""
+    try:
+        return match.test(value(), Budget(_SECONDS_PER_LARGE_VALUE))
+    except (RecursionError, BadMessage):
+        return False

@@ -38,7 +38,7 @@ class MinionStore(Protocol):
     def open(self) -> None: ...
 
     def holders(self, document: Document) -> list[str]:
-        """The minions that have one of tmaster's own documents: RESOURCES or FORMER_KEY."""
+        """The minions that have a MINE, RESOURCES or FORMER_KEY, with or without an accepted key."""
 
     def versions(self, minions: Sequence[str]) -> list[Versions]: ...
 

@@ -16,7 +16,7 @@ _QUICK_SECONDS = 0.005
 _QUICK_GLOB_STEPS = 1_000_000  # A glob takes at most the product of its length and the text's.
 
 # What `re` reads as plain characters and `regex` as syntax of its own: fuzzy matching and POSIX classes.
-_EXTENDED_SYNTAX = re.compile(r"(?s)(\\N\{[^}]*\}|\\.|\{\d*,?\d*\})|(\{|(?<=\[):(?=\^?\w+:\]))")
+_EXTENDED_SYNTAX = re.compile(r"(?s)(\\N\{[^}]*\}|\\.|\{\d*,?\d*\})|(\{|(?<=\[):(?=\^?[\w =:-]*:\]))")
 
 Pattern = Callable[[str, Budget], object]  # The result is true if the text matches.
 
@@ -67,7 +67,7 @@ class Regex:
             parsed = _parser.parse(self._pattern)
             limit("steps in a regular expression", _steps(parsed), MAX_REGEX_STEPS)
             re.compile(self._pattern)
-        except (re.error, OverflowError, RecursionError) as error:
+        except (re.error, ValueError, OverflowError, RecursionError) as error:
             return f"{self._pattern[:200]!r} is not a regular expression: {error}"
         return None
 

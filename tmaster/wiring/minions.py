@@ -41,7 +41,7 @@ def build_minions(
     store, changes = storage
 
     data = MinionData(config, store, changes, keys, base.reactor, base.disk, base.tasks, base.metrics)
-    resources = Resources(store, data, keys, base.reactor, base.tasks, config.grains_bytes)
+    resources = Resources(store, data, keys, base.reactor, base.slow, base.tasks, config.grains_bytes)
     resolver = TargetResolver(config, keys, data, resources, base.slow)
     mine = Mine(config, keys, data, resolver)
 

@@ -88,7 +88,9 @@ class FileMinionStore:
 
     def holders(self, document: Document) -> list[str]:
         try:
-            return list(filter(is_minion_id, os.listdir(self._own / document.value)))
+            if document in _OWN:
+                return list(filter(is_minion_id, os.listdir(self._own / document.value)))
+            return [name[:-2] for name in os.listdir(f"{self._cachedir}/{document.value}") if name.endswith(".p")]
         except FileNotFoundError:
             return []
 
