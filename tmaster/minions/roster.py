@@ -14,7 +14,7 @@ from operator import is_not
 from tmaster.targeting.limits import Budget
 from tmaster.targeting.terms import GlobTerm, RegexTerm, ValueMatch
 
-from .values import ABSENT, NO_ROW, Frozen, Row, column_of, is_plain_key, matching_values, whole_row_matches
+from .values import NO_ROW, Frozen, Row, column_of, is_plain_key, matching_values, whole_row_matches
 
 MAX_COLUMNS = 128
 
@@ -109,11 +109,11 @@ class Roster:
             return
         self.with_grains += (row is not NO_ROW) - (self._rows[slot] is not NO_ROW)
         self._rows[slot] = row
-        positions = row[0]
-        if self._has_every_column and not positions.keys() <= self._columns.keys():
-            self._add_columns(positions)
+        values = dict(zip(*row, strict=True))
+        if self._has_every_column and not values.keys() <= self._columns.keys():
+            self._add_columns(values)
         for field, column in self._columns.items():
-            column[slot] = row[positions.get(field, ABSENT)]
+            column[slot] = values.get(field)
 
     def snapshot(self, fields: Iterable[str | None]) -> Snapshot:
         """For a target that names these grains."""

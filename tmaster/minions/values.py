@@ -13,8 +13,8 @@ from tmaster.wire.maps import split_map
 # Text and lists of text are what differs between minions, so they are ready to match. The rest stays packed.
 Frozen = str | tuple[str, ...] | bytes
 
-# A minion's grains: the position of each key, then None for every other key, then the values.
-Row = tuple[Any, ...]
+# A minion's grains: the keys, and their values. The garbage collector need not walk plain tuples.
+Row = tuple[tuple[Any, ...], tuple[Frozen, ...]]
 
 _POOL_BYTES = 2 * 1024 * 1024
 _ENTRY_BYTES = 100
@@ -22,8 +22,7 @@ _TEXT_OR_SHORT_LIST = frozenset(range(0x90, 0xC0)) | {0xD9}  # First bytes in ms
 _SHORT_BYTES = 1024
 _VALUES_PER_CHECK = 64
 _SECONDS_PER_LARGE_VALUE = 0.25
-ABSENT = 1
-NO_ROW: Row = ({}, None)
+NO_ROW: Row = ((), ())
 
 
 class Pool:
@@ -31,16 +30,16 @@ class Pool:
 
     def __init__(self) -> None:
         self._values: dict[bytes, Frozen] = {}
-        self._positions: dict[tuple[Any, ...], dict[Any, int]] = {}
+        self._keys: dict[tuple[Any, ...], tuple[Any, ...]] = {}
         self._size = 0
 
     def row(self, packed_grains: bytes) -> Row:
         parts = split_map(packed_grains)
         keys, known = tuple(parts), self._values.get
-        if (positions := self._positions.get(keys)) is None:
+        if keys not in self._keys:
             self._grow(len(keys) * _ENTRY_BYTES)
-            positions = self._positions[keys] = {key: index for index, key in enumerate(keys, ABSENT + 1)}
-        return (positions, None, *[known(packed) or self._add(packed) for packed in parts.values()])
+        values = [known(packed) or self._add(packed) for packed in parts.values()]
+        return self._keys.setdefault(keys, keys), tuple(values)
 
     def _add(self, packed: bytes) -> Frozen:
         frozen: Frozen = packed
@@ -57,7 +56,7 @@ class Pool:
     def _grow(self, size: int) -> None:
         if self._size > _POOL_BYTES:
             self._values.clear()
-            self._positions.clear()
+            self._keys.clear()
             self._size = 0
         self._size += size
 
@@ -69,7 +68,7 @@ def thaw(frozen: Frozen) -> Any:
 
 
 def thaw_row(row: Row) -> dict[Any, Any]:
-    return {key: thaw(row[index]) for key, index in row[0].items()}
+    return {key: thaw(value) for key, value in zip(*row, strict=True)}
 
 
 def is_plain_key(field: str) -> bool:
@@ -78,9 +77,8 @@ def is_plain_key(field: str) -> bool:
 
 
 def column_of(rows: Iterable[Row], field: str) -> list[Frozen | None]:
-    if len(keys := spellings(field)) == 1:
-        return [row[row[0].get(field, ABSENT)] for row in rows]
-    return [row[row[0].get(field) or row[0].get(keys[1], ABSENT)] for row in rows]
+    wanted = spellings(field)
+    return [next((values[keys.index(key)] for key in wanted if key in keys), None) for keys, values in rows]
 
 
 def matching_values(values: Iterable[Frozen | None], match: ValueMatch, budget: Budget) -> set[Frozen | None]:
