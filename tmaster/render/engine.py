@@ -2,7 +2,6 @@
 
 import fnmatch
 import logging
-import pickle
 import re
 from typing import Any
 
@@ -11,7 +10,7 @@ from tmaster.targeting import Target
 from .cache import SizedCache
 from .fast_yaml import YamlCache
 from .gpg import Gpg
-from .merge import Merger
+from .merge import Merger, clone
 from .settings import Settings
 from .site import SiteCode
 from .sources import Disk, Tree
@@ -41,14 +40,14 @@ class Engine:
         self.jinja_options = self._jinja_options(dict(config.jinja_env))
         self.jinja_sls_options = self._jinja_options(dict(config.jinja_sls_env))
         self.git_trees: SizedCache[tuple[str, ...], Tree] = SizedCache(GIT_TREES_KEPT << 20)
-        self._opts = pickle.dumps(context.settings["opts"])
+        self._opts: dict[str, Any] = context.settings["opts"]
+        self._mutable_opts = {name: value for name, value in self._opts.items() if isinstance(value, dict | list)}
         self._targets: SizedCache[tuple[Any, ...], Target] = SizedCache(TARGET_CACHE_BYTES)
         self._warned: set[str] = set()
 
     def fresh_opts(self) -> dict[str, Any]:
         """A copy, since templates and site code may change theirs."""
-        opts: dict[str, Any] = pickle.loads(self._opts)
-        return opts
+        return self._opts | clone(self._mutable_opts)
 
     def target(self, expression: Any, kind: Any, delimiter: Any = ":") -> Target:
         """Raises BadTarget. A Target holds its own parse, which is why they are kept."""

@@ -69,6 +69,7 @@ class _Assembly:
     def __init__(self, texts: list[str], known: dict[str, Line]) -> None:
         self._texts = texts
         self._known = known
+        self._remaining = enumerate(texts, 1)
         self._position = 0
         self._line = _END
         self._anchors: dict[str, tuple[Any, int] | None] = {}  # The node and its size in lines; None while open.
@@ -82,10 +83,7 @@ class _Assembly:
         return root
 
     def _advance(self) -> None:
-        texts = self._texts
-        while self._position < len(texts):
-            text = texts[self._position]
-            self._position += 1
+        for self._position, text in self._remaining:  # noqa: B020 (it is the position that is meant to move)
             line = self._known.get(text) or self._learn(text)
             if line is not BLANK:
                 self._line = line
@@ -183,6 +181,8 @@ class _Assembly:
         lines = [text[len(margin) :] for text in texts[start:end]]
         if (end == len(texts) and texts[-1]) or not all(map(str.isprintable, lines)):
             raise Unusual
+        for _ in lines:
+            next(self._remaining)
         self._position = end
         return "\n".join(lines).rstrip("\n") + ("\n" if header == "|" else "")
 
