@@ -62,3 +62,10 @@ class ShowTests(PillarTestCase):
         self.assertEqual(
             self.result(runners.show_top()), {"base": {"*": ["common"], "os:X": [{"match": "grain"}, "web"]}}
         )
+
+    def test_operators_are_told_the_cause_but_shown_no_source(self):
+        self.configure(pillar_safe_render_error=False)
+        self.write({"common.sls": "a: hunter2\nb: {{ x }}"})
+        cause = f"Rendering SLS 'common' failed: {self.root}/common.sls:2: Jinja variable 'x' is undefined"
+        self.assertEqual(self.show(explain="a")["errors"], [cause])
+        self.assertNotIn("hunter2", str(self.show()))

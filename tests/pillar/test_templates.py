@@ -10,6 +10,7 @@ import threading
 from tmaster.errors import TmasterError
 from tmaster.render import sources
 from tmaster.render.functions.network import default_routes
+from tmaster.wire.codec import pack
 
 from ..fileserver.site import need
 from .site import TOP, PillarTestCase, failed, write
@@ -170,6 +171,11 @@ class FunctionTests(PillarTestCase):
         self.assertEqual(asked, {"fun": "mine.get", "arg": ["*"], "kwarg": {"fun": "ip"}})
         write(self.dir / "states", {"map.sls": "id: {{ grains.id }}"})
         self.assertEqual(self.value("salt.slsutil.renderer('salt://map.sls')"), {"id": "web1"})
+
+    def test_match_data(self):
+        write(self.config().process.cachedir, {"datastore": pack({"tier": "gold", "racks": ["R7"]})})
+        matched = self.value("[salt.match.data('tier:g*'), salt.match.data('racks:r7'), salt.match.data('no:*')]")
+        self.assertEqual(matched, [True, True, False])
 
     def test_addresses(self):
         self.assertEqual(self.value("salt.dnsutil.A('127.0.0.1')"), ["127.0.0.1"])

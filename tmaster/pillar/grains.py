@@ -40,5 +40,5 @@ class GrainGuard:
         if changed := [name for name in pinned if grains.get(name, _ABSENT) != known.get(name, _ABSENT)]:
             self._changes.inc()
             self._events.fire(f"tmaster/grains/{minion}/pinned", {"id": minion, "grains": changed})
-        free = {name: value for name, value in grains.items() if name not in changed}
-        return free | {name: known[name] for name in changed if name in known}
+        kept = {name: value for name, value in grains.items() if name not in pinned or name in known}
+        return kept | {name: known[name] for name in pinned if name in known}

@@ -26,11 +26,12 @@ Observer = Callable[[str, Any, str | None, Entry | None], object]
 class Compiler:
     """Compiles one pillar. As in Salt, what fails is listed under `_errors` beside whatever did compile."""
 
-    def __init__(self, scope: Scope, observe: Observer | None = None) -> None:
+    def __init__(self, scope: Scope, observe: Observer | None = None, *, for_operator: bool = False) -> None:
         self.scope = scope
         self._config = scope.engine.config
         self._merger = scope.engine.merger
         self._observe = observe
+        self._for_operator = for_operator  # Who is told what the log is.
         self._override = {} if self._config.override_last else scope.subject.override
         self._errors: list[str] = []
 
@@ -57,10 +58,12 @@ class Compiler:
         subject = dataclasses.replace(self.scope.subject, saltenv=env, override={})
         scope = Scope(self.scope.engine, subject, roots={env: files})
         scope.secrets = self.scope.secrets
-        return Compiler(scope, self._observe).compile(with_external=False)
+        return Compiler(scope, self._observe, for_operator=self._for_operator).compile(with_external=False)
 
     def report(self, what: str, error: RenderError) -> str:
         _log.error("pillar of %r: %s failed: %r", self.scope.subject.id, what, str(error))
+        if self._for_operator:
+            return f"{what} failed: {error}"
         if self._config.pillar_safe_render_error:
             return f"{what} failed. Please see master log for details."
         return f"{what} failed, render error:\n{error.detail()}"
@@ -107,7 +110,7 @@ class Compiler:
         except (Exception, SystemExit) as error:  # noqa: BLE001 (it may be the site's code)
             _log.error("pillar of %r: ext_pillar %s failed: %r", self.scope.subject.id, call.name, str(error))
             hidden = isinstance(error, RenderError) and self._config.pillar_safe_render_error
-            reason = "Please see master log for details." if hidden else error
+            reason = "Please see master log for details." if hidden and not self._for_operator else error
             self._errors.append(f"Failed to load ext_pillar {call.name}: {reason}")
             return otherwise
         return data

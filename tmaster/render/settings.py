@@ -4,10 +4,12 @@ import dataclasses
 import fnmatch
 import os
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from tmaster.config.model import Config
 from tmaster.config.pillar import PillarConfig
+
+if TYPE_CHECKING:  # It would cost each worker a quarter of its start.
+    from tmaster.config.model import Config
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Settings:
     downloads: str  # Where `cp.get_url` keeps its copies.
 
     @classmethod
-    def of(cls, config: Config) -> "Settings":
+    def of(cls, config: "Config") -> "Settings":
         config_dir = config.opts.get("config_dir") or os.path.dirname(
             config.opts.get("conf_file") or "/etc/salt/master"
         )

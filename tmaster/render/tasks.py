@@ -43,20 +43,17 @@ def show_pillar(context: Context, payload: dict[str, Any]) -> dict[Any, Any]:
     engine = context.kept(Engine)
     scope = Scope(engine, Subject(**payload["subject"]))
     if not payload["explain"]:
-        pillar = Compiler(scope).compile()
-        errors = (
-            {"_errors": pillar["_errors"]} if "_errors" in pillar and engine.config.pillar_safe_render_error else {}
-        )
-        return dict(masked(pillar, scope.secrets), **errors)
+        shown: dict[Any, Any] = masked(Compiler(scope, for_operator=True).compile(), scope.secrets)
+        return shown
     explanation = Explanation(payload["explain"], engine.merger.merged_types)
-    pillar = Compiler(scope, explanation.observe).compile()
+    pillar = Compiler(scope, explanation.observe, for_operator=True).compile()
     return explanation.report(pillar, scope.secrets)
 
 
 def show_top(context: Context, payload: dict[str, Any]) -> Any:
     """The merged top files, or their errors."""
     scope = Scope(context.kept(Engine), Subject(**payload["subject"]))
-    top = read_top(scope, Compiler(scope).report)
+    top = read_top(scope, Compiler(scope, for_operator=True).report)
     return top.errors or {
         env: {
             entry.target: [{"match": entry.kind}] * (entry.kind != "compound") + list(entry.names)

@@ -22,7 +22,7 @@ FUNCTIONS = tuple(sorted({**_PLAIN, **_SCOPED}))
 
 
 class SaltFunctions(Mapping[str, Function]):
-    """Answers to both `salt['a.b']` and `salt.a.b`. A function that only Salt has fails when it is called."""
+    """Answers to both `salt['a.b']` and `salt.a.b`. Without Salt, an unknown function fails only when called."""
 
     def __init__(self, scope: "Scope") -> None:
         self._scope = scope
@@ -31,7 +31,12 @@ class SaltFunctions(Mapping[str, Function]):
     def __getitem__(self, name: str) -> Function:
         if not isinstance(name, str) or "." not in name:
             raise KeyError(name)
-        return self._own(name) or self._foreign(name, self._scope.engine.site.salt.function(name))
+        if function := self._own(name):
+            return function
+        salt = self._scope.engine.site.salt
+        if not salt.why_absent and name not in self:
+            raise KeyError(name)
+        return self._foreign(name, salt.function(name))
 
     def __getattr__(self, module: str) -> "_Module":
         if module.startswith("_") or "." in module:
@@ -51,7 +56,7 @@ class SaltFunctions(Mapping[str, Function]):
         return len(FUNCTIONS)
 
     def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if name in self else default  # noqa: SIM401 (every dotted name can be looked up)
+        return self[name] if name in self else default  # noqa: SIM401 (without Salt, every dotted name can be looked up)
 
     def _own(self, name: str) -> Function | None:
         if name not in self._found:
@@ -78,4 +83,7 @@ class _Module:
     def __getattr__(self, function: str) -> Function:
         if function.startswith("_"):
             raise AttributeError(function)
-        return self._functions[f"{self._name}.{function}"]
+        try:
+            return self._functions[f"{self._name}.{function}"]
+        except KeyError:
+            raise AttributeError(function) from None
