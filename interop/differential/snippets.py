@@ -69,7 +69,7 @@ salt['match.grain']('location:rack:r*')
 salt['match.grain_pcre']('os:(Deb|Ubu)')
 salt['match.list']('web1,db1', grains.id)
 salt['match.pcre']('db\\d')
-salt['match.ipcidr']('10.1.0.0/16')
+[salt['match.ipcidr']('10.1.0.0/16'), salt['match.data']('id:*')]
 salt['match.filter_by']({'db*': {'a': 1}, 'G@role:web': {'a': 2}, 'default': 3}, merge={'b': 1})
 salt['match.search_by']({'w': ['web*', 'G@role:web'], 'd': ['db*']})
 salt['hashutil.sha256_digest'](grains.id)

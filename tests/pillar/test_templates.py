@@ -10,7 +10,6 @@ import threading
 from tmaster.errors import TmasterError
 from tmaster.render import sources
 from tmaster.render.functions.network import default_routes
-from tmaster.wire.codec import pack
 
 from ..fileserver.site import need
 from .site import TOP, PillarTestCase, failed, write
@@ -172,10 +171,9 @@ class FunctionTests(PillarTestCase):
         write(self.dir / "states", {"map.sls": "id: {{ grains.id }}"})
         self.assertEqual(self.value("salt.slsutil.renderer('salt://map.sls')"), {"id": "web1"})
 
-    def test_match_data(self):
-        write(self.config().process.cachedir, {"datastore": pack({"tier": "gold", "racks": ["R7"]})})
-        matched = self.value("[salt.match.data('tier:g*'), salt.match.data('racks:r7'), salt.match.data('no:*')]")
-        self.assertEqual(matched, [True, True, False])
+    def test_match_uses_the_masters_id_and_no_data_store_as_in_salt(self):
+        calls = "[salt.match.glob('boss*'), salt.match.glob('web*', minion_id=grains.id), salt.match.data('id:*')]"
+        self.assertEqual(self.value(calls), [True, True, False])
 
     def test_addresses(self):
         self.assertEqual(self.value("salt.dnsutil.A('127.0.0.1')"), ["127.0.0.1"])

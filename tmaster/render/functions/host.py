@@ -17,16 +17,6 @@ from tmaster.errors import TmasterError
 
 _log = logging.getLogger(__name__)
 
-_FILE_TYPES = {
-    "b": stat.S_IFBLK,
-    "c": stat.S_IFCHR,
-    "d": stat.S_IFDIR,
-    "f": stat.S_IFREG,
-    "l": stat.S_IFLNK,
-    "p": stat.S_IFIFO,
-    "s": stat.S_IFSOCK,
-}
-
 
 def run_command(
     cmd: Any,
@@ -95,7 +85,7 @@ def _find(
 ) -> list[str]:
     if print not in ("path", "name"):
         raise TmasterError("file.find can print only `path` or `name`")
-    kinds = [_FILE_TYPES[letter] for letter in type if letter not in ", "]
+    kinds = type.replace("f", "-")  # As `ls -l` spells them.
 
     def is_wanted(found: str) -> bool:
         base = os.path.basename(found)
@@ -103,7 +93,7 @@ def _find(
             (name is None or fnmatch.fnmatchcase(base, name))
             and (iname is None or fnmatch.fnmatchcase(base.lower(), iname.lower()))
             and (regex is None or re.match(regex, base) is not None)
-            and (not kinds or stat.S_IFMT(os.stat(found, follow_symlinks=os.path.exists(found)).st_mode) in kinds)
+            and (not kinds or stat.filemode(os.stat(found, follow_symlinks=os.path.exists(found)).st_mode)[0] in kinds)
         )
 
     below = (entry for top in glob.glob(os.path.expanduser(path)) for entry in _descend(top, 0, maxdepth))

@@ -1,11 +1,7 @@
 """`match.*`. Grains are the minion's, but as in Salt the id is the master's unless `minion_id` is given."""
 
-import fnmatch
-import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
-
-from tmaster.wire.codec import unpack
 
 from ..merge import clone, update
 
@@ -23,20 +19,6 @@ def _by_id(kind: str) -> Callable[..., bool]:
 
 def _by_data(kind: str) -> Callable[..., bool]:
     return lambda scope, tgt, delimiter=":": scope.matches(tgt, kind, delimiter)
-
-
-def _data(scope: "Scope", tgt: str) -> bool:
-    """`key:glob` against the file that Salt's `data` module keeps in the cache folder."""
-    path = os.path.join(scope.module_opts["cachedir"], "datastore")
-    key, pattern = (*tgt.split(":"), None)[:2]
-    value = unpack(scope.engine.disk.read_bytes(path)).get(key) if os.path.exists(path) else None
-    if value is None or pattern is None:
-        return False
-    if isinstance(value, dict):
-        return pattern in value
-    if isinstance(value, list):
-        return any(fnmatch.fnmatch(str(item).lower(), pattern.lower()) for item in value)
-    return fnmatch.fnmatch(str(value), pattern)
 
 
 def _filter_by(
@@ -74,7 +56,8 @@ def _ifelse(scope: "Scope", *args: Any, tgt_type: str = "compound", minion_id: A
 SCOPED: dict[str, Callable[..., Any]] = {
     **{f"match.{kind}": _by_id(kind) for kind in ("compound", "glob", "list", "pcre")},
     **{f"match.{kind}": _by_data(kind) for kind in ("grain", "grain_pcre", "pillar", "pillar_pcre")},
-    "match.data": _data,
+    # In Salt 3006 to 3008 it never matches: it calls `data.getval`, which they no longer have.
+    "match.data": lambda scope, tgt: False,
     "match.filter_by": _filter_by,
     "match.ifelse": _ifelse,
     "match.ipcidr": lambda scope, tgt: scope.matches(tgt, "ipcidr"),
