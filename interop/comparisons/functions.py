@@ -19,7 +19,8 @@ def main(config: str, kind: str, login: str, calls: str, file: str) -> None:
     pairs = []
     for fun, keywords in json.loads(calls):
         stock = client.functions[fun](**keywords)
-        ours = client.cmd_sync({"fun": fun, **keywords, **json.loads(login)}, timeout=60)
+        arguments = {"kwarg": keywords} if kind == "runner" else keywords
+        ours = client.cmd_sync({"fun": fun, **arguments, **json.loads(login)}, timeout=60)
         pairs.append((stock, ours if kind == "runner" else ours["data"]["return"]))
     Path(file).write_text(json.dumps(pairs))
 
