@@ -3,6 +3,7 @@
 import errno
 import os
 import socket
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -25,7 +26,8 @@ class Listener(NamedTuple):
 
 def problems(config: Config, account: Account | None = None, *, ports: bool = True) -> list[Problem]:
     """`account` is the one that the master will switch to after it has bound its ports."""
-    return [*(port_problems(config) if ports else ()), *file_problems(config, account)]
+    found = list(port_problems(config)) if ports else []
+    return [*found, *file_problems(config, account), *(_installation_problems(account) if account else ())]
 
 
 def listeners(config: Config) -> Iterator[Listener]:
@@ -107,6 +109,14 @@ def _key_problems(config: Config) -> list[Problem]:
     except OSError as error:
         found.append(Problem(f"pki_dir: cannot read {error.filename}: {error.strerror}"))
     return found
+
+
+def _installation_problems(account: Account) -> list[Problem]:
+    """Much is imported only when it is first used, and workers are started later still."""
+    needed = (Path(sys.executable).resolve(), Path(os.__file__), Path(__file__))
+    with acting_as(account):
+        closed = [file for file in needed if not _may(file, os.R_OK)]
+    return [Problem(f"user: {account.name} cannot read {file}; install where it can") for file in closed[:1]]
 
 
 def _certificate_problems(config: Config) -> Iterator[Problem]:

@@ -2,8 +2,11 @@
 
 import json
 import sys
+from pathlib import Path
 
 from harness import Group, Lab, Site, contains, equal, write_tree
+from harness.cli import TMASTER
+from harness.ports import free_port
 
 FILES = {
     "master": """\
@@ -50,6 +53,30 @@ def options_read_as_in_each_salt(lab: Lab) -> None:
     for line in ("3006", "3007", "3008"):
         for name, value in lab.run(lab.stock("python", line), "-c", SALT, *arguments).expect().json().items():
             equal(ours[name], value, f"{name}, as in {line}")
+
+
+@config.scenario()
+def every_option_of_salt_is_catalogued(lab: Lab) -> None:
+    script = "from tmaster.config.catalogue import read_catalogue; print(*read_catalogue().effects)"
+    known = lab.spawn([sys.executable, "-c", script], as_caller=True).finish(lab.options.patience).expect().stdout
+    for line in ("3006", "3007", "3008"):
+        script = "import salt.config; print(*salt.config.DEFAULT_MASTER_OPTS)"
+        names = lab.run(lab.stock("python", line), "-c", script).expect().stdout.split()
+        equal(sorted(set(names) - set(known.split())), [], f"options of {line} that salt_options.yaml lacks")
+
+
+@config.scenario()
+def the_shipped_configuration_serves_the_command(lab: Lab) -> None:
+    folder = lab.new_dir("trial")
+    shipped = (Path(__file__).resolve().parents[2] / "master.conf").read_text()
+    ports = {"ret_port": free_port(), "publish_port": free_port()}
+    write_tree(folder, {"master.conf": shipped, "master.d/ports.conf": ports})
+    there = ["env", f"--chdir={folder}"]
+    master = lab.spawn([*there, *TMASTER.format(config="master.conf").split()], as_caller=True)
+    lab.eventually(lambda: contains(master.output, "serving zeromq on 127.0.0.1"))
+    lab.spawn([*there, "tmaster", "status", "-c", "master.conf"], as_caller=True).finish(lab.options.patience).expect()
+    master.terminate(lab.options.patience)
+    equal(sorted(path.name for path in folder.iterdir()), ["master.conf", "master.d", "state"], "what it wrote")
 
 
 @config.scenario()

@@ -1,7 +1,14 @@
 import json
+import os
 import socket
+from pathlib import Path
+
+import tmaster
 
 from ..config.support import folder_with
+
+# For a child that is to import this same copy of tmaster.
+ENVIRONMENT = {**os.environ, "PYTHONPATH": str(Path(tmaster.__file__).absolute().parents[1])}
 
 
 def free_ports(count):

@@ -8,18 +8,15 @@ import socket
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 from twisted.trial.unittest import SynchronousTestCase
 
-import tmaster
 from tmaster.config.loader import load_config
 
-from .support import site_with
+from .support import ENVIRONMENT, site_with
 
 TWISTD = [sys.executable, "-c", "from twisted.scripts.twistd import run; run()"]
 TWIST = [sys.executable, "-m", "twisted"]
-ENVIRONMENT = {**os.environ, "PYTHONPATH": str(Path(tmaster.__file__).absolute().parents[1])}
 PATIENCE = 120
 
 

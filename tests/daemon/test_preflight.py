@@ -1,6 +1,8 @@
 import os
 import pwd
 import socket
+import subprocess
+import sys
 from unittest import SkipTest
 
 from twisted.trial.unittest import SynchronousTestCase
@@ -11,7 +13,7 @@ from tmaster.config.loader import load_config
 from tmaster.daemon.process import PidFile, prepare_folders
 from tmaster.errors import ConfigError
 
-from .support import site_with, snapshot
+from .support import ENVIRONMENT, site_with, snapshot
 
 
 def problems_of(root, account=None):
@@ -62,7 +64,12 @@ class PreflightTests(SynchronousTestCase):
         account, root = nobody(), site_with(self)
         self.assertIn("out of reach", problems_of(root, account)[0])
         root.chmod(0o755)
-        self.assertEqual(problems_of(root, account), [])
+        self.assertEqual(list(preflight.file_problems(load_config(root), account)), [])
+
+    def test_an_installation_that_the_account_cannot_read(self):
+        account, root = nobody(), site_with(self, {"python": ""})
+        self.patch(sys, "executable", str(root / "python"))
+        self.assertIn("user: nobody cannot read python; install where it can", problems_of(root, account))
 
 
 class AccountTests(SynchronousTestCase):
@@ -70,6 +77,16 @@ class AccountTests(SynchronousTestCase):
         self.assertIsNone(account_to_become(None))
         self.assertIsNone(account_to_become(pwd.getpwuid(os.geteuid()).pw_name))
         self.assertIsNone(account_to_become("nobody", uid=os.geteuid()))
+
+    def test_the_switch_leaves_nothing_of_root(self):
+        account = nobody()
+        script = (
+            "import os; from tmaster.accounts import *; become(account_to_become('nobody'));"
+            "print(*os.getresuid(), *os.getresgid(), *os.getgroups())"
+        )
+        ids = subprocess.check_output([sys.executable, "-c", script], env=ENVIRONMENT, text=True).split()
+        self.assertEqual(ids[0], str(account.uid))
+        self.assertNotIn("0", ids)
 
     def test_an_unknown_account(self):
         self.assertIn("no account 'no-such'", str(self.assertRaises(ConfigError, account_to_become, "no-such")))

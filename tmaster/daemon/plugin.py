@@ -70,9 +70,8 @@ def run_as_daemon(config: Config, options: Options, master: Master) -> IService:
     except OSError as error:
         _exit([Problem(f"log_file: {error}")])
     log = _twist_log(config, file, runner) if _is_twist(runner) else _twistd_log(config, file, runner)
-    master.reloaders.append(lambda new: log.apply(new.logs))
-    for warning in config.warnings:
-        _log.warn("{warning}", warning=warning)
+    master.reloaders += [lambda new: log.apply(new.logs), _log_warnings]
+    _log_warnings(config)
     pidfile = None if runner.get("pidfile") == str(config.process.pidfile) else config.process.pidfile
     after_fork = [file.start] if isinstance(file, SyslogHandler) else []
     daemon = Daemon(config, master, account, log, PidFile(pidfile), after_fork)
@@ -161,6 +160,11 @@ class Daemon(Service):
             self._salt_log(event if is_expected else {**event, "log_failure": Failure()})
             self._pidfile.remove()
             raise StartFailed(str(error)) from None
+
+
+def _log_warnings(config: Config) -> None:
+    for warning in config.warnings:
+        _log.warn("{warning}", warning=warning)
 
 
 def _report_refused_reload(failure: Failure) -> None:
