@@ -36,7 +36,8 @@ def prepare(lab: Lab, ipc_mode: str, minions: list[str]) -> Site:
     ports = {"tcp_master_pub_port": free_port(), "tcp_master_pull_port": free_port()}
     site = Site(lab, auto_accept=True, ipc_mode=ipc_mode, **ports)
     site.master.start()
-    site.enrol(*(site.minion(id) for id in minions))
+    # A minion passes its return through its own event bus, which would trim it.
+    site.enrol(*(site.minion(id, max_event_size=2**26) for id in minions))
     return site
 
 
