@@ -98,6 +98,7 @@ def async_batch_outlasts_a_restart(site: Site) -> None:
         site, "*", "cmd.run", f"for i in $(seq 600); do test -e {gate} && break; sleep 0.1; done; echo ok"
     )
     site.master.restart()
+    site.wait_for_ping(*MINIONS)  # A minion of 3008 drops a return that it makes while it reconnects.
     gate.touch()
 
     def finished() -> None:

@@ -73,6 +73,9 @@ class FiringTools(Factory):
             return None
         return FiringTool(self)
 
+    def logPrefix(self) -> str:
+        return "The event bus"
+
     def relay(self, tag: str, packed: bytes) -> None:
         try:
             data = unpack_data(packed)
