@@ -82,7 +82,7 @@ def _build_section(sources: Sources, given: Mapping[str, Any], section: type[Any
     values = {}
     for name, option in options_of(section):
         try:
-            values[name] = _parse(option, _find(given, option.path))
+            values[name] = parse_option(option, _find(given, option.path))
         except BadValue as error:
             sources.error(error.message, (*option.path, *error.where))
     if len(values) < len(section.__dataclass_fields__):
@@ -93,10 +93,13 @@ def _build_section(sources: Sources, given: Mapping[str, Any], section: type[Any
         sources.error(error.message, error.where)
 
 
-def _parse(option: Option, value: Any) -> Any:
+def parse_option(option: Option, value: Any) -> Any:
     if value is _ABSENT or (value is None and not _takes_null(option)):
         return option.parse(option.default)
-    return option.parse(value)
+    try:
+        return option.parse(value)
+    except (OverflowError, RecursionError) as error:  # As `re` raises for an outsize pattern.
+        raise BadValue(f"too large: {error}") from None
 
 
 def _takes_null(option: Option) -> bool:
