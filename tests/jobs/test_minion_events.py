@@ -12,7 +12,12 @@ FORBIDDEN = [
 ]
 ORDINARY = [
     *("deploy/done", "salt/keystone/ready", "keyring", "minion_start", "salt/minion/web/start"),
-    *("salt/beacon/web/load/", f"salt/job/{JID}/start/web", f"salt/job/{JID}/prog/web/3"),
+    *(
+        "salt/fileserver/gitfs/update",
+        "salt/beacon/web/load/",
+        f"salt/job/{JID}/start/web",
+        f"salt/job/{JID}/prog/web/3",
+    ),
 ]
 
 
@@ -52,6 +57,7 @@ class MinionEventTests(JobsTestCase):
             self.send_list("web", f"salt/job/{JID}/prog/web/1", data)
         for tag in ("minion_start", "salt/minion/web/start"):
             self.send_list("web", tag, {"id": "db"})
+        self.send_list("web", "salt/fileserver/gitfs/update", {"backend": "gitfs"})
         self.assertEqual(self.tags(), [])
 
     def test_syndic_announces_its_minions(self):

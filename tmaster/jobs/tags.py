@@ -32,4 +32,6 @@ def may_fire(tag: str, data: Load, sender: str, is_syndic: bool, speaks_for: Cal
         return speaks_for(match[2]) if match[1] is None else speaks_for(match[1]) and speaks_for(about)
     if tag in ("minion_start", "syndic_start"):
         return speaks_for(about)
+    if tag == "salt/fileserver/gitfs/update":  # The push hook in Salt's manual.
+        return "backend" not in data  # With it, the event would pass for the report of a fetch.
     return _MASTERS.match(tag) is None
