@@ -54,7 +54,11 @@ def stock_salt_for_account(site: Site) -> list[str | Path]:
         return folder / name
 
     home = within_reach(prefix, "python")
-    settings = {"PYTHONHOME": home, "LD_LIBRARY_PATH": home / "lib", "PYTHONPATH": within_reach(packages, "packages")}
+    settings = {
+        "PYTHONHOME": home,
+        "LD_LIBRARY_PATH": home / "lib",
+        "PYTHONPATH": within_reach(packages, packages.name),
+    }
     program = "import sys, salt.scripts; sys.argv[0] = 'salt'; salt.scripts.salt_main()"
     return [
         "env",
