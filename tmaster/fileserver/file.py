@@ -115,7 +115,9 @@ class _Open(Content):
         if offset >= self.size:
             return b""
         length = min(length, self.size - offset)
-        return self._read_if_in_memory(offset, length) or await self._threads.run(self._read, offset, length)
+        if data := self._read_if_in_memory(offset, length):
+            return data
+        return await self._threads.run(self._read, offset, length)
 
     def _read_if_in_memory(self, offset: int, length: int) -> bytes | None:
         """From the kernel's page cache, which costs less than the way to a thread and back. It never waits."""
