@@ -6,12 +6,14 @@ import datetime
 import http.server
 import ipaddress
 import os
+import pwd
 import select
 import socket
 import socketserver
 import ssl
 import subprocess
 import threading
+from unittest import SkipTest
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -108,6 +110,8 @@ def ssh_key(path, passphrase=""):
 
 def ssh_server(test, host_key, authorized_keys):
     """An sshd for each connection, in inetd mode."""
+    if pwd.getpwuid(os.geteuid()).pw_shell.endswith(("nologin", "false")):
+        raise (AssertionError if os.environ.get("CI") else SkipTest)("this account has no shell to log in to")
     options = {
         "HostKey": host_key,
         "AuthorizedKeysFile": authorized_keys,
