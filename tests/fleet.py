@@ -1,5 +1,6 @@
 """What tests of a whole master share."""
 
+import os
 import shutil
 import tempfile
 
@@ -12,11 +13,16 @@ from tmaster.testing import MemoryMaster, key_for
 from tmaster.wire.codec import pack
 
 
+def scratch_folder():
+    """In memory where possible: the master syncs what it writes, which on a busy disk takes seconds."""
+    return tempfile.mkdtemp(prefix="tm-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
+
+
 class FleetCase(SynchronousTestCase):
     transport = "tcp"
 
     def start(self, **config):
-        folder = tempfile.mkdtemp(prefix="tm-")
+        folder = scratch_folder()
         self.addCleanup(shutil.rmtree, folder)
         self.logged = EventLoggingObserver.createWithCleanup(self, globalLogPublisher)
         self.master = MemoryMaster(folder, {"transport": self.transport, **config})

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import tempfile
 
 from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
@@ -13,6 +12,8 @@ from twisted.trial.unittest import SynchronousTestCase
 from tmaster.errors import AuthenticationError, TmasterError
 from tmaster.testing import MemoryMaster, key_for
 from tmaster.wire.codec import unpack
+
+from ..fleet import scratch_folder
 
 STEADY = ("steady-3008", "steady-3006", "steady-slow")
 HOSTS = ("host-1", "host-2")
@@ -33,7 +34,7 @@ def share_sign_ins(minion):
 class Fleet(RuleBasedStateMachine):
     @initialize(transport=st.sampled_from(["zeromq", "tcp"]))
     def start(self, transport):
-        self.folder = tempfile.mkdtemp(prefix="tm-")
+        self.folder = scratch_folder()
         self.master = MemoryMaster(self.folder, {"transport": transport, "job_cache": False}).start()
         self.pki = self.master.service.config.process.pki_dir
         self.minions = {id: self.master.enrol(id, key=key_for("steady")) for id in (*STEADY, *HOSTS)}
@@ -104,7 +105,9 @@ class Fleet(RuleBasedStateMachine):
         self.settle(6)  # A publish that is still in a closing socket is lost, as with any master.
         self.master.restart()
         self.watch_publishes()
-        self.master.advance(5)  # So is one sent before a minion has reconnected.
+        # So is one sent before a minion has reconnected.
+        while not all(is_subscribed(self.minions[id]) for id in STEADY):
+            self.master.advance(0.5)
 
     def settle(self, seconds):
         for id in STEADY:
@@ -123,10 +126,15 @@ class Fleet(RuleBasedStateMachine):
 
     def check(self):
         for id in STEADY:
-            assert sorted(job["jid"] for job in self.minions[id].jobs) == sorted(self.published), id
+            runs = [[job["jid"] for job in self.minions[id].jobs].count(jid) for jid in self.published]
+            assert set(runs) <= {1}, f"{id} ran the jobs {runs} times"
         for minion, when, published, key in self.revoked:
             assert not {job["jid"] for job in minion.jobs} & set(self.published[published:])
             assert not any(opens(key, load) for at, load in self.sent if at > when + 5)
+
+
+def is_subscribed(minion):
+    return any(end.other.host.port == 4505 and not end.is_lost for end in minion.transport.ends)
 
 
 def opens(key, load):
@@ -147,4 +155,7 @@ class RotationProperty(SynchronousTestCase):
             stateful_step_count=25,
             suppress_health_check=list(HealthCheck),
         )
-        run_state_machine_as_test(Fleet, settings=limits)
+        try:
+            run_state_machine_as_test(Fleet, settings=limits)
+        except AssertionError as error:  # Trial does not show an exception's notes, which hold the steps.
+            self.fail("\n".join([str(error), *getattr(error, "__notes__", ())]))

@@ -4,7 +4,6 @@ import datetime
 import ipaddress
 import shutil
 import socket
-import tempfile
 from pathlib import Path
 
 import zmq
@@ -26,13 +25,15 @@ from tmaster.targeting.target import Target
 from tmaster.testing import key_for
 from tmaster.wire.codec import pack, unpack
 
+from ..fleet import scratch_folder
+
 
 class SocketCase(TestCase):
     timeout = 60
     host = "127.0.0.1"
 
     def setUp(self):
-        self.folder = Path(tempfile.mkdtemp(prefix="tm-"))
+        self.folder = Path(scratch_folder())
         self.addCleanup(shutil.rmtree, self.folder)
 
     def build(self, **config):
