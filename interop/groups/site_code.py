@@ -1,6 +1,7 @@
 """A site's own modules, engines and returners, with and without Salt, and orchestration that the master starts."""
 
 import json
+from pathlib import Path
 from typing import Any
 
 from harness import Group, Lab, Site, Skip, Tree, contains, equal, holds, state_changes, write_tree
@@ -108,6 +109,11 @@ RETURNER = """
     def get_jid(jid):
         return {row["id"]: row for row in _rows("returns.jsonl") if row["jid"] == jid}
 """
+LOGIN = """
+    import salt.utils.stringutils
+    def auth(username, password):
+        return salt.utils.stringutils.to_str(password) == "sesame"
+"""
 
 
 def prepare(lab: Lab) -> Site:
@@ -120,15 +126,17 @@ def prepare(lab: Lab) -> Site:
         ext_pillar=[{"cmdb": {"rack": "r7"}}],
         peer_run={"web": ["deploy.*", "ask.*"]},
         reactor=[{"orchestrate/*": ["salt://react.sls"]}],
-        engines=[{"beat": {"word": "thump"}}, "relay"],
-        event_return="lines",
+        engines=[{"beat": {"word": "thump"}}, "relay", "reactor"],  # `salt-run reactor.*` looks for the last.
+        event_return=["lines", "rawfile_json"],
+        external_auth={"door": {"joe": ["test.*"]}},
         event_return_whitelist=["keep/*"],
         master_job_cache="lines",
     )
     write_tree(site.master.states, STATES)
     write_tree(site.master.pillars, PILLARS)
-    write_tree(site.master.root / "modules", {"returners/lines.py": RETURNER})
+    write_tree(site.master.root / "modules", {"returners/lines.py": RETURNER, "auth/door.py": LOGIN})
     site.master.configure(module_dirs=[site.master.root / "modules"])
+    site.master.configure(**{"rawfile_json.filename": site.master.root / "raw.jsonl"})
     site.master.start()
     site.enrol(site.minion("web", grains={"role": "front"}))
     return site
@@ -201,8 +209,9 @@ def engines_run_and_come_back(site: Site) -> None:
 @site_code.scenario()
 def returners_store_events_and_jobs(site: Site) -> None:
     site.ask("web", "event.send", "keep/this")
-    stored = site.master.root / "events.jsonl"
-    site.lab.eventually(lambda: contains(stored.read_text() if stored.exists() else "", "keep/this"))
+    for name in ("events.jsonl", "raw.jsonl"):
+        stored = site.master.root / name
+        site.lab.eventually(lambda file=stored: contains(file.read_text() if file.exists() else "", "keep/this"))
     jid = site.submit("web", "test.echo", "kept")
     site.lab.eventually(lambda: equal(site.runner("jobs.lookup_jid", jid), {"web": "kept"}))
 
@@ -210,6 +219,26 @@ def returners_store_events_and_jobs(site: Site) -> None:
 @site_code.scenario()
 def stock_salt_run_manages_reactions(site: Site) -> None:
     holds(site.runner("reactor.add", "more/*", "reactors=/srv/more.sls"), {"status": True})
-    contains(site.runner("reactor.list"), {"more/*": ["/srv/more.sls"]})
+    contains(
+        json.loads(site.tool("salt-run", "--out=json", "reactor.list").expect().stdout), {"more/*": ["/srv/more.sls"]}
+    )
     holds(site.runner("reactor.delete", "more/*"), {"status": True})
-    equal(site.runner("reactor.is_leader"), True)
+    equal(site.tool("salt-run", "--out=json", "reactor.is_leader").expect().stdout.strip(), "true")
+
+
+@site_code.scenario()
+def a_login_module_that_needs_salt(site: Site) -> None:
+    login = ("--auth=door", "--username=joe")
+    equal(site.salt(*login, "--password=sesame", "web", "test.ping"), {"web": True})
+    refused = site.try_salt(*login, "--password=wrong", "web", "test.ping")
+    contains(refused.stdout + refused.stderr, "Authentication")
+
+
+@site_code.scenario()
+def a_restart_leaves_no_engine_behind(site: Site) -> None:
+    with site.events() as events:
+        pid = events.wait("beat/plain").data["pid"]
+    site.master.restart()
+    equal(Path(f"/proc/{pid}").exists(), False, "the old engine runs")
+    with site.events() as events:
+        events.wait("beat/relayed", word="thump")

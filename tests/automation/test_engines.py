@@ -1,3 +1,5 @@
+import os
+
 from twisted.internet import reactor
 from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock
@@ -8,6 +10,7 @@ from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
 from tmaster.wiring.workers import build_workers
 from tmaster.workers import WorkerError
+from tmaster.workers.inline import InlineWorkers
 
 from ..workers.support import base_of, is_running, new_folder, until, write
 
@@ -21,6 +24,16 @@ ENGINE = """
         __salt__["event.send"]("engine/up", {"greeting": greeting, "pid": os.getpid()})
         time.sleep(600)
 """
+
+
+class Marker:
+    """Stands for one of `ext_processes`."""
+
+    def __init__(self, opts):
+        self.folder = opts["root_dir"]
+
+    def run(self):
+        os.mkdir(f"{self.folder}/ran")
 
 
 class PlayedSite:
@@ -61,3 +74,9 @@ class SupervisorTests(TestCase):
         self.assertEqual(heard[0].data["greeting"], "hi")
         await supervisor.stopService()
         self.assertEqual(((folder / "tidied").exists(), is_running(heard[0].data["pid"])), (True, False))
+
+    async def test_an_ext_process_is_made_with_the_options_and_run(self):
+        folder = new_folder(self)
+        site = build_workers(base_of(folder, Clock()), InlineWorkers()).site
+        await site.run({"kind": "process", "name": f"{__name__}.Marker"})
+        self.assertTrue((folder / "ran").is_dir())
