@@ -1,0 +1,1 @@
+"""The REST API, the event stream, health, metrics and the console."""

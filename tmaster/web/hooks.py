@@ -1,0 +1,46 @@
+"""Web hooks: a POST becomes an event under `salt/netapi/hook`."""
+
+from fnmatch import fnmatchcase
+
+from tmaster.acl import Acl
+from tmaster.auth import Operator, Proof
+from tmaster.auth.audit import AuditLog
+from tmaster.config.web import WebConfig
+from tmaster.errors import BadMessage
+from tmaster.events import EventBus, Origin
+
+from .exchange import Reply, Request, Route
+from .sessions import Sessions, presented_token, require_rights
+
+MAX_PATH_LENGTH = 512
+
+
+class Hooks:
+    def __init__(self, config: WebConfig, sessions: Sessions, events: EventBus, audit: AuditLog) -> None:
+        self.config = config
+        self._sessions = sessions
+        self._events = events
+        self._audit = audit
+
+    def routes(self) -> list[Route]:
+        return [Route("POST", "/hook/{path*}", self._fire, needs_login=False)]
+
+    async def _fire(self, request: Request) -> Reply:
+        path = request.parts["path"]
+        hidden = {"cookie", "x-auth-token", "proxy-authorization"}
+        if any(fnmatchcase(path, glob) for glob in self.config.open_hooks):
+            # Its reaction may need the Authorization header, to judge the sender.
+            operator = Operator("", Acl(), Proof.TOKEN, request.address)
+        else:
+            operator = await self._sessions.authenticate(request)
+            require_rights(operator)
+            if presented_token(request) in request.headers.get("authorization", ""):
+                hidden.add("authorization")
+        if len(path) > MAX_PATH_LENGTH or not path.isprintable():
+            raise BadMessage(f"a hook's path is up to {MAX_PATH_LENGTH} printable characters")
+        tag = f"salt/netapi/hook/{path}".removesuffix("/")
+        headers = {name.title(): value for name, value in request.headers.items() if name not in hidden}
+        self._audit.allowed(operator, "hook", tag=tag)
+        data = {"body": request.body.decode(errors="replace"), "post": request.data or {}, "headers": headers}
+        self._events.fire(tag, data, Origin.TOOL)
+        return Reply({"success": True})

@@ -1,0 +1,261 @@
+"""What the master already knows of minions, keys and jobs, a page at a time. No minion is asked anything.
+
+Each answer is cut down to the caller's View.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+from tmaster import __version__
+from tmaster.auth.audit import AuditLog
+from tmaster.config.web import WebConfig
+from tmaster.crypto.fingerprints import fingerprint
+from tmaster.errors import BadMessage
+from tmaster.jobs.cache import JobCache
+from tmaster.keys.directory import KeyDirectory
+from tmaster.minions.data import MinionData
+from tmaster.minions.presence import Presence
+from tmaster.minions.resolver import TargetResolver
+from tmaster.operations import Operations, View
+from tmaster.runtime.tasks import SingleFlight
+from tmaster.runtime.threads import Threads
+from tmaster.storage.jobs import JobFilter, StoredJob
+from tmaster.storage.keys import KeyRecord, KeyState
+from tmaster.targeting import Target
+from tmaster.wire.codec import pack
+from tmaster.wire.fields import Load
+
+from .chunks import CLIENTS, parse_order
+from .exchange import HttpError, Reply, Request, Route
+from .sessions import only_map
+
+DEFAULT_PAGE, MAX_PAGE = 100, 1000
+MAX_SEARCH_WORDS = 8
+RETURNS_BYTES = 4 * 2**20  # Of a job's returns in one reply. The others are fetched one by one.
+LISTED_GRAINS = ("os", "osrelease", "kernelrelease", "saltversion", "num_cpus", "mem_total")
+_LISTED_BYTES = 2048  # Of a job's arguments, or its target, in a list of jobs.
+_CHATTER = ("saltutil.find_job",)
+
+
+def _page(request: Request, items: list[Any]) -> list[Any]:
+    offset = request.count("offset", 0, 0, 10**9)
+    return items[offset : offset + request.count("limit", DEFAULT_PAGE, 1, MAX_PAGE)]
+
+
+def _refuse(audit: AuditLog, request: Request, what: str) -> NoReturn:
+    audit.refused(request.operator, "read", f"the ACL hides {what}")
+    raise HttpError(403, f"the ACL hides {what}")
+
+
+class MinionOverview:
+    def __init__(
+        self,
+        config: WebConfig,
+        master_id: str,
+        operations: Operations,
+        keys: KeyDirectory,
+        presence: Presence,
+        data: MinionData,
+        resolver: TargetResolver,
+        audit: AuditLog,
+    ) -> None:
+        self.config = config
+        self._master_id = master_id
+        self._operations = operations
+        self._keys = keys
+        self._presence = presence
+        self._data = data
+        self._resolver = resolver
+        self._audit = audit
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("GET", "/master/session", self._session),
+            Route("GET", "/master/minions", self._list),
+            Route("GET", "/master/minions/{id}", self._show),
+            Route("POST", "/master/preview", self._preview),
+        ]
+
+    async def _session(self, request: Request) -> Reply:
+        view = await self._operations.view(request.operator)
+        may = {
+            "publish": bool(view.operator.rights.targets()),
+            "see_keys": _sees_key_details(view),
+            "see_load": bool(view.operator.rights.entries),
+            **{f"{act}_keys": view.may_call("wheel", f"key.{act}_dict") for act in ("accept", "reject", "delete")},
+        }
+        clients = [client for client in CLIENTS if client in self.config.netapi_enable_clients]
+        master = {"id": self._master_id, "version": __version__}
+        return Reply({"user": view.operator.name, "master": master, "clients": clients, "may": may})
+
+    async def _list(self, request: Request) -> Reply:
+        view, state = await self._operations.view(request.operator), request.query.get("state", "all")
+        if state not in ("all", "connected", "away"):
+            raise BadMessage("parameter 'state' is all, connected or away")
+        found = await self._search(view, request.query.get("search", "").split())
+        present = self._presence.connected()
+        connected = [minion for minion in found if minion in present]
+        if state == "away":
+            chosen = [minion for minion in found if minion not in present]
+        else:
+            chosen = found if state == "all" else connected
+        rows = [await self._describe(view, minion) for minion in _page(request, sorted(chosen))]
+        for row in rows:
+            row["grains"] = row["grains"] and {name: row["grains"].get(name) for name in LISTED_GRAINS}
+        counts = {"all": len(found), "connected": len(connected), "away": len(found) - len(connected)}
+        return Reply({"minions": rows, "total": len(chosen), "counts": counts})
+
+    async def _search(self, view: View, words: list[str]) -> list[str]:
+        """Every word must match: `name:glob` a grain, and any other a part of the id or the address."""
+        if len(words) > MAX_SEARCH_WORDS:
+            raise BadMessage(f"a search has at most {MAX_SEARCH_WORDS} words")
+        accepted = self._keys.accepted()
+        found = list(accepted if view.sees_all_minions else filter(view.sees_minion, accepted))
+        for word in words:
+            part, address = word.lower(), self._presence.address
+            by_grain: set[str] = set()
+            if ":" in word.strip(":"):
+                resolved = await self._resolver.resolve(Target(word, "grain"), certain=True)
+                sees_all = view.may_call("runner", "cache.grains")
+                by_grain = set(resolved.minions if sees_all else filter(view.sees_grains, resolved.minions))
+            found = [
+                each for each in found if each in by_grain or part in each.lower() or part in (address(each) or "")
+            ]
+        return found
+
+    async def _show(self, request: Request) -> Reply:
+        view, minion = await self._operations.view(request.operator), request.parts["id"]
+        if minion not in self._keys.accepted() or not view.sees_minion(minion):
+            raise HttpError(404, "there is no such minion, or the ACL hides it")
+        self._audit.allowed(request.operator, "read", minion=minion)
+        return Reply(await self._describe(view, minion))
+
+    async def _describe(self, view: View, minion: str) -> Load:
+        return {
+            "id": minion,
+            "connected": minion in self._presence.connected(),
+            "address": self._presence.address(minion),
+            "grains": await self._data.grains(minion) if view.sees_grains(minion) else None,
+        }
+
+    async def _preview(self, request: Request) -> Reply:
+        """A preview tells what a publish would, so it needs the same: an enabled client, and the right to the job."""
+        if not {"local", "local_async"} & set(self.config.netapi_enable_clients):
+            raise BadMessage(
+                "Client disabled: 'local_async'. List it in netapi_enable_clients, in the master's config."
+            )
+        reached = await self._operations.preview(request.operator, parse_order(only_map(request.data)))
+        away = set(reached.minions) - self._presence.connected()
+        return Reply({"minions": sorted(reached.minions), "missing": reached.missing, "away": sorted(away)})
+
+
+def _sees_key_details(view: View) -> bool:
+    return view.sees_keys and view.may_call("wheel", "key.finger")
+
+
+class KeyOverview:
+    def __init__(
+        self, operations: Operations, keys: KeyDirectory, hash_type: str, audit: AuditLog, threads: Threads
+    ) -> None:
+        self._operations = operations
+        self._keys = keys
+        self._hash_type = hash_type
+        self._audit = audit
+        self._threads = threads
+        self._reading: SingleFlight[None, list[KeyRecord]] = SingleFlight()
+
+    def routes(self) -> list[Route]:
+        return [Route("GET", "/master/keys", self._list)]
+
+    async def _list(self, request: Request) -> Reply:
+        if not _sees_key_details(await self._operations.view(request.operator)):
+            _refuse(self._audit, request, "the keys")
+        state = KeyState.__members__.get(request.query.get("state", "pending").upper())
+        if state is None:
+            raise BadMessage("parameter 'state' is accepted, pending, rejected or denied")
+        records = await self._reading.run(None, self._keys.records)
+        return Reply(await self._threads.run(self._select, request, records, state))
+
+    def _select(self, request: Request, records: list[KeyRecord], state: KeyState) -> Load:
+        if part := request.query.get("search", "").strip().lower():
+            records = [each for each in records if part in each.minion.lower() or part in self._finger(each)]
+        counts = Counter(record.state for record in records)
+        chosen = sorted((record for record in records if record.state is state), key=lambda record: record.minion)
+        rows = [
+            {
+                "id": each.minion,
+                "fingerprint": self._finger(each),
+                "address": each.address,
+                "first_seen": each.first_seen,
+            }
+            for each in _page(request, chosen)
+        ]
+        return {"keys": rows, "total": len(chosen), "counts": {each.name.lower(): counts[each] for each in KeyState}}
+
+    def _finger(self, record: KeyRecord) -> str:
+        return fingerprint(record.pem, self._hash_type)
+
+
+class JobOverview:
+    def __init__(self, operations: Operations, cache: JobCache, audit: AuditLog, threads: Threads) -> None:
+        self._operations = operations
+        self._cache = cache
+        self._audit = audit
+        self._threads = threads
+
+    def routes(self) -> list[Route]:
+        return [Route("GET", "/master/jobs", self._list), Route("GET", "/master/jobs/{jid}", self._show)]
+
+    async def _list(self, request: Request) -> Reply:
+        view, limit = await self._operations.view(request.operator), request.count("limit", DEFAULT_PAGE, 1, MAX_PAGE)
+        function, target = (request.query.get(name, "") for name in ("function", "target"))
+        if max(len(function), len(target)) > 256:
+            raise BadMessage("a glob has at most 256 characters")
+        wanted = JobFilter(
+            functions=[function] if function else (),
+            without_functions=() if function else _CHATTER,
+            targets=[target] if target else (),
+            user=None if view.sees_all_jobs else view.operator.name,
+            before=request.query.get("before", ""),
+            limit=limit + 1,
+        )
+        jobs = await self._cache.search(wanted)
+        rows = await self._threads.run(list, map(_abridged, jobs[:limit]))
+        return Reply({"jobs": rows, "next": jobs[limit - 1].jid if len(jobs) > limit else None})
+
+    async def _show(self, request: Request) -> Reply:
+        view, job = await self._operations.view(request.operator), await self._cache.load(request.parts["jid"])
+        if job is None or not view.sees_job(job.load.get("user")):
+            raise HttpError(404, "there is no such job, or the ACL hides it")
+        self._audit.allowed(request.operator, "read", jid=job.jid)
+        returns = await self._cache.returns(job.jid)
+        if (minion := request.query.get("minion")) is not None:
+            returns = {minion: returns[minion]} if minion in returns else {}
+        else:
+            returns = await self._threads.run(_within_budget, returns)
+        return Reply(_described(job) | {"minions": job.minions, "returns": returns})
+
+
+def _described(job: StoredJob) -> Load:
+    return {"jid": job.jid} | {name: job.load.get(name) for name in ("fun", "arg", "tgt", "tgt_type", "user")}
+
+
+def _abridged(job: StoredJob) -> Load:
+    row = _described(job)
+    for name in ("arg", "tgt"):
+        if len(pack(row[name])) > _LISTED_BYTES:
+            row[name] = f"({len(row[name])} items)" if isinstance(row[name], list) and name == "tgt" else "…"
+    return row
+
+
+def _within_budget(returns: Mapping[str, Load]) -> dict[str, Load]:
+    """Failures get their place first. A result that finds none has no `return`."""
+    left, kept = RETURNS_BYTES, {}
+    for minion, result in sorted(returns.items(), key=lambda item: (not item[1].get("retcode"), item[0])):
+        size = len(pack(result))
+        if size <= left:
+            kept[minion], left = result, left - size
+        else:
+            kept[minion] = {name: value for name, value in result.items() if name != "return"}
+    return kept

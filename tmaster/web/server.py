@@ -1,0 +1,334 @@
+"""HTTP connections and their limits. Nothing here knows a route."""
+
+import json
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from http import HTTPStatus
+from io import BytesIO
+from typing import Any
+from urllib.parse import parse_qsl, unquote
+
+from twisted.application.service import Service
+from twisted.internet.defer import Deferred, DeferredList, maybeDeferred, succeed
+from twisted.internet.error import CannotListenError
+from twisted.internet.interfaces import IAddress, IProtocolFactory
+from twisted.internet.protocol import ServerFactory
+from twisted.logger import Logger
+from twisted.web import http
+
+from tmaster.auth.origins import parse_address
+from tmaster.config.web import WebConfig
+from tmaster.errors import ConfigError, Problem
+from tmaster.runtime.logs import ThrottledLog
+from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.tasks import Tasks
+from tmaster.wire.peer import plain_address
+
+from .exchange import Reply, Request
+
+MAX_HEADER_BYTES = 16_000
+MAX_QUERY_FIELDS = 100
+SENDING_SECONDS = 300  # For a caller to read a large reply.
+LINGER_SECONDS = 2  # For a refused caller to stop sending: a close would reset it before it has read why.
+BACKLOG = 256
+
+Respond = Callable[[Request], Awaitable[Reply]]
+
+
+class _Exchange(http.Request):
+    """One request, and the Outflow of its reply."""
+
+    def __init__(self, channel: "_Connection", queued: object = False) -> None:
+        super().__init__(channel)
+        self._connection = channel
+        self._body = BytesIO()
+
+    def gotLength(self, length: int | None) -> None:
+        """Twisted would spool a body of any size to disk."""
+
+    def handleContentChunk(self, data: bytes) -> None:
+        if self._connection.admits_body(self._body.tell() + len(data)):
+            self._body.write(data)
+
+    def requestReceived(self, command: bytes, path: bytes, version: bytes) -> None:
+        self.method, self.uri, self.clientproto = command, path, version
+        try:
+            request = self._as_value()
+        except ValueError:
+            self._connection.refuse(400, "malformed", f"a URL is a path in UTF-8, with up to {MAX_QUERY_FIELDS} fields")
+        else:
+            self._connection.serve(self, request)
+
+    def _as_value(self) -> Request:
+        path, _, query = self.uri.decode("ascii").partition("?")
+        if not path.startswith("/"):
+            raise ValueError(path)
+        headers = {
+            name.decode().lower(): (b"; " if name.lower() == b"cookie" else b", ").join(values).decode("latin-1")
+            for name, values in self.requestHeaders.getAllRawHeaders()
+        }
+        return Request(
+            method=self.method.decode("ascii"),
+            path=tuple(unquote(segment, errors="strict") for segment in path[1:].split("/")),
+            query=dict(parse_qsl(query, True, errors="strict", max_num_fields=MAX_QUERY_FIELDS)),
+            headers=headers,
+            body=self._body.getvalue(),
+            address=self._connection.address,
+            is_secure=self._connection.isSecure(),
+        )
+
+    def send(self, reply: Reply) -> None:
+        self.setResponseCode(reply.status)
+        self.setHeader("Date", http.datetimeToString())
+        for name, value in reply.headers.items():
+            self.setHeader(name, value)
+        if reply.status not in http.NO_BODY_CODES:
+            self.setHeader("Content-Type", reply.content_type)
+        if reply.stream and self.method != b"HEAD":
+            self.write(reply.value)
+            reply.stream(self)
+            return
+        if reply.status not in http.NO_BODY_CODES:
+            self.setHeader("Content-Length", str(len(reply.value)))
+        self.write(reply.value)
+        self.finish()
+
+    @property
+    def is_congested(self) -> bool:
+        return self._connection.is_congested
+
+    def when_closed(self, callback: Callable[[], object]) -> None:
+        self.notifyFinish().addBoth(lambda _: callback())
+
+    def close(self) -> None:
+        self.finish()
+
+    def abort(self) -> None:
+        self._connection.abort()
+
+
+class _Connection(http.HTTPChannel):
+    """Twisted's own timeout starts anew with each byte. Ours is a deadline for the whole request."""
+
+    requestFactory = _Exchange
+    transport: Any
+
+    def __init__(self, server: "HttpServer", address: str) -> None:
+        super().__init__()
+        self.address = address
+        self.is_congested = False
+        self.closed: Deferred[None] = Deferred()
+        self._server = server
+        self._is_over = False
+        self._header_bytes = 0
+        self._deadline: Any = None
+        self._drained: list[Deferred[None]] = []
+
+    def connectionMade(self) -> None:
+        super().connectionMade()
+        self._allow(self._server.config.request_seconds)
+        if limit := self._server.admit(self):
+            self.refuse(503, "connections", f"too many connections; see tmaster.limits.{limit}")
+            self.loseConnection()  # At once, or the refused would hold descriptors without limit.
+
+    def connectionLost(self, reason: Any = None) -> None:
+        self._is_over = True
+        self._allow(None)
+        super().connectionLost(reason)
+        self._server.release(self)
+        self._wake()
+        self.closed.callback(None)
+
+    def dataReceived(self, data: bytes) -> None:
+        if not self._is_over:
+            super().dataReceived(data)
+
+    def lineReceived(self, line: bytes) -> None:
+        self._header_bytes += len(line) + 2
+        if self._header_bytes > MAX_HEADER_BYTES:
+            self.lineLengthExceeded(line)
+        elif not self._is_over:
+            try:
+                super().lineReceived(line)
+            except ValueError:  # Twisted lets it out for a Content-Length of thousands of digits.
+                self.refuse(400, "malformed", "a header is malformed")
+
+    def lineLengthExceeded(self, line: bytes) -> None:
+        self.refuse(431, "headers", f"the URL and the headers exceed {MAX_HEADER_BYTES} bytes")
+
+    def allHeadersReceived(self) -> None:
+        self._header_bytes = 0
+        if self.admits_body(self.length or 0):
+            super().allHeadersReceived()
+
+    def admits_body(self, size: int) -> bool:
+        if size > (limit := self._server.config.body_bytes):
+            self.refuse(413, "body", f"the body exceeds tmaster.limits.http_body_bytes ({limit})")
+        return not self._is_over
+
+    def serve(self, exchange: _Exchange, request: Request) -> None:
+        if self._server.is_busy:
+            self.refuse(503, "requests", "too many requests are at work; see tmaster.limits.http_connections")
+        elif not self._is_over:
+            self._server.track(self._serve(exchange, request))
+
+    async def _serve(self, exchange: _Exchange, request: Request) -> None:
+        """A caller who hangs up cancels nothing: a job must not be left stored but unsent."""
+        await self._when_drained()  # Or pipelined requests would pile up replies that nobody reads.
+        if self._is_over:
+            return
+        self._allow(None)
+        try:
+            reply = await self._server.respond(request)
+            if not self._is_over:
+                exchange.send(reply)
+        except BaseException:
+            self.abort()
+            raise
+
+    def requestDone(self, request: http.Request) -> None:
+        self._allow(SENDING_SECONDS if self.is_congested else self._server.config.request_seconds)
+        super().requestDone(request)
+
+    def refuse(self, status: int, reason: str, message: str) -> None:
+        if self._is_over:
+            return
+        self._is_over = True
+        self._server.note_refusal(self.address, reason, message)
+        body = json.dumps({"status": status, "return": message})
+        head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nConnection: close\r\nContent-Type: application/json"
+        self.transport.write(f"{head}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
+        self._allow(LINGER_SECONDS)
+
+    def abort(self) -> None:
+        if not self.closed.called:
+            self._is_over = True
+            self.transport.abortConnection()
+
+    def pauseProducing(self) -> None:
+        self.is_congested = True
+        super().pauseProducing()
+
+    def resumeProducing(self) -> None:
+        self.is_congested = False
+        super().resumeProducing()
+        self._wake()
+
+    def _when_drained(self) -> Deferred[None]:
+        if self._is_over or not self.is_congested:
+            return succeed(None)
+        self._drained.append(Deferred())
+        return self._drained[-1]
+
+    def _wake(self) -> None:
+        waiters, self._drained = self._drained, []
+        for waiter in waiters:
+            waiter.callback(None)
+
+    def _allow(self, seconds: float | None) -> None:
+        if self._deadline and self._deadline.active():
+            self._deadline.cancel()
+        self._deadline = None if seconds is None else self._server.reactor.callLater(seconds, self.abort)
+
+
+class HttpServer(ServerFactory):
+    noisy = False
+
+    def __init__(self, config: WebConfig, respond: Respond, reactor: Any, tasks: Tasks, metrics: Metrics) -> None:
+        self.config = config
+        self.respond = respond
+        self.reactor = reactor
+        self._tasks = tasks
+        self._log = ThrottledLog(reactor, Logger())
+        self._connections: set[_Connection] = set()
+        self._by_address: Counter[str] = Counter()
+        self._at_work: set[Deferred[None]] = set()
+        self._refusals = metrics.counter("http_refusals_total", "HTTP input that was past a limit.", "limit")
+        metrics.gauge("http_connections", "Open HTTP connections.", lambda: len(self._connections))
+
+    def buildProtocol(self, addr: IAddress | None) -> _Connection:
+        return _Connection(self, plain_address(getattr(addr, "host", "")))
+
+    def admit(self, connection: _Connection) -> str | None:
+        """Counts the connection, and names the limit that it is past."""
+        self._connections.add(connection)
+        self._by_address[connection.address] += 1
+        if len(self._connections) > self.config.connections:
+            return "http_connections"
+        address = parse_address(connection.address)
+        is_shared = address and (address.is_loopback or any(address in each for each in self.config.trusted_proxies))
+        if not is_shared and self._by_address[connection.address] > self.config.connections_per_address:
+            return "http_connections_per_address"
+        return None
+
+    def release(self, connection: _Connection) -> None:
+        self._connections.remove(connection)
+        self._by_address[connection.address] -= 1
+        if not self._by_address[connection.address]:
+            del self._by_address[connection.address]
+
+    @property
+    def is_busy(self) -> bool:
+        return len(self._at_work) >= self.config.connections
+
+    def track(self, work: Any) -> None:
+        running = self._tasks.spawn("http request", work)
+        self._at_work.add(running)
+        running.addCallback(lambda _: self._at_work.discard(running))
+
+    def note_refusal(self, address: str, reason: str, message: str) -> None:
+        self._refusals.inc(reason)
+        self._log.warn("refused HTTP from {address}: {message}", address=address, message=message)
+
+    async def close(self) -> None:
+        """Each request at work is answered with 503."""
+        at_work = list(self._at_work)
+        for running in at_work:
+            running.cancel()
+        await DeferredList(at_work)
+        connections = list(self._connections)
+        for connection in connections:
+            connection.loseConnection()
+        impatience = self.reactor.callLater(LINGER_SECONDS, lambda: [each.abort() for each in connections])
+        await DeferredList([each.closed for each in connections])
+        if impatience.active():
+            impatience.cancel()
+
+
+class WebPort(Service):
+    def __init__(self, reactor: Any, server: HttpServer, wrapped: IProtocolFactory) -> None:
+        """`wrapped` is the server, inside TLS if that is on."""
+        self.setName("web")
+        self.port = server.config.port
+        self._host = server.config.host
+        self._reactor = reactor
+        self._server = server
+        self._wrapped = wrapped
+        self._listening: Any = None
+
+    def privilegedStartService(self) -> None:
+        if self._listening is not None:
+            return
+        try:
+            self._listening = self._reactor.listenTCP(self.port, self._wrapped, BACKLOG, self._host)
+        except CannotListenError as error:
+            reason = f"tmaster.web.port: cannot listen on {self._host} port {self.port}: {error.socketError}"
+            raise ConfigError([Problem(reason)]) from None
+        self.port = self._listening.getHost().port
+
+    def startService(self) -> None:
+        self.privilegedStartService()  # `twist` does not call it.
+        super().startService()
+        scheme = "http" if self._wrapped is self._server else "https"
+        host = f"[{self._host}]" if ":" in self._host else self._host
+        Logger().info("the console is at {url}", url=f"{scheme}://{host}:{self.port}/console/")
+
+    def stopService(self) -> Deferred[None]:
+        super().stopService()
+        return Deferred.fromCoroutine(self._stop())
+
+    async def _stop(self) -> None:
+        listening, self._listening = self._listening, None
+        if listening is not None:
+            await maybeDeferred(listening.stopListening)
+        await self._server.close()

@@ -1,0 +1,95 @@
+"""Logging in and out. A session is a Salt token, so it outlasts a restart and holds on every master of a cluster."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from tmaster.auth import Credentials, Operator
+from tmaster.auth.logins import Logins
+from tmaster.errors import AuthenticationError, BadMessage
+from tmaster.storage.tokens import Token
+
+from .exchange import HttpError, Reply, Request, Route
+
+COOKIE = "session_id"
+
+
+def presented_token(request: Request) -> str:
+    """A header counts before the cookie."""
+    scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+    cookies = (pair.strip().partition("=") for pair in request.headers.get("cookie", "").split(";"))
+    return (
+        request.headers.get("x-auth-token")
+        or (bearer.strip() if scheme.lower() == "bearer" else "")
+        or next((value for name, _, value in cookies if name == COOKIE), "")
+    )
+
+
+def credentials_in(fields: Mapping[str, Any]) -> Credentials:
+    """A token or a password. The user keys of the master's own accounts count for nothing here."""
+    if not (fields.get("token") or fields.get("eauth")):
+        raise AuthenticationError("give a token, or eauth with a username and a password")
+    return Credentials.from_load({name: fields.get(name) for name in ("token", "eauth", "username", "password")})
+
+
+def only_map(data: Any) -> dict[str, Any]:
+    fields = data[0] if isinstance(data, list) and len(data) == 1 else data
+    if not isinstance(fields, dict):
+        raise BadMessage("the body must be one map")
+    return fields
+
+
+def require_rights(operator: Operator) -> None:
+    """A back end such as PAM lets every account log in, also those that `external_auth` does not mention."""
+    if not operator.rights.entries:
+        raise HttpError(403, "external_auth gives this user no rights")
+
+
+class Sessions:
+    def __init__(self, logins: Logins) -> None:
+        self._logins = logins
+        self.on_logout: list[Callable[[str], object]] = []
+
+    def routes(self) -> list[Route]:
+        return [
+            Route("GET", "/login", self._invite, needs_login=False),
+            Route("POST", "/login", self._log_in, needs_login=False),
+            Route("POST", "/logout", self._log_out),
+        ]
+
+    async def authenticate(self, request: Request) -> Operator:
+        if not (token := presented_token(request)):
+            raise AuthenticationError("this needs a login")
+        return await self._logins.authenticate(Credentials(token=token), request.address)
+
+    async def make_token(self, request: Request) -> Token:
+        fields = only_map(request.data)
+        return await self._logins.make_token(credentials_in(fields), request.address, fields.get("token_expire"))
+
+    async def _invite(self, request: Request) -> Reply:
+        return Reply({"status": None, "return": "Please log in", "eauth": self._logins.backends})
+
+    async def _log_in(self, request: Request) -> Reply:
+        token = await self.make_token(request)
+        operator = await self._logins.authenticate(Credentials(token=token.token), request.address)
+        login = {"token": token.token, "start": token.start, "expire": token.expire, "user": token.name}
+        login |= {"eauth": token.eauth, "perms": _sorted(operator.rights.entries) or {}}
+        cookie = _cookie(request, token.token, token.expire - token.start)
+        return Reply({"return": [login]}, headers={"X-Auth-Token": token.token, "Set-Cookie": cookie})
+
+    async def _log_out(self, request: Request) -> Reply:
+        token = presented_token(request)
+        await self._logins.revoke_token(token, request.address)
+        for listener in self.on_logout:
+            listener(token)
+        return Reply({"return": "Your token has been cleared"}, headers={"Set-Cookie": _cookie(request, "", 0)})
+
+
+def _sorted(entries: Iterable[Any]) -> list[Any]:
+    """As salt-api lists them: each once, and text first."""
+    unique = {(not isinstance(entry, str), str(entry)): entry for entry in entries}
+    return [unique[key] for key in sorted(unique)]
+
+
+def _cookie(request: Request, value: str, seconds: float) -> str:
+    is_secure = request.is_secure or request.headers.get("x-forwarded-proto") == "https"
+    return f"{COOKIE}={value}; Path=/; Max-Age={seconds:.0f}; HttpOnly; SameSite=Strict{'; Secure' * is_secure}"

@@ -1,0 +1,147 @@
+"""The event bus as server-sent events. Each reader gets what its ACL allows, for as long as its token holds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from twisted.internet.interfaces import IReactorTime
+from twisted.logger import Logger
+
+from tmaster.auth import Credentials
+from tmaster.auth.audit import AuditLog
+from tmaster.auth.logins import Logins
+from tmaster.config.web import WebConfig
+from tmaster.errors import AuthenticationError, LimitExceeded, TmasterError
+from tmaster.events import Event, EventBus
+from tmaster.operations import Operations, View
+from tmaster.runtime.logs import ThrottledLog
+from tmaster.runtime.metrics import Metrics
+from tmaster.wire.codec import pack, unpack
+from tmaster.wire.events import trim
+
+from .exchange import Outflow, Reply, Request, Route
+from .formats import to_json
+from .sessions import presented_token
+
+REVIEW_SECONDS = 10
+
+
+@dataclass(eq=False)
+class _Reader:
+    outflow: Outflow
+    token: str = field(repr=False)
+    expires: float
+    view: View
+    prefix: str
+    backlog: int = 0  # Written since its connection last had room.
+
+
+class EventStreams:
+    def __init__(
+        self,
+        config: WebConfig,
+        max_event_size: int,
+        operations: Operations,
+        logins: Logins,
+        audit: AuditLog,
+        events: EventBus,
+        clock: IReactorTime,
+        metrics: Metrics,
+    ) -> None:
+        self.config = config
+        self._max_event_size = max_event_size
+        self._operations = operations
+        self._logins = logins
+        self._audit = audit
+        self._events = events
+        self._clock = clock
+        self._log = ThrottledLog(clock, Logger())
+        self._readers: set[_Reader] = set()
+        self._unsubscribe: Callable[[], None] | None = None
+        self._cut = metrics.counter("http_streams_cut_total", "Event streams whose reader fell too far behind.")
+        metrics.gauge("http_streams", "Open event streams.", lambda: len(self._readers))
+
+    def routes(self) -> list[Route]:
+        return [Route("GET", "/events", self._open)]
+
+    async def review(self, now: float) -> None:
+        """Applies changes of tokens, ACLs and targets, and keeps idle connections alive."""
+        for reader in list(self._readers):
+            try:
+                address = reader.view.operator.address
+                operator = await self._logins.authenticate(Credentials(token=reader.token), address)
+                reader.view = await self._operations.view(operator, reader.view)
+            except (TmasterError, OSError):
+                self._close(reader)
+            else:
+                self._write(reader, b":\n\n")
+
+    def close_for(self, token: str) -> None:
+        for reader in [each for each in self._readers if each.token == token]:
+            self._close(reader)
+
+    async def _open(self, request: Request) -> Reply:
+        token = await self._logins.read_token(presented_token(request))
+        if token is None:
+            raise AuthenticationError("authentication failed")
+        view, prefix = await self._operations.view(request.operator), request.query.get("tag", "")
+        if len(self._readers) >= self.config.streams:
+            raise LimitExceeded(f"{self.config.streams} event streams are open; see tmaster.limits.http_streams")
+        self._audit.allowed(request.operator, "events", tag=prefix)
+        attach = partial(self._attach, token=token.token, expires=token.expire, view=view, prefix=prefix)
+        headers = {"X-Accel-Buffering": "no"}  # Or nginx would hold the events back.
+        return Reply(b"retry: 400\n", headers=headers, content_type="text/event-stream", stream=attach)
+
+    def _attach(self, outflow: Outflow, **facts: Any) -> None:
+        reader = _Reader(outflow, **facts)
+        self._readers.add(reader)
+        self._unsubscribe = self._unsubscribe or self._events.subscribe(self._hear)
+        outflow.when_closed(partial(self._detach, reader))
+
+    def _detach(self, reader: _Reader) -> None:
+        self._readers.discard(reader)
+        if not self._readers and self._unsubscribe:
+            self._unsubscribe()
+            self._unsubscribe = None
+
+    def _close(self, reader: _Reader) -> None:
+        if reader in self._readers:
+            self._detach(reader)
+            reader.outflow.close()
+
+    def _hear(self, event: Event) -> None:
+        now, whole = self._clock.seconds(), None
+        for reader in list(self._readers):
+            if now >= reader.expires:
+                self._close(reader)
+                continue
+            data = reader.view.event(event)  # Also those outside the prefix: the view learns from them.
+            if data is None or not event.tag.startswith(reader.prefix):
+                continue
+            if data is event.data:
+                whole = whole or self._frame(event.tag, data, len(event.packed))
+                self._write(reader, whole)
+            else:
+                self._write(reader, self._frame(event.tag, data, len(pack(data))))
+
+    def _frame(self, tag: str, data: dict[str, Any], size: int) -> bytes:
+        if size > self._max_event_size:
+            data = unpack(trim(data, size, self._max_event_size))
+        line = tag.replace("\r", " ").replace("\n", " ")  # A minion could otherwise add lines, and forge events.
+        return f"tag: {line}\ndata: {to_json({'tag': tag, 'data': data})}\n\n".encode(errors="replace")
+
+    def _write(self, reader: _Reader, frame: bytes) -> None:
+        if reader not in self._readers:
+            return
+        reader.backlog = reader.backlog + len(frame) if reader.outflow.is_congested else 0
+        if reader.backlog <= self.config.stream_backlog_bytes:
+            reader.outflow.write(frame)
+            return
+        self._detach(reader)
+        self._cut.inc()
+        self._log.warn(
+            "cut the event stream of {user!r}: it is more than tmaster.limits.http_stream_backlog_bytes behind",
+            user=reader.view.operator.name,
+        )
+        reader.outflow.abort()

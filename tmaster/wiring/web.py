@@ -1,0 +1,101 @@
+"""The web port: the REST API, the console and the metrics."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from twisted.internet.interfaces import IProtocolFactory
+
+from tmaster.config.model import Config
+from tmaster.runtime.tasks import Chore
+
+from .access import AccessArea
+from .base import Area, Base
+from .delivery import DeliveryArea
+from .jobs import JobsArea
+from .keys import KeysArea
+from .minions import MinionsArea
+
+
+@dataclass(kw_only=True)
+class WebArea(Area):
+    port: Callable[[], int | None] = lambda: None  # The one that is bound, once the master has started.
+
+
+def build_web(
+    base: Base,
+    keys: KeysArea,
+    minions: MinionsArea,
+    jobs: JobsArea,
+    delivery: DeliveryArea,
+    access: AccessArea,
+    is_ready: Callable[[], list[str]],
+) -> WebArea:
+    """`is_ready` gives the reasons why the master is not."""
+    config, process, clock, metrics = base.config.web, base.config.process, base.reactor, base.metrics
+    if config.port is None:
+        return WebArea()
+    # twisted.web takes time and memory that a master without a web port should not spend.
+    from tmaster.web.clients import Clients
+    from tmaster.web.hooks import Hooks
+    from tmaster.web.monitoring import SAMPLE_SECONDS, LoadHistory, Monitoring
+    from tmaster.web.overview import JobOverview, KeyOverview, MinionOverview
+    from tmaster.web.pages import Pages
+    from tmaster.web.router import Router
+    from tmaster.web.salt_api import SaltApi
+    from tmaster.web.server import HttpServer, WebPort
+    from tmaster.web.sessions import Sessions
+    from tmaster.web.streams import REVIEW_SECONDS, EventStreams
+
+    operations, audit, ring = access.operations, access.audit, keys.directory
+    sessions, pages, history = Sessions(access.logins), Pages(config, base.disk), LoadHistory(metrics)
+    clients = Clients(config, operations, clock)
+    hooks = Hooks(config, sessions, base.events, audit)
+    monitoring = Monitoring(config, sessions, metrics, history, is_ready)
+    streams = EventStreams(
+        config, base.config.bus.max_event_size, operations, access.logins, audit, base.events, clock, metrics
+    )
+    sessions.on_logout.append(streams.close_for)
+    fleet = MinionOverview(
+        config, process.id, operations, ring, delivery.presence, minions.data, minions.resolver, audit
+    )
+    routes = [
+        *sessions.routes(),
+        *SaltApi(clients, sessions, operations, jobs.cache, base.slow, pages.front_page).routes(),
+        *hooks.routes(),
+        *streams.routes(),
+        *monitoring.routes(),
+        *fleet.routes(),
+        *KeyOverview(operations, ring, process.hash_type, audit, base.slow).routes(),
+        *JobOverview(operations, jobs.cache, audit, base.slow).routes(),
+        *pages.routes(),
+    ]
+    router = Router(config, routes, sessions, base.slow, clock, metrics)
+    server = HttpServer(config, router.respond, clock, base.tasks, metrics)
+    port = WebPort(clock, server, _with_tls(base, server))
+
+    def reload(new: Config) -> None:
+        for part in (server, router, clients, hooks, monitoring, streams, fleet):
+            part.config = new.web
+        base.tasks.spawn("review-streams", streams.review(clock.seconds()))
+
+    return WebArea(
+        port=lambda: port.port,
+        listeners=[port],
+        chores=[
+            Chore("sample-load", SAMPLE_SECONDS, history.sample),
+            Chore("review-streams", REVIEW_SECONDS, streams.review),
+        ],
+        reloaders=[reload],
+    )
+
+
+def _with_tls(base: Base, server: IProtocolFactory) -> IProtocolFactory:
+    if (tls := base.config.web.tls) is None:
+        return server
+    from twisted.protocols.tls import TLSMemoryBIOFactory
+
+    from tmaster.transports.tls import ServerContexts
+
+    wrapped = TLSMemoryBIOFactory(ServerContexts(tls), False, server, base.reactor)
+    wrapped.noisy = False
+    return wrapped
