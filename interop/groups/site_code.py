@@ -122,7 +122,7 @@ def prepare(lab: Lab) -> Site:
     site = Site(
         lab,
         auto_accept=True,
-        tmaster={"salt_helper": {"python": lab.stock("python")}},
+        tmaster={"salt_helper": {"python": lab.stock("python")}, "site_code": {"saltenvs": ["base"]}},
         ext_pillar=[{"cmdb": {"rack": "r7"}}],
         peer_run={"web": ["deploy.*", "ask.*"]},
         reactor=[{"orchestrate/*": ["salt://react.sls"]}],

@@ -48,6 +48,11 @@ class AutomationCase(SynchronousTestCase):
         self.leads = True
 
     def base_with(self, options):
+        options["tmaster"] = {
+            "salt_helper": {"enabled": False},
+            "site_code": {"saltenvs": ["base"]},
+            **options.get("tmaster", {}),
+        }
         return base_of(self.folder, self.clock, file_roots={"base": [self.states]}, **options)
 
     def start(self, **options):

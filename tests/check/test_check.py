@@ -69,7 +69,11 @@ class CheckTests(SynchronousTestCase):
             "states/_modules/own.py": "import json\nraise SystemExit('it was run')",
             "states/_modules/heavy.py": "import salt.utils.files",
         }
-        self.assertEqual(self.check(site_with(self, files, ext_pillar=[{"stack": []}, {"consul": "x"}])), 0)
+        options = {
+            "ext_pillar": [{"stack": []}, {"consul": "x"}],
+            "tmaster": {"salt_helper": {"enabled": False}, "site_code": {"saltenvs": ["base"]}},
+        }
+        self.assertEqual(self.check(site_with(self, files, **options)), 0)
         self.assert_reported(
             "native functions cmd.run, grains.get, own.value, pillar.get",
             "native renderers jinja, py, yaml",

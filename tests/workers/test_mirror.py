@@ -9,21 +9,32 @@ from twisted.trial.unittest import SynchronousTestCase
 from tmaster.fileserver.listing import EMPTY
 from tmaster.wiring.workers import build_workers
 from tmaster.workers.inline import InlineWorkers
+from tmaster.errors import TmasterError
 from tmaster.workers.mirror import PATIENCE_SECONDS
 
 from ..git.upstream import GitTestCase
 from .support import base_of, new_folder, write
+
+UNSYNCED = {"salt_helper": {"enabled": False}, "site_code": {"saltenvs": ["base"]}}
 
 
 class GitTests(GitTestCase):
     async def test_a_new_commit_counts_at_once(self):
         self.upstream.commit({"_runners/r.py": "def get(): return 1"})
         self.start(**self.gitfs([self.upstream.url]))
-        site = build_workers(base_of(self.dir, Clock()), InlineWorkers(), files=self.area.server).site
+        site = build_workers(base_of(self.dir, Clock(), tmaster=UNSYNCED), InlineWorkers(), files=self.area.server).site
         self.assertEqual(await site.call("runner", "r.get"), 1)
         self.upstream.commit({"_runners/r.py": "def get(): return 2"})
         await self.area.server.update()
         self.assertEqual(await site.call("runner", "r.get"), 2)
+
+    async def test_by_default_the_file_server_puts_no_code_on_the_master(self):
+        self.upstream.commit({"_runners/r.py": "def get(): return 1"})
+        self.start(**self.gitfs([self.upstream.url]))
+        base = base_of(self.dir, Clock(), tmaster={"salt_helper": {"enabled": False}})
+        site = build_workers(base, InlineWorkers(), files=self.area.server).site
+        with self.assertRaises(TmasterError):
+            await site.call("runner", "r.get")
 
 
 class SlowServerTests(SynchronousTestCase):
@@ -32,7 +43,9 @@ class SlowServerTests(SynchronousTestCase):
         write(folder / "auth/door.py", "def auth(): return True")
         answers = [fetching]
         server = SimpleNamespace(listing=lambda env: answers.pop() if answers else succeed(EMPTY))
-        site = build_workers(base_of(folder, clock, auth_dirs=[folder / "auth"]), InlineWorkers(), files=server).site
+        site = build_workers(
+            base_of(folder, clock, auth_dirs=[folder / "auth"], tmaster=UNSYNCED), InlineWorkers(), files=server
+        ).site
         first = Deferred.fromCoroutine(site.call("auth", "door.auth"))
         self.assertNoResult(first)
         clock.advance(PATIENCE_SECONDS)

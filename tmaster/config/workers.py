@@ -66,9 +66,9 @@ class WorkersConfig:
     )
 
     saltenvs: tuple[str, ...] = option(
-        ["base"],
+        [],
         list_of(text),
-        "The environments whose `_modules`, `_runners` and so on the master loads. The last one wins; `[]` is none.",
+        "Environments whose `_modules`, `_runners` and so on the master loads with no sync. The last one wins.",
         name="tmaster.site_code.saltenvs",
     )
     extmod_whitelist: Mapping[str, tuple[str, ...]] = option(
