@@ -93,6 +93,8 @@ class LifecycleTests(SignInCase):
         (self.pki / "minions").rename(self.pki / "aside")
         self.master.advance(0.1)
         self.assertEqual(set(self.parts.keys.directory.accepted()), set())
+        (self.pki / "minions").mkdir()
+        self.master.advance(1.1)
         (self.pki / "minions/b").write_text(key_for("any").public.pem)
         self.assertEqual(self.outcome("b"), "accepted")
 

@@ -140,7 +140,6 @@ class KeyRing:
             return
         self._rescanning = True
         try:
-            await self._disk.run(self._store.prepare)
             self._watch()
             for state in KeyState:
                 for minion in await self._disk.run(self._changed, state, self._stamps[state].copy()):

@@ -34,6 +34,7 @@ from .pillar import PillarArea, build_pillar
 from .ports import Ports, build_ports, known_addresses
 from .rotation_ping import ping_on_rotate
 from .status import build_status
+from .web import WebArea, build_web
 from .workers import WorkersArea, build_workers
 
 DISK_THREADS = 8
@@ -61,6 +62,7 @@ class Assembly:
     delivery: DeliveryArea
     access: AccessArea
     pillar: PillarArea
+    web: WebArea
     ports: Sequence[Ports]
     gateway: Gateway
     areas: Sequence[Area]
@@ -87,7 +89,8 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes) -> Assembly
         build_batches(base, jobs.cache, access.operations, delivery.presence.connected),
         build_automation(base, workers, access.operations, pillar.renderer.render_file, jobs.cache),
     ]
-    fronts = [build_bus(base)] if substitutes.event_sockets else []
+    web = build_web(base, keys, minions, jobs, delivery, access, lambda: _closed_ports(ports))
+    fronts = [build_bus(base), web] if substitutes.event_sockets else [web]
 
     areas = [keys, minions, files, workers, jobs, delivery, access, pillar, functions, *automation, *fronts]
     gateway = build_gateway(base, keys, delivery, addresses, areas)
@@ -108,8 +111,12 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes) -> Assembly
         ),
     ]
     return Assembly(
-        base, keys, minions, files, workers, jobs, delivery, access, pillar, ports, gateway, areas, services
+        base, keys, minions, files, workers, jobs, delivery, access, pillar, web, ports, gateway, areas, services
     )
+
+
+def _closed_ports(ports: Sequence[Ports]) -> list[str]:
+    return [f"the {one.transport} request port is closed" for one in ports if not one.request.running]
 
 
 def _build_base(config: Config, reactor: Any, substitute: Threads | None) -> tuple[Base, list[ThreadPoolService]]:
