@@ -1,0 +1,89 @@
+"""Pings the whole fleet without a pause while some of it is redeployed, and counts missed and doubled jobs."""
+
+import argparse
+import random
+from collections import Counter
+from time import monotonic
+from typing import Any
+
+from twisted.internet.defer import Deferred, gatherResults
+
+from .fleet import Fleet, Minion
+from .master import TMASTER, Master
+from .waiting import every, within
+
+DRAIN_SECONDS = 120
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--minions", type=int, default=1000)
+    parser.add_argument("--seconds", type=float, default=60, help="for each transport")
+    parser.add_argument("--ping-every", type=float, default=1, metavar="SECONDS")
+    parser.add_argument("--redeploy-every", type=float, default=4, metavar="SECONDS", help="1%% of the fleet each time")
+    parser.add_argument("--transports", nargs="+", choices=("zeromq", "tcp"), default=["zeromq", "tcp"])
+    parser.add_argument("--master", default=TMASTER, help="tmaster, or a line of Salt such as 3008")
+
+
+async def main(options: argparse.Namespace) -> dict[str, Any]:
+    results: dict[str, Any] = {"passed": True}
+    for transport in options.transports:
+        async with Fleet(Master(options.master, transport), options.minions).running() as fleet:
+            await fleet.join()
+            found = results[transport] = await _Churn(fleet).run(options)
+        print(f"{transport}: " + ", ".join(f"{count:,} {name}" for name, count in found.items()))
+        faults = ("jobs missed", "jobs run twice", "returns missing", "returns doubled", "returns wrong")
+        results["passed"] &= not any(found[name] for name in faults)
+    return results
+
+
+class _Churn:
+    def __init__(self, fleet: Fleet) -> None:
+        self._fleet = fleet
+        self._originals = set(fleet)
+        self._jids: list[str] = []
+        self._redeploying: dict[int, Deferred[Minion]] = {}
+        self._replaced: list[Minion] = []
+        self._random = random.Random(0)
+
+    async def run(self, options: argparse.Namespace) -> dict[str, int]:
+        end = monotonic() + options.seconds
+        redeploying = Deferred.fromCoroutine(every(options.redeploy_every, end, self._redeploy_some))
+        await every(options.ping_every, end, self._ping)
+        await redeploying
+        await gatherResults(self._redeploying.values(), consumeErrors=True)
+        await self._fleet.master.settle()
+        await self._ping()
+        await within(DRAIN_SECONDS, lambda: not self._count()["returns missing"], step=1)
+        await self._fleet.master.settle()  # A second copy of a job may still be on its way.
+        sign_ins = sum(minion.sign_ins for minion in (*self._fleet, *self._replaced))
+        return {"pings": len(self._jids), "redeployments": len(self._replaced), "sign-ins": sign_ins, **self._count()}
+
+    async def _ping(self) -> None:
+        self._jids.append((await self._fleet.operator.publish("*", "test.ping"))[0])
+
+    async def _redeploy_some(self) -> None:
+        fleet = self._fleet
+        settled = [minion for minion in fleet if minion.ran]
+        for minion in self._random.sample(settled, min(max(len(fleet) // 100, 1), len(settled))):
+            self._replaced.append(minion)
+            self._redeploying[len(self._replaced)] = Deferred.fromCoroutine(fleet.redeploy(minion.number))
+
+    def _owed(self, minion: Minion) -> list[str]:
+        """An untouched minion owes every job. A new one owes the last, and all that follow its first."""
+        if minion in self._originals:
+            return self._jids
+        return self._jids[next((at for at, jid in enumerate(self._jids) if jid in minion.ran), -1) :]
+
+    def _count(self) -> dict[str, int]:
+        count: Counter[str] = Counter()
+        returns = self._fleet.operator.returns
+        for minion in self._fleet:
+            owed = self._owed(minion)
+            count["jobs owed"] += len(owed)
+            count["jobs missed"] += sum(jid not in minion.ran for jid in owed)
+            count["returns missing"] += sum(minion.id not in returns[jid] for jid in owed)
+        for minion in (*self._fleet, *self._replaced):
+            count["jobs run twice"] += sum(times > 1 for times in minion.ran.values())
+        count["returns doubled"] = sum(times > 1 for jid in self._jids for times in returns[jid].values())
+        count["returns wrong"] = self._fleet.operator.wrong_returns
+        return count
