@@ -58,7 +58,7 @@ class JobRunners:
             running = answer.get("return")
             for job in running[:_MAX_ACTIVE_JOBS_PER_MINION] if isinstance(running, list) else ():
                 if isinstance(job, dict) and is_jid(jid := job.get("jid")):
-                    summary = jobs.setdefault(jid, _summary(StoredJob(jid, job, [])) | {"Running": []})
+                    summary = jobs.setdefault(jid, summary_of(StoredJob(jid, job, [])) | {"Running": []})
                     summary["Running"].append({minion: job.get("pid")})
         for jid, summary in jobs.items():
             summary["Returned"] = sorted(await self._cache.returns(jid))
@@ -118,7 +118,7 @@ class JobRunners:
             before=str(int(_jid_at("end_time", end_time)) + 1).zfill(20) if end_time else "",
         )
         jobs = await self._search(call, wanted, ext_source, display_progress)
-        return _for_outputter(outputter, {job.jid: _summary(job) for job in reversed(jobs)})
+        return _for_outputter(outputter, {job.jid: summary_of(job) for job in reversed(jobs)})
 
     async def list_jobs_filter(
         self,
@@ -132,7 +132,7 @@ class JobRunners:
         hidden = ["saltutil.find_job"] if arguments.flag("filter_find_job", filter_find_job) else []
         wanted = JobFilter(without_functions=hidden, limit=arguments.parsed("count", integer(1), count))
         jobs = await self._search(call, wanted, ext_source, display_progress)
-        return _for_outputter(outputter, [_summary(job) | {"JID": job.jid} for job in reversed(jobs)])
+        return _for_outputter(outputter, [summary_of(job) | {"JID": job.jid} for job in reversed(jobs)])
 
     async def last_run(
         self,
@@ -162,10 +162,10 @@ class JobRunners:
         _check_source(source)
         job = await self._cache.load(jid)
         unknown = {"Error": "Cannot contact returner or no job with this jid", "StartTime": time_of(jid)}
-        return (_summary(job) if job else unknown) | {"Result": await self._cache.returns(jid)}
+        return (summary_of(job) if job else unknown) | {"Result": await self._cache.returns(jid)}
 
 
-def _summary(job: StoredJob) -> Summary:
+def summary_of(job: StoredJob) -> Summary:
     arg = job.load.get("arg")
     summary = {
         "Function": job.load.get("fun", "unknown-function"),

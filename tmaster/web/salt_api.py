@@ -10,7 +10,7 @@ from tmaster.auth import Credentials, Operator
 from tmaster.errors import AuthorizationError, BadMessage
 from tmaster.jobs.cache import JobCache
 from tmaster.operations import Operations, Order
-from tmaster.runners.jobs import _summary as summary_of
+from tmaster.runners.jobs import summary_of
 from tmaster.runtime.threads import Threads
 from tmaster.storage.jobs import JobFilter
 from tmaster.targeting import Target
