@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run test demo interop lint docs
+.PHONY: run test demo interop browser fuzz-api lint docs
 
 run: .venv/has-all
 	@mkdir -p state/states state/pillar
@@ -18,6 +18,13 @@ demo: .venv/has-all
 
 interop: .venv/has-test
 	"$(BIN)/python" interop/run $(ARGS)
+
+# Needs Chromium on PATH.
+browser: .venv/has-test .venv/has-browser
+	"$(BIN)/trial" $(or $(ARGS),browser)
+
+fuzz-api: .venv/has-test .venv/has-fuzz
+	"$(BIN)/python" fuzz/api.py $(ARGS)
 
 lint: .venv/has-test .venv/has-lint
 	"$(BIN)/ruff" check .

@@ -34,6 +34,8 @@ def listeners(config: Config) -> Iterator[Listener]:
     for transport in config.network.listeners:
         yield Listener("publish_port", transport.host, transport.publish_port)
         yield Listener("ret_port", transport.host, transport.ret_port)
+    if config.web.port is not None:
+        yield Listener("tmaster.web.port", config.web.host, config.web.port)
     if config.bus.ipc_mode == "tcp":
         yield Listener("tcp_master_pub_port", "127.0.0.1", config.bus.tcp_master_pub_port)
         yield Listener("tcp_master_pull_port", "127.0.0.1", config.bus.tcp_master_pull_port)
@@ -120,7 +122,8 @@ def _installation_problems(account: Account) -> list[Problem]:
 
 
 def _certificate_problems(config: Config) -> Iterator[Problem]:
-    for tls in {one.ssl for one in config.network.listeners if one.ssl and one.transport != "zeromq"}:
+    used = [one.ssl for one in config.network.listeners if one.transport != "zeromq"]
+    for tls in dict.fromkeys(filter(None, [*used, config.web.tls if config.web.port is not None else None])):
         from tmaster.transports.tls import make_context
 
         try:

@@ -42,6 +42,13 @@ class PreflightTests(SynchronousTestCase):
         )
         self.assertIn("is another master running?", problems[0])
 
+    def test_the_web_port_and_certificate(self):
+        port = self.enterContext(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+        web = {"port": port, "ssl_crt": "{root}/gone.pem", "ssl_key": "{root}/gone.pem"}
+        taken, certificate = problems_of(site_with(self, tmaster={"web": web}))
+        self.assertIn("tmaster.web.port: cannot listen", taken)
+        self.assertIn("cannot use gone.pem", certificate)
+
     def test_one_port_for_two_listeners(self):
         root = site_with(self, ipc_mode="tcp", tcp_master_pub_port=0, tcp_master_pull_port=0)
         port = load_config(root).network.ret_port

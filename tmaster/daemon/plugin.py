@@ -4,6 +4,7 @@ twistd builds the service, starts its log, forks, calls `privilegedStartService`
 `startService`. twist calls only `startService`, and starts its log after that.
 """
 
+import gc
 import os
 import signal
 import sys
@@ -28,7 +29,7 @@ from tmaster.errors import ConfigError, Problem, TmasterError
 from .diagnostics import Diagnostics
 from .log_handlers import SyslogHandler, open_log
 from .logs import SaltLog
-from .process import PidFile, prepare_folders, raise_open_files_limit
+from .process import PidFile, prepare_folders, raise_open_files_limit, reuse_large_buffers
 
 _log = Logger(namespace="tmaster.daemon")
 
@@ -118,6 +119,7 @@ class Daemon(Service):
         for start in self._after_fork:
             start()
         raise_open_files_limit(self._process.max_open_files)
+        reuse_large_buffers()
         if self._process.verify_env:
             prepare_folders(self._process, self._account)
         self._master.privilegedStartService()
@@ -136,6 +138,7 @@ class Daemon(Service):
         signal.signal(signal.SIGHUP, lambda *_: threads.callFromThread(self._reload))
         Diagnostics(threads, self._process.state_dir / "diagnostics").install()
         self._master.startService()
+        gc.freeze()  # What exists by now stays for good, so collections need not walk it.
         for one in self._transports:
             ports = f"{one.publish_port} and {one.ret_port}"
             _log.info("serving {name} on {host}, ports {ports}", name=one.transport, host=one.host, ports=ports)

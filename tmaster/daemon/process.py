@@ -13,6 +13,7 @@ from tmaster.config.process import ProcessConfig
 from tmaster.storage.files.disk import make_folder, write_atomically
 
 _log = Logger()
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
 _ALWAYS_SEARCHED_LEVELS = 2  # Deeper, a folder that the account owns is trusted: there may be 100,000 jobs.
 
 
@@ -32,6 +33,16 @@ def raise_open_files_limit(wanted: int) -> int:
             minions=soft // 2,
         )
     return soft
+
+
+def reuse_large_buffers() -> None:
+    """glibc maps and unmaps each large buffer, and the page faults are a third of a download's CPU."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "gnu_get_libc_version"):
+        libc.mallopt(_M_MMAP_THRESHOLD, 4 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 16 << 20)
 
 
 def prepare_folders(config: ProcessConfig, account: Account | None) -> None:
