@@ -19,8 +19,15 @@ class ReturnTests(JobsTestCase):
         self.send_return("web", {"a": b"\xff"})
         (event,) = self.heard
         self.assertEqual((event.tag, on_disk), (f"salt/job/{JID}/ret/web", [{"web": {"a": b"\xff"}}]))
-        self.assertEqual(unpack(event.packed), event.data)
+        self.assertEqual((event.data["id"], event.data["return"]), ("web", {"a": b"\xff"}))
         self.assertEqual(event.data["_stamp"], "2027-01-15T08:00:00.000000")
+
+    def test_large_one_is_whole_in_the_cache_and_for_the_masters_listeners(self):
+        self.build()
+        self.send_return("web", "x" * 2**21)
+        (event,) = self.heard
+        self.assertEqual((len(self.stored()["web"]), len(event.data["return"])), (2**21, 2**21))
+        self.assertEqual(unpack(event.packed), event.data)
 
     def test_repeat_is_stored_and_fired_once(self):
         self.build()
@@ -187,13 +194,13 @@ class CacheTests(JobsTestCase):
                 got.append(minions)
 
             async def save_return(self, load):
-                got.append(load["id"])
+                got.append((load["id"], load["return"]))
 
         self.cache.add_mirror(Mirror())
         self.save_job()
         self.send_return("web")
         self.send_return("web")
-        self.assertEqual(got, [["web", "db"], "web"])
+        self.assertEqual(got, [["web", "db"], ("web", True)])
 
     def test_waiting_counts_earlier_and_later_returns(self):
         self.build()

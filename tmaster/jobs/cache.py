@@ -14,7 +14,7 @@ from tmaster.runtime.batcher import Batcher
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.threads import Threads
 from tmaster.storage.jobs import JobFilter, JobStore, JobWrite, MinionsWrite, ReturnWrite, StoredJob, Write, names_in
-from tmaster.wire.codec import pack
+from tmaster.wire.codec import pack, unpack
 from tmaster.wire.fields import Load
 from tmaster.wire.job import Job
 from tmaster.wire.names import is_jid
@@ -110,7 +110,7 @@ class JobCache:
                 syndic,
             )
         )
-        return Deferred.fromCoroutine(self._mirror_return(written, load)) if self._mirrors else written
+        return Deferred.fromCoroutine(self._mirror_return(written, load, packed_return)) if self._mirrors else written
 
     async def save_master_result(self, jid: str, data: Load) -> None:
         """Stores a runner or wheel call as Salt does. `data` is that of its `ret` event."""
@@ -144,9 +144,11 @@ class JobCache:
         await self._writes.when_idle()
         await self._threads.run(self._store.close)
 
-    async def _mirror_return(self, written: Deferred[bool], load: Load) -> bool:
+    async def _mirror_return(self, written: Deferred[bool], load: Load, packed_return: bytes) -> bool:
         if not await written:
             return False
+        if "return" not in load:
+            load = {**load, "return": unpack(packed_return)}
         for mirror in self._mirrors:
             await mirror.save_return(load)
         return True

@@ -13,6 +13,7 @@ from tmaster.errors import LimitExceeded
 from tmaster.events import Event, EventBus, Origin
 from tmaster.runtime.metrics import Metrics
 from tmaster.wire.codec import pack
+from tmaster.wire.events import unpack_data
 from tmaster.wire.fields import Load
 
 from .cache import JobCache, pack_with_return
@@ -23,6 +24,8 @@ MAX_WAITING_BYTES = 512 * 2**20
 
 _ANNOUNCES_FAILED_STATES = ("state.highstate", "state.sls")  # Salt leaves out `state.apply`.
 _MAX_FAILED_STATE_EVENTS = 1000
+_MAX_FUNCTIONS = 1000
+_MAX_KEPT_PACKED_BYTES = 512 * 1024
 _STATE_FUNCTION = re.compile(r"\w{1,100}\.\w{1,100}")
 # `salt` takes the first as more minions to wait for, and the second as the master's refusal of the job.
 _MASTER_ONLY_FIELDS = ("minions", "error")
@@ -55,54 +58,35 @@ class Returns:
             keep = not load.get("nocache")
             load.update(jid=self._cache.new_jid(), tgt=load["id"], tgt_type="glob")
             load.setdefault("arg", load.get("fun_args", []))
+        states = _States(load)
         packed_return = pack(load["return"])
+        # Thousands may wait for the disk, and they take a fifth of the room packed. A huge one is slow to unpack again.
+        if len(packed_return) <= _MAX_KEPT_PACKED_BYTES:
+            del load["return"]
         stored: Deferred[bool]
         if self._waiting_bytes > MAX_WAITING_BYTES:
             stored = fail(LimitExceeded(f"more than {MAX_WAITING_BYTES} bytes of returns are waiting to be stored"))
         else:
             stored = self._cache.save_return(load, packed_return, syndic) if keep else succeed(True)
         self._waiting_bytes += len(packed_return)
-        return stored.addBoth(self._finish, load, packed_return)
+        return stored.addBoth(self._finish, load, packed_return, states)
 
-    def _finish(self, is_new: bool | Failure, load: Load, packed_return: bytes) -> None:
+    def _finish(self, is_new: bool | Failure, load: Load, packed_return: bytes, states: "_States") -> None:
         self._waiting_bytes -= len(packed_return)
         if isinstance(is_new, Failure):
             self._returns.inc("not_stored")
             is_new.raiseException()
-        if is_new:
-            self._announce(load, packed_return)
-        else:
+        if not is_new:
             self._returns.inc("repeated")
-
-    def _announce(self, load: Load, packed_return: bytes) -> None:
+            return
         self._returns.inc("failed" if _has_failed(load) else "succeeded")
         now = datetime.datetime.fromtimestamp(self._clock.seconds(), datetime.UTC)
         load["_stamp"] = now.isoformat(timespec="microseconds").removesuffix("+00:00")
-        rest = load.copy()
-        del rest["return"]
-        tag = f"salt/job/{load['jid']}/ret/{load['id']}"
-        self._events.relay(Event(tag, load, Origin.MASTER, pack_with_return(rest, packed_return)))
-        for fun, states, retcode in _state_runs(load):
-            failed = self._count_states(states)
-            if retcode and fun in _ANNOUNCES_FAILED_STATES:
-                for key in failed[:_MAX_FAILED_STATE_EVENTS]:
-                    self._announce_failed_state(load, fun, key, {**states[key], "retcode": retcode})
-
-    def _count_states(self, states: Load) -> list[Any]:
-        """Gives the keys of those that failed."""
-        failed = []
-        changed = unchanged = 0
-        for key, state in states.items():
-            if isinstance(state, dict) and "result" in state:
-                if state["result"] is False:
-                    failed.append(key)
-                elif state.get("changes"):
-                    changed += 1
-                else:
-                    unchanged += 1
-        for result, count in (("failed", len(failed)), ("changed", changed), ("unchanged", unchanged)):
+        self._events.relay(_ReturnEvent(load, packed_return))
+        for result, count in states.counts.items():
             self._states.inc(result, by=count)
-        return failed
+        for fun, key, state in states.to_announce:
+            self._announce_failed_state(load, fun, key, state)
 
     def _announce_failed_state(self, load: Load, fun: str, key: object, state: Load) -> None:
         parts = str(key).split("_|-")
@@ -114,6 +98,54 @@ class Returns:
         error |= {field: load[field] for field in ("jid", "id", "user") if field in load}
         error |= {"fun": fun, "success": False, "return": f"Error: {name}"}
         self._events.fire(f"salt/job/{load['jid']}/sub/{load['id']}/error/{fun}", error)
+
+
+class _ReturnEvent(Event):
+    """The event sockets want it packed, so `data` is unpacked only if some listener asks."""
+
+    __slots__ = ()
+
+    def __init__(self, load: Load, packed_return: bytes) -> None:
+        rest = {name: value for name, value in load.items() if name != "return"}
+        tag = f"salt/job/{load['jid']}/ret/{load['id']}"
+        super().__init__(tag, load, Origin.MASTER, pack_with_return(rest, packed_return))
+        if "return" not in load:
+            del self.data
+
+    def __getattr__(self, name: str) -> Load:
+        if name != "data":
+            raise AttributeError(name)
+        self.data = unpack_data(self.packed)
+        return self.data
+
+
+class _States:
+    """What a return says about states."""
+
+    def __init__(self, load: Load) -> None:
+        self.counts: dict[str, int] = {}
+        self.to_announce: list[tuple[str, object, Load]] = []
+        for fun, states, retcode in _state_runs(load):
+            failed = self._count(states)
+            if retcode and fun in _ANNOUNCES_FAILED_STATES:
+                room = _MAX_FAILED_STATE_EVENTS - len(self.to_announce)
+                self.to_announce += [(fun, key, {**states[key], "retcode": retcode}) for key in failed[:room]]
+
+    def _count(self, states: Load) -> list[str]:
+        """Gives the keys of those that failed."""
+        failed = []
+        changed = unchanged = 0
+        for key, state in states.items():
+            if type(state) is dict and "result" in state:
+                if state["result"] is False:
+                    failed.append(key)
+                elif state.get("changes"):
+                    changed += 1
+                else:
+                    unchanged += 1
+        for result, count in (("failed", len(failed)), ("changed", changed), ("unchanged", unchanged)):
+            self.counts[result] = self.counts.get(result, 0) + count
+        return failed
 
 
 def _has_failed(load: Load) -> bool:
@@ -128,7 +160,10 @@ def _state_runs(load: Load) -> Iterator[tuple[str, Load, object]]:
     fun, result, retcode = load.get("fun"), load["return"], load.get("retcode")
     calls = [(fun, result, retcode)]
     if isinstance(fun, list):
-        calls = [(name, _part(result, name, at), _part(retcode, name, at)) for at, name in enumerate(fun)]
+        names = enumerate(fun[:_MAX_FUNCTIONS])
+        calls = [(name, _part(result, name, at), _part(retcode, name, at)) for at, name in names]
+        if isinstance(result, dict):  # A name that is repeated still has one result.
+            calls = list({call[0]: call for call in calls if isinstance(call[0], str)}.values())
     for name, states, code in calls:
         if isinstance(name, str) and name.startswith("state.") and isinstance(states, dict):
             yield name, states, code
