@@ -13,7 +13,7 @@ from twisted.internet.task import react
 from .waiting import Wrong
 
 # Each is a module with `add_arguments(parser)` and `async main(options)`, whose result has the key "passed".
-COMMANDS = ("churn", "soak")
+COMMANDS = ("compare", "scale", "latency", "caches", "churn", "soak")
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:

@@ -46,6 +46,10 @@ class Minion(MinionClient):
                 await sleep(ACCEPTANCE_WAIT_SECONDS)
         await self.subscribe(self._run)
 
+    def ignore_jobs(self) -> None:
+        """It still receives each publish. Opening it is work for a real minion's own machine, not for this one."""
+        self.published = lambda envelope: None  # type: ignore[method-assign]
+
     async def check_pillar(self) -> None:
         expect(await self.refresh_pillar(), site.pillar_of(self.grains), f"the pillar of {self.id}")
         self.pillar = {}

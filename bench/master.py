@@ -43,6 +43,7 @@ class Master:
         self._process: subprocess.Popen[bytes] | None = None
         for folder in (self.states, self.pillars, self.pki_dir / "minions"):
             folder.mkdir(parents=True)
+        self.pki_dir.chmod(0o700)
         key = master_key()
         self.public_key = key.public
         (self.pki_dir / "master.pub").write_text(key.public.pem + "\n")
@@ -88,10 +89,18 @@ class Master:
     async def start(self) -> None:
         """Ends when the request port takes connections."""
         command = self._command()
+        # An installed package has its byte code, so the master may keep that.
+        env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
         self.started_at = monotonic()
         with (self.root / "output").open("ab") as output:
             self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, cwd=CHECKOUT, start_new_session=True
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                cwd=CHECKOUT,
+                env=env,
+                start_new_session=True,
             )
         await until(self._is_listening, f"{self.kind} to listen", step=0.005)
 

@@ -35,23 +35,37 @@ def cpu_seconds(root: int) -> float:
     total = 0.0
     for pid in family(root):
         with contextlib.suppress(*_GONE):
-            process_clock = (~pid << 3) | 2  # What clock_getcpuclockid gives: nanoseconds, where /proc has ticks.
-            total += time.clock_gettime(process_clock) + sum(map(int, _stat(pid)[13:15])) / _TICKS
+            total += _own_seconds(pid) + sum(map(int, _stat(pid)[13:15])) / _TICKS
     return total
 
 
+def cpu_parts(root: int) -> dict[str, float]:
+    """The same seconds, by who spent them."""
+    total, own = cpu_seconds(root), _own_seconds(root)
+    main = int(Path(f"/proc/{root}/schedstat").read_text().split()[0]) / 1e9
+    return {"main thread": main, "other threads": own - main, "other processes": total - own}
+
+
 def footprint(root: int) -> Footprint:
-    kilobytes = descriptors = threads = 0
+    megabytes, descriptors, threads = 0.0, 0, 0
     pids = family(root)
     for pid in pids:
         with contextlib.suppress(*_GONE):
-            kilobytes += int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("\nPss:")[1].split()[0])
+            megabytes += pss_mb(pid)
             descriptors += len(os.listdir(f"/proc/{pid}/fd"))
             threads += int(_stat(pid)[17])
-    return Footprint(kilobytes / 1024, descriptors, threads, len(pids))
+    return Footprint(megabytes, descriptors, threads, len(pids))
+
+
+def pss_mb(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("\nPss:")[1].split()[0]) / 1024
 
 
 def _stat(pid: int) -> list[bytes]:
     """The fields after the name, which may hold anything."""
     with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
         return file.read(2048).rpartition(b")")[2].split()
+
+
+def _own_seconds(pid: int) -> float:
+    return time.clock_gettime((~pid << 3) | 2)  # The clock of clock_getcpuclockid: nanoseconds, where stat has ticks.
