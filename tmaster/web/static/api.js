@@ -1,0 +1,64 @@
+// Calls to the master. The session is a cookie that scripts cannot read.
+
+const ROOT = new URL("..", import.meta.url);
+
+export class ApiError extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+function address(path, query = {}) {
+  const url = new URL(path, ROOT);
+  for (const [name, value] of Object.entries(query)) {
+    if (value !== "" && value != null) url.searchParams.set(name, value);
+  }
+  return url;
+}
+
+async function call(url, options) {
+  let response;
+  try {
+    response = await fetch(url, options);
+  } catch {
+    throw new ApiError(0, "The master does not answer.");
+  }
+  const body = await response.json().catch(() => null);
+  if (response.ok && body) return body;
+  // A 401 is an ended session, or a refusal by the ACL. The shell finds out which.
+  if (response.status === 401 && !/\/(login|master\/session)$/.test(url.pathname)) dispatchEvent(new Event("refused"));
+  throw new ApiError(response.status, body?.return ?? `The master answered ${response.status}.`);
+}
+
+export function get(path, query) {
+  return call(address(path, query), { headers: { Accept: "application/json" } });
+}
+
+/** URLSearchParams go as a form, whose arguments the master reads as it does on a command line. */
+export function post(path, body = {}) {
+  const isForm = body instanceof URLSearchParams;
+  const headers = { Accept: "application/json", ...(isForm ? {} : { "Content-Type": "application/json" }) };
+  return call(address(path), { method: "POST", headers, body: isForm ? body : JSON.stringify(body) });
+}
+
+export async function wheel(fun, kwarg) {
+  const { data } = (await post("", { client: "wheel", fun, kwarg })).return[0];
+  if (!data.success) throw new ApiError(400, data.return);
+  return data.return;
+}
+
+/** Follows the events whose tag starts with `tag`. Those before an `onOpen` were missed. */
+export function listen(tag, signal, { onEvent, onOpen, onLost }) {
+  if (signal.aborted) return;
+  const source = new EventSource(address("events", { tag }));
+  source.onmessage = (message) => onEvent(JSON.parse(message.data));
+  source.onopen = onOpen;
+  source.onerror = () => {
+    onLost();
+    if (source.readyState !== EventSource.CLOSED) return;
+    dispatchEvent(new Event("refused"));
+    setTimeout(() => listen(tag, signal, { onEvent, onOpen, onLost }), 3000);
+  };
+  signal.addEventListener("abort", () => source.close());
+}

@@ -1,0 +1,71 @@
+// Values as short text.
+
+export const count = (number) => number.toLocaleString("en");
+
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+export const isMap = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
+
+export const asText = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
+
+export function oneLine(value, length = 160) {
+  const text = asText(value);
+  return text.slice(0, length).replace(/\s+/g, " ") + (text.length > length ? "…" : "");
+}
+
+export function bytes(amount) {
+  return amount >= 2 ** 30 ? `${(amount / 2 ** 30).toFixed(1)} GiB` : `${Math.round(amount / 2 ** 20)} MiB`;
+}
+
+export function duration(milliseconds) {
+  if (milliseconds >= 1000) return `${(milliseconds / 1000).toFixed(1)} s`;
+  return `${milliseconds.toFixed(milliseconds > 0 && milliseconds < 10 ? 1 : 0)} ms`;
+}
+
+export const clock = (date) => date.toLocaleTimeString("en-GB");
+
+export function moment(date) {
+  if (!date) return "";
+  const isToday = date.toDateString() === new Date().toDateString();
+  return isToday ? clock(date) : `${date.toLocaleDateString("en-GB", { dateStyle: "medium" })}, ${clock(date)}`;
+}
+
+/** A jid is the time in UTC, unless its caller made it up. */
+export function timeOfJob(jid) {
+  const parts = /^(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)\d{6}/.exec(jid)?.slice(1).map(Number);
+  return parts ? new Date(Date.UTC(parts[0], parts[1] - 1, ...parts.slice(2))) : null;
+}
+
+/** A command line's words. Quotes keep blanks together, and are dropped. */
+export function words(line) {
+  const found = line.match(/(?:"[^"]*"|'[^']*'|[^\s"']|["'])+/g) ?? [];
+  return found.map((word) =>
+    word.replace(/"([^"]*)"|'([^']*)'|(["'])/g, (_, double, single, lone) => {
+      if (lone) throw new Error(`A quote is not closed: ${lone}`);
+      return double ?? single;
+    }),
+  );
+}
+
+function quoted(word) {
+  if (/^[^\s"']+$/.test(word)) return word;
+  return word.includes('"') ? `'${word.replaceAll("'", `'"'"'`)}'` : `"${word}"`;
+}
+
+/** A job's arguments, as `words` reads them. */
+export function commandLine(args) {
+  const spelled = (value) =>
+    isMap(value) && value.__kwarg__
+      ? Object.entries(value)
+          .filter(([name]) => name !== "__kwarg__")
+          .map(([name, item]) => `${name}=${quoted(asText(item))}`)
+      : [quoted(asText(value))];
+  return Array.isArray(args) ? args.flatMap(spelled).join(" ") : asText(args ?? "");
+}
+
+export const names = (value) => (Array.isArray(value) ? value.map(asText).join(",") : asText(value ?? ""));
+
+export function link(page, query = {}) {
+  const given = Object.entries(query).filter(([, value]) => value !== "" && value != null);
+  return `#/${page}${given.length ? `?${new URLSearchParams(given)}` : ""}`;
+}

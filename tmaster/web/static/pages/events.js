@@ -1,0 +1,63 @@
+import { listen } from "../api.js";
+import { fill, h, throttled } from "../dom.js";
+import { clock, count, oneLine } from "../format.js";
+import { disclosure, empty, heading, searchBox } from "../parts/controls.js";
+import { valueView } from "../parts/value.js";
+
+const KEPT = 1000;
+const SHOWN = 100;
+
+function row({ tag, data, time }) {
+  const { _stamp, ...rest } = data;
+  const summary = [h("time.dim", {}, clock(time)), h("code.tag", {}, oneLine(tag, 200)), h("code.gist", {}, oneLine(rest))];
+  return disclosure(summary, () => valueView(data));
+}
+
+export function eventsPage({ query, remember, signal }) {
+  const [status, list] = [h("span.facts"), h("div")];
+  const events = [];
+  let search = query.search ?? "";
+  let frozen = null; // What was there at a pause.
+  let isOpen = false;
+  let seen = 0;
+
+  const matches = (event) => event.tag.toLowerCase().includes(search.trim().toLowerCase());
+
+  function drawStatus() {
+    const state = !isOpen ? h("span.dot.bad", {}, "Connecting") : frozen ? h("span.dot.warn", {}, "Paused") : h("span.dot.good", {}, "Live");
+    fill(status, state, h("span", {}, `${count(seen)} seen`));
+    pause.textContent = frozen ? "Resume" : "Pause";
+  }
+
+  function drawList() {
+    const rows = (frozen ?? events).filter(matches).slice(-SHOWN).reverse().map((event) => (event.row ??= row(event)));
+    fill(list, rows.length ? h("div.rows", {}, rows) : empty("Waiting for events", "Those that your ACL allows show here as they happen."));
+  }
+
+  const drawSoon = throttled(250, () => (drawStatus(), frozen || drawList()));
+
+  function onEvent(event) {
+    seen += 1;
+    if (matches(event) && events.push({ ...event, time: new Date() }) > KEPT) events.shift();
+    drawSoon();
+  }
+
+  function setPaused(isPaused) {
+    frozen = isPaused ? (frozen ?? [...events]) : null;
+    drawStatus();
+    if (!isPaused) drawList();
+  }
+
+  function onSearch(text) {
+    remember({ search: (search = text) });
+    drawList();
+  }
+
+  const setOpen = (value) => () => ((isOpen = value), drawStatus());
+  const pause = h("button", { onclick: () => setPaused(!frozen) });
+  // An event that is being read must not scroll away.
+  list.addEventListener("toggle", ({ target }) => target.open && setPaused(true), true);
+  listen("", signal, { onEvent, onOpen: setOpen(true), onLost: setOpen(false) });
+  setPaused(false);
+  return [heading("Events", status, pause), h("div.toolbar", {}, searchBox("Filter by tag", search, onSearch)), h("div.card", {}, list)];
+}

@@ -1,0 +1,104 @@
+import { get, listen } from "../api.js";
+import { fill, h, throttled } from "../dom.js";
+import { commandLine, count, link, moment, names, oneLine, timeOfJob } from "../format.js";
+import { PAGE_SIZE, alertBox, empty, heading, pager, searchBox, tabs, withinTotal } from "../parts/controls.js";
+import { OUTCOMES, judge, resultRow } from "../parts/result.js";
+
+const FEW = 3; // Up to so many minions, every result starts open.
+const KEPT_CHARACTERS = 64_000_000; // Of returns that arrive live. Later ones are fetched when they are opened.
+
+function jobHeading(job, mayPublish) {
+  const fact = (label, value) => value && h("span", {}, `${label} `, h("b", {}, value));
+  const target = oneLine(names(job.tgt), 80) + (job.tgt_type && job.tgt_type !== "glob" ? ` (${names(job.tgt_type)})` : "");
+  const facts = [fact("on", target), fact("by", names(job.user)), fact("at", moment(timeOfJob(job.jid))), h("code", {}, job.jid)];
+  const again = link("run", { tgt: names(job.tgt), tgt_type: names(job.tgt_type), fun: job.fun, args: commandLine(job.arg) });
+  const isRepeatable = mayPublish && typeof job.fun === "string" && !/^(runner|wheel)\./.test(job.fun);
+  const title = [names(job.fun), " ", h("span.dim", {}, oneLine(commandLine(job.arg), 100))];
+  return heading(title, h("span.facts", {}, facts), isRepeatable && h("a.button", { href: again }, "Run again"));
+}
+
+function progress(groups, total) {
+  const part = (outcome) => {
+    const element = h(`div.${OUTCOMES[outcome].tone}`);
+    element.style.flexGrow = groups[outcome].length;
+    return groups[outcome].length > 0 && element;
+  };
+  const text = `${count(total - groups.silent.length)} of ${count(total)} returned`;
+  return [h("div.bar", {}, ["failed", "changed", "succeeded", "silent"].map(part)), h("span", {}, text)];
+}
+
+export function jobPage({ session, query: { jid = "" }, signal }) {
+  const [alert, head, meter, filters, list] = [alertBox(), h("div"), h("div.progress", { role: "status" }), h("div"), h("div")];
+  const view = { outcome: "all", search: "", offset: 0 };
+  const results = new Map();
+  const rows = new WeakMap(); // By result, so that what is open stays open.
+  const path = `master/jobs/${encodeURIComponent(jid)}`;
+  let allowance = KEPT_CHARACTERS;
+  let hasOpenedOne = false;
+  let hasAsked = false;
+
+  function rowOf(minion) {
+    const result = results.get(minion);
+    if (!rows.has(result)) {
+      const isFirstFailure = result.outcome === "failed" && !hasOpenedOne;
+      hasOpenedOne ||= isFirstFailure;
+      const fetchWhole = async () => Object.values((await get(path, { minion })).returns)[0];
+      rows.set(result, resultRow(minion, result, results.size <= FEW || isFirstFailure, fetchWhole));
+    }
+    return rows.get(result);
+  }
+
+  function draw() {
+    const groups = Object.fromEntries(Object.keys(OUTCOMES).map((outcome) => [outcome, []]));
+    for (const minion of [...results.keys()].sort()) groups[results.get(minion).outcome].push(minion);
+    const found = (groups[view.outcome] ?? Object.values(groups).flat()).filter((minion) => minion.toLowerCase().includes(view.search));
+    const offset = withinTotal(view.offset, found.length);
+    const choices = Object.entries(OUTCOMES).map(([outcome, { label }]) => [outcome, label, groups[outcome].length]);
+    const page = found.slice(offset, offset + PAGE_SIZE).map(rowOf);
+    const shown = list.querySelectorAll(":scope > .rows > details");
+    fill(meter, progress(groups, results.size));
+    fill(filters, tabs([["all", "All", results.size], ...choices], view.outcome, (outcome) => change({ outcome })));
+    // Rows that stay are left in place, or each new return would undo a reader's selection of text.
+    const isSame = page.length > 0 && page.length === shown.length && page.every((row, place) => row === shown[place]);
+    if (!isSame) fill(list, page.length ? h("div.rows", {}, page) : empty("No results to show"));
+    fill(foot, pager(offset, found.length, (offset) => change({ offset })));
+  }
+
+  function change(part) {
+    Object.assign(view, { offset: 0 }, part);
+    draw();
+  }
+
+  async function load() {
+    hasAsked = true;
+    try {
+      const job = await get(path);
+      for (const [minion, stored] of Object.entries(job.returns)) note(minion, stored);
+      for (const minion of job.minions) note(minion, null);
+      alert.textContent = "";
+      fill(head, jobHeading(job, session.may.publish));
+      draw();
+    } catch (error) {
+      alert.textContent = error.message;
+    }
+  }
+
+  function note(minion, stored) {
+    const known = results.get(minion);
+    if (!known || (stored && known.outcome === "silent")) results.set(minion, judge(stored));
+  }
+
+  function onEvent({ tag, data }) {
+    const text = JSON.stringify(data.return ?? null);
+    const isKept = !text.includes("VALUE_TRIMMED") && (allowance -= text.length) > 0;
+    note(tag.slice(`salt/job/${jid}/ret/`.length), isKept ? data : { retcode: data.retcode, success: data.success });
+    if (head.hasChildNodes()) drawSoon();
+  }
+
+  const foot = h("div");
+  const drawSoon = throttled(200, draw);
+  // The stream opens first, so that no return falls between it and the job cache.
+  listen(`salt/job/${jid}/ret/`, signal, { onEvent, onOpen: load, onLost: () => hasAsked || load() });
+  const search = searchBox("Search by minion", "", (text) => change({ search: text.trim().toLowerCase() }));
+  return [head, alert, meter, h("div.toolbar", {}, search, filters), h("div.card", {}, list, foot)];
+}

@@ -1,0 +1,48 @@
+import { get } from "../api.js";
+import { fill, h } from "../dom.js";
+import { commandLine, link, moment, names, oneLine, timeOfJob } from "../format.js";
+import { PAGE_SIZE, alertBox, empty, heading, searchBox, table } from "../parts/controls.js";
+import { keepCurrent } from "../parts/live.js";
+
+function row({ jid, fun, arg, tgt, user }) {
+  return h(
+    "tr",
+    {},
+    h("td.dim", {}, moment(timeOfJob(jid))),
+    h("td", {}, h("a.id", { href: link("job", { jid }), "data-key": `job ${jid}` }, names(fun) || "unknown")),
+    h("td.mono", {}, oneLine(commandLine(arg), 60)),
+    h("td.mono", {}, oneLine(names(tgt), 60)),
+    h("td", {}, names(user)),
+    h("td.mono.dim", {}, jid),
+  );
+}
+
+const containing = (text) => (text.trim() ? `*${text.trim()}*` : "");
+
+export function jobsPage({ query, remember, signal }) {
+  const view = { fun: query.fun ?? "", tgt: query.tgt ?? "", before: query.before ?? "" };
+  const [alert, list] = [alertBox(), h("div")];
+
+  function change(part) {
+    remember(Object.assign(view, { before: "" }, part));
+    refresh();
+  }
+
+  function draw({ jobs, next }) {
+    const move = (label, before, disabled) => h("button", { disabled, "data-key": label, onclick: () => change({ before }) }, label);
+    fill(
+      list,
+      jobs.length ? table(["Started", "Function", "Arguments", "Target", "User", "Job"], jobs.map(row)) : empty("No jobs to show"),
+      Boolean(next || view.before) && h("footer.pager", {}, h("span"), move("Latest", "", !view.before), move("Older", next, !next)),
+    );
+  }
+
+  const load = () => get("master/jobs", { function: containing(view.fun), target: containing(view.tgt), before: view.before, limit: PAGE_SIZE });
+  const refresh = keepCurrent({ seconds: 3, signal, alert, load, draw });
+  return [
+    heading("Jobs", "From the job cache, the latest first"),
+    alert,
+    h("div.toolbar", {}, searchBox("Search by function", view.fun, (fun) => change({ fun })), searchBox("Search by target", view.tgt, (tgt) => change({ tgt }))),
+    h("div.card", {}, list),
+  ];
+}

@@ -1,0 +1,103 @@
+import { post } from "../api.js";
+import { debounced, fill, h } from "../dom.js";
+import { count, link, plural, words } from "../format.js";
+import { alertBox, empty, heading } from "../parts/controls.js";
+import { inParts } from "../parts/value.js";
+
+const TARGET_TYPES = {
+  glob: "web*",
+  list: "web1,web2",
+  compound: "G@os:Debian and not db*",
+  grain: "os:Debian",
+  pcre: "web[0-9]+",
+  grain_pcre: "os:(Debian|Ubuntu)",
+  pillar: "role:web",
+  pillar_pcre: "role:(web|db)",
+  ipcidr: "10.0.0.0/24",
+  nodegroup: "webservers",
+};
+const COMMON = ["test.ping", "state.apply", "cmd.run", "grains.items", "pkg.list_upgrades", "service.status", "disk.usage"];
+
+function asCommand({ tgt, tgt_type, fun, args }) {
+  return new URLSearchParams([["tgt", tgt.trim()], ["tgt_type", tgt_type], ["fun", fun.trim()], ...words(args).map((word) => ["arg", word])]);
+}
+
+function targetsView({ minions, away, missing }) {
+  const absent = new Set(away);
+  const chip = (id) => h(`span.chip.dot.${absent.has(id) ? "idle" : "good"}`, { title: absent.has(id) && "Away" }, id);
+  const ordered = [...away, ...minions.filter((id) => !absent.has(id))];
+  return [
+    h("h2", {}, plural(minions.length, "target"), away.length > 0 && h("span.tally.warn", {}, `${count(away.length)} not connected`)),
+    missing.length > 0 && h("p.warn", {}, `No accepted key: ${missing.join(", ")}`),
+    h("div.chips", {}, inParts(ordered, chip, 120)),
+  ];
+}
+
+export function runPage({ session, query, remember, signal }) {
+  if (!session.clients.includes("local_async")) {
+    return [heading("Run a job"), h("div.card", {}, empty("Running jobs is switched off", "List local_async in the master's netapi_enable_clients."))];
+  }
+  const [alert, targets, button] = [alertBox(), h("div.card.padded.targets", { "aria-live": "polite" }), h("button.primary")];
+  const field = (name, more) => h("input.mono", { name, value: query[name], spellcheck: "false", autocomplete: "off", ...more });
+  const target = field("tgt", { required: true, autofocus: true });
+  const kind = h("select", { name: "tgt_type" }, Object.keys(TARGET_TYPES).map((each) => h("option", { selected: each === query.tgt_type }, each)));
+  const values = () => Object.fromEntries(new FormData(form));
+  let turn = 0;
+  let previewed = null; // Only a command whose targets are on the screen can be sent.
+
+  function forget() {
+    turn += 1;
+    previewed = null;
+    button.textContent = "Preview";
+    target.placeholder = TARGET_TYPES[kind.value];
+  }
+
+  async function preview() {
+    if (signal.aborted) return;
+    const [mine, given] = [++turn, values()];
+    remember(given);
+    alert.textContent = "";
+    if (!given.tgt.trim() || !given.fun.trim()) return fill(targets, empty("No targets yet", "Give a target and a function to see whom the job would reach."));
+    try {
+      const command = asCommand(given);
+      const reached = await post("master/preview", command);
+      if (mine !== turn) return;
+      if (!reached.minions.length) return fill(targets, empty("No minion matches this target"));
+      previewed = command;
+      button.textContent = `Run on ${plural(reached.minions.length, "minion")}`;
+      fill(targets, targetsView(reached));
+    } catch (error) {
+      if (mine === turn) fill(targets, empty("This job cannot be sent", error.message));
+    }
+  }
+
+  async function onsubmit(event) {
+    event.preventDefault();
+    if (!previewed) return preview();
+    button.disabled = true;
+    try {
+      const [{ jid }] = (await post("minions", previewed)).return;
+      if (!jid) throw new Error("No minion matches this target any more.");
+      location.hash = link("job", { jid });
+    } catch (error) {
+      alert.textContent = error.message;
+      button.disabled = false;
+    }
+  }
+
+  const previewSoon = debounced(250, preview);
+  const oninput = () => (forget(), previewSoon());
+  const form = h(
+    "form.card.padded.command",
+    { onsubmit, oninput },
+    h("label.wide", {}, "Target", target),
+    h("label", {}, "Match by", kind),
+    h("label", {}, "Function", field("fun", { required: true, list: "common", placeholder: "state.apply" })),
+    h("label.wide", {}, "Arguments", field("args", { placeholder: 'nginx test=True  or  "df -h"' })),
+    h("datalist", { id: "common" }, COMMON.map((value) => h("option", { value }))),
+    h("div.actions", {}, button),
+  );
+  forget();
+  preview();
+  return [heading("Run a job", "Nothing is sent until you have seen its targets"), alert, form, targets];
+}

@@ -1,0 +1,31 @@
+// Keeps a page current.
+
+/** Loads now, and then every few seconds while the tab is in view. It draws only what changed, and only the answer
+ * to the latest question. The result asks again at once. */
+export function keepCurrent({ seconds, signal, alert, load, draw }) {
+  let latest = 0;
+  let drawn = null;
+  let timer;
+
+  async function refresh() {
+    clearTimeout(timer);
+    if (signal.aborted) return;
+    const turn = ++latest;
+    const [outcome] = await Promise.allSettled([load()]);
+    if (turn !== latest || signal.aborted) return;
+    timer = setTimeout(() => document.hidden || refresh(), seconds * 1000);
+    alert.textContent = outcome.reason?.message ?? "";
+    const text = JSON.stringify(outcome.value);
+    if (outcome.status === "fulfilled" && text !== drawn) {
+      drawn = text;
+      draw(outcome.value);
+    }
+  }
+
+  document.addEventListener("visibilitychange", () => document.hidden || refresh(), { signal });
+  refresh();
+  return () => {
+    drawn = null;
+    return refresh();
+  };
+}

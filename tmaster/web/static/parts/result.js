@@ -1,0 +1,46 @@
+// One minion's result of a job: how it went, and its row.
+
+import { fill, h } from "../dom.js";
+import { isMap, oneLine } from "../format.js";
+import { badge, disclosure } from "./controls.js";
+import { highstateView, stateCounts, statesOf } from "./highstate.js";
+import { valueView } from "./value.js";
+
+/** In the order in which they are listed. */
+export const OUTCOMES = {
+  failed: { tone: "bad", label: "Failed" },
+  changed: { tone: "warn", label: "Changed" },
+  silent: { tone: "idle", label: "No return" },
+  succeeded: { tone: "good", label: "Succeeded" },
+};
+
+/** `stored` has no `return` if that was too large to come with the rest. */
+export function judge(stored) {
+  if (!stored) return { outcome: "silent" };
+  // A runner's or wheel function's result is stored inside its event.
+  const isMasters = isMap(stored.return) && /^(runner|wheel)\./.test(oneLine(stored.return.fun)) && stored.return.jid;
+  const { return: value, retcode, success } = isMasters ? { ...stored.return, ...(stored.retcode && { retcode: stored.retcode }) } : stored;
+  const states = statesOf(value);
+  const hasFailed = retcode || stored.success === false || success === false || states?.failed.length;
+  const outcome = hasFailed ? "failed" : states?.changed.length || states?.planned.length ? "changed" : "succeeded";
+  return { outcome, value, states, isWhole: value !== undefined };
+}
+
+const content = ({ states, value }) => (states ? highstateView(states) : valueView(value));
+
+function fetched(fetchWhole) {
+  const place = h("div", {}, h("span.dim", {}, "Loading…"));
+  fetchWhole().then(
+    (stored) => fill(place, stored ? content(judge(stored)) : "The job cache does not have this return."),
+    (error) => fill(place, h("span.bad", {}, error.message)),
+  );
+  return place;
+}
+
+export function resultRow(minion, result, isOpen, fetchWhole) {
+  const { outcome, states, value, isWhole } = result;
+  const gist = states ? stateCounts(states) : isWhole ? h("code", {}, oneLine(value)) : outcome !== "silent" && "Open to load";
+  const summary = [badge(OUTCOMES[outcome].tone, OUTCOMES[outcome].label), h("span.id", {}, minion), h("span.gist", {}, gist)];
+  if (outcome === "silent") return disclosure(summary, () => h("span.dim", {}, "It is still at work, or the job did not reach it."));
+  return disclosure(summary, () => (isWhole ? content(result) : fetched(fetchWhole)), isOpen && isWhole);
+}
