@@ -2,7 +2,9 @@
 
 import argparse
 import random
+from bisect import insort
 from collections import Counter
+from functools import partial
 from time import monotonic
 from typing import Any
 
@@ -12,7 +14,7 @@ from .fleet import Fleet, Minion
 from .master import TMASTER, Master
 from .waiting import every, within
 
-DRAIN_SECONDS = 120
+DRAIN_SECONDS = 35  # A minion tries a return three times, for ten seconds each.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,32 +43,49 @@ class _Churn:
         self._fleet = fleet
         self._originals = set(fleet)
         self._jids: list[str] = []
-        self._redeploying: dict[int, Deferred[Minion]] = {}
+        self._under_way: list[Deferred[Any]] = []
         self._replaced: list[Minion] = []
         self._random = random.Random(0)
 
     async def run(self, options: argparse.Namespace) -> dict[str, int]:
         end = monotonic() + options.seconds
         redeploying = Deferred.fromCoroutine(every(options.redeploy_every, end, self._redeploy_some))
-        await every(options.ping_every, end, self._ping)
+        await every(options.ping_every, end, self._start_ping)
         await redeploying
-        await gatherResults(self._redeploying.values(), consumeErrors=True)
+        await gatherResults(self._under_way, consumeErrors=True)
         await self._fleet.master.settle()
         await self._ping()
-        await within(DRAIN_SECONDS, lambda: not self._count()["returns missing"], step=1)
+        await self._drain()
         await self._fleet.master.settle()  # A second copy of a job may still be on its way.
         sign_ins = sum(minion.sign_ins for minion in (*self._fleet, *self._replaced))
         return {"pings": len(self._jids), "redeployments": len(self._replaced), "sign-ins": sign_ins, **self._count()}
 
+    async def _drain(self) -> None:
+        """Until every return is in, or none has come for a while."""
+        missing = self._count()["returns missing"]
+        while missing and await within(DRAIN_SECONDS, partial(self._misses_fewer, missing), step=1):
+            missing = self._count()["returns missing"]
+        for minion in self._fleet:
+            if missed := [jid for jid in self._owed(minion) if jid not in minion.ran]:
+                age = "untouched" if minion in self._originals else "redeployed"
+                print(f"  {minion.id} ({age}, {minion.sign_ins} sign-ins) missed {', '.join(missed)}")
+
+    def _misses_fewer(self, than: int) -> bool:
+        return self._count()["returns missing"] < than
+
+    async def _start_ping(self) -> None:
+        self._under_way.append(Deferred.fromCoroutine(self._ping()))
+
     async def _ping(self) -> None:
-        self._jids.append((await self._fleet.operator.publish("*", "test.ping"))[0])
+        jid, _ = await self._fleet.operator.publish("*", "test.ping")
+        insort(self._jids, jid)
 
     async def _redeploy_some(self) -> None:
         fleet = self._fleet
         settled = [minion for minion in fleet if minion.ran]
         for minion in self._random.sample(settled, min(max(len(fleet) // 100, 1), len(settled))):
             self._replaced.append(minion)
-            self._redeploying[len(self._replaced)] = Deferred.fromCoroutine(fleet.redeploy(minion.number))
+            self._under_way.append(Deferred.fromCoroutine(fleet.redeploy(minion.number)))
 
     def _owed(self, minion: Minion) -> list[str]:
         """An untouched minion owes every job. A new one owes the last, and all that follow its first."""

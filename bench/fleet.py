@@ -3,15 +3,20 @@
 import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
+from functools import lru_cache
 from time import monotonic
 from typing import Any
 
+import msgpack
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
 from tmaster.client.minion import KeyPending, MinionClient, PrivateKey, Tcp, ZeroMq
 from tmaster.client.minion.client import RETURN_SECONDS
-from tmaster.wire.codec import as_bytes
+from tmaster.client.minion.session import MinionSession
+from tmaster.crypto.crypticle import Crypticle
+from tmaster.errors import AuthenticationError
+from tmaster.wire.codec import as_bytes, unpack
 from tmaster.wire.link import Transport
 
 from . import site
@@ -25,6 +30,16 @@ ACCEPTANCE_WAIT_SECONDS = 10
 ROLL_CALL_SECONDS = 5  # Without a new answer.
 
 
+class _StockSession(MinionSession):
+    def request(self, load: dict[str, Any]) -> bytes:
+        """Laid out as a stock minion's, which is harder to read: the token comes last, and is packed as if text."""
+        assert self.requests is not None
+        load["tok"] = load.pop("tok")
+        sealed = self.requests.seal(msgpack.packb(load, use_bin_type=False))
+        envelope = {"enc": "aes", "load": sealed, "version": 3, "id": self.id, **self.algorithms}
+        return msgpack.packb(envelope, use_bin_type=False)
+
+
 class Minion(MinionClient):
     def __init__(self, fleet: "Fleet", master: Master, number: int, key: PrivateKey) -> None:
         id = f"minion-{number:05}"
@@ -32,6 +47,7 @@ class Minion(MinionClient):
         super().__init__(
             reactor, fleet.transport, HOST, master.port, id, key, grains=site.grains_of(id, number), **trust
         )
+        self._session = _StockSession(id, key, master.public_key)
         self.number = number
         self.public_key = key.public
         self.ran: Counter[str] = Counter()  # How often, by jid.
@@ -45,6 +61,13 @@ class Minion(MinionClient):
             except (KeyPending, TimeoutError, ConnectionError):
                 await sleep(ACCEPTANCE_WAIT_SECONDS)
         await self.subscribe(self._run)
+
+    def published(self, envelope: bytes) -> None:
+        """On ZeroMQ each minion gets every publish. Those for others are opened once, not by each in turn."""
+        keys = self._session.publishes
+        listed = None if self._reading or keys is None else _listed_in(envelope, keys.key)
+        if listed is None or self.id in listed:
+            super().published(envelope)
 
     def ignore_jobs(self) -> None:
         """It still receives each publish. Opening it is work for a real minion's own machine, not for this one."""
@@ -162,3 +185,13 @@ class Fleet:
 
 def new_transport(name: str) -> Transport:
     return ZeroMq(reactor) if name == "zeromq" else Tcp(reactor)
+
+
+@lru_cache(maxsize=2000)
+def _listed_in(envelope: bytes, key: str) -> frozenset[str] | None:
+    """None if the target is no list, or the key does not open the job."""
+    try:
+        job = unpack(Crypticle(key).open(as_bytes(unpack(envelope)["load"])))
+    except AuthenticationError:
+        return None
+    return frozenset(job["tgt"]) if job.get("tgt_type") == "list" else None
