@@ -1,5 +1,6 @@
 """A master under test: its folder, its configuration and its process."""
 
+import atexit
 import contextlib
 import getpass
 import json
@@ -41,6 +42,7 @@ class Master:
         self.port, publish_port = _free_ports(2)
         self.started_at = 0.0
         self._process: subprocess.Popen[bytes] | None = None
+        atexit.register(self._discard)  # After an interrupt, no `finally` of a coroutine runs.
         for folder in (self.states, self.pillars, self.pki_dir / "minions"):
             folder.mkdir(parents=True)
         self.pki_dir.chmod(0o700)
@@ -148,7 +150,13 @@ class Master:
             raise
         finally:
             await self.stop(signal.SIGTERM if self.kind == TMASTER else signal.SIGKILL)
-            shutil.rmtree(self.root, ignore_errors=True)
+            self._discard()
+
+    def _discard(self) -> None:
+        if self._process is not None:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        shutil.rmtree(self.root, ignore_errors=True)
 
     def _command(self) -> list[str]:
         if self.kind != TMASTER:
