@@ -9,6 +9,7 @@ from tmaster.auth.audit import AuditLog
 from tmaster.config.access import AccessConfig
 from tmaster.errors import AuthorizationError
 from tmaster.events import EventBus
+from tmaster.jobs import narrowing
 from tmaster.jobs.cache import JobCache
 from tmaster.jobs.dispatch import Dispatcher
 from tmaster.minions.resolver import Resolved, TargetResolver
@@ -57,7 +58,7 @@ class Publisher:
         # Saved before it is announced: a syndic looks a job up as soon as it hears of it.
         await self._cache.save(job, resolved.minions, nocache=order.nocache)
         self._announce(job, resolved)
-        await self._delivery.dispatch(job, resolved.minions)
+        await self._delivery.dispatch(self._confined(operator, order, job, resolved), resolved.minions)
         return Published(job.jid, resolved.minions, resolved.missing, self._delivery.away(resolved.minions))
 
     async def authorize(self, operator: Operator, order: Order) -> tuple[Target, Resolved]:
@@ -67,6 +68,7 @@ class Publisher:
             self.refuse(operator, order, "publisher_acl_blacklist forbids it")
         if operator.proof is Proof.PEER and any(call.fun.startswith("publish.") for call in calls):
             self.refuse(operator, order, "a minion may not make another one publish")
+        calls = _needs(order)
         allowed_on = [operator.rights.targets_for(call) for call in calls]
         if not all(allowed_on):
             self.refuse(operator, order, "the ACL does not allow this function with these arguments")
@@ -125,12 +127,24 @@ class Publisher:
         jid = order.jid or self._cache.new_jid()
         return Job(jid, order.fun, order.arg, target.to_wire(), target.kind, operator.name, ret, extras)
 
+    def _confined(self, operator: Operator, order: Order, job: Job, resolved: Resolved) -> Job:
+        """Each minion that hears of a job matches it for itself, and may disagree with what the ACL was checked on."""
+        if self._order_masters or all(ANY_TARGET in operator.rights.targets_for(call) for call in _needs(order)):
+            return job
+        return narrowing.only(job, resolved.minions)
+
     def _announce(self, job: Job, resolved: Resolved) -> None:
         wire = job.to_wire()
         new = {name: wire[name] for name in ("jid", "tgt_type", "tgt", "user", "fun", "arg")}
         self._events.fire(job.jid, {"minions": resolved.minions})  # Syndics before 3008 need it.
         self._events.fire(f"salt/job/{job.jid}/new", {**new, "minions": resolved.minions, "missing": resolved.missing})
         self._events.fire(f"salt/job/{job.jid}/publish", wire)
+
+
+def _needs(order: Order) -> list[Invocation]:
+    """What the ACL must allow. A returner's or an executor's options can write any file, whatever the function."""
+    steers = any(order.extras.get(name) for name in ("ret_kwargs", "module_executors", "executor_opts"))
+    return invocations(order.fun, order.arg) + ([Invocation("cmd.run")] if steers else [])
 
 
 def _rests_on_pillar(target: Target) -> bool:
