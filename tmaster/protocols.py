@@ -75,6 +75,8 @@ class Connection(Protocol):
             for head, body in self.messages(data) if self.peer.is_open else ():
                 if self.peer.is_open:
                     self.message_received(head, body)
+        except LimitExceeded as error:
+            self.cut_off(LimitExceeded(f"{error} ({self.size_name()})"))
         except TmasterError as error:
             self.cut_off(error)
 
@@ -101,6 +103,9 @@ class Connection(Protocol):
         raise NotImplementedError
 
     def size_limit(self) -> int:
+        raise NotImplementedError
+
+    def size_name(self) -> str:
         raise NotImplementedError
 
     def message_received(self, head: bytes, body: bytes) -> None:
@@ -131,6 +136,9 @@ class RequestProtocol(Connection):
 
     def size_limit(self) -> int:
         return self.factory.addresses.size_limit(self.peer.address)
+
+    def size_name(self) -> str:
+        return self.factory.addresses.size_option(self.peer.address)
 
     def message_received(self, head: bytes, body: bytes) -> None:
         self.has_shown_itself()
@@ -180,6 +188,9 @@ class PublishProtocol(Connection):
 
     def size_limit(self) -> int:
         return MAX_HELLO_BYTES
+
+    def size_name(self) -> str:
+        return "the size of a hello"
 
     def message_received(self, head: bytes, body: bytes) -> None:
         minion = self.factory.receiver.hello(self.peer, body)

@@ -3,7 +3,7 @@ from twisted.internet.task import Clock
 from twisted.trial.unittest import SynchronousTestCase
 
 from tmaster.requests.replays import REMEMBERED, ReplayGuard
-from tmaster.requests.sign_in_queue import LONGEST_WAIT_SECONDS, SignInQueue
+from tmaster.requests.sign_in_queue import LONGEST_WAIT_SECONDS, MAX_EARLY_TURNS, SignInQueue
 from tmaster.runtime.metrics import Metrics
 from tmaster.wire.peer import Peer
 
@@ -14,12 +14,14 @@ class QueueTests(SynchronousTestCase):
         self.queue = SignInQueue(self.clock, limit=3, width=1, metrics=Metrics())
         self.submit("running")
 
-    def submit(self, name, peer=None, accepted=True):
+    def submit(self, name, peer=None, accepted=True, minion=None):
         def work():
             self.assertNotIn(name, self.started)
             return self.started.setdefault(name, Deferred())
 
-        return self.queue.submit(name, peer or Peer("127.0.0.1", 0), work, accepted=accepted)
+        return self.queue.submit(
+            name, peer or Peer("127.0.0.1", 0), work, accepted_as=(minion or name) if accepted else None
+        )
 
     def finish(self, *names):
         for name in names:
@@ -50,6 +52,18 @@ class QueueTests(SynchronousTestCase):
         self.assertEqual(len(self.queue), 3)
         self.finish("running")
         self.assertEqual(list(self.started), ["running", "member"])
+
+    def test_one_known_public_key_cannot_fill_the_lane_of_the_accepted(self):
+        self.queue = SignInQueue(self.clock, limit=20, width=1, metrics=Metrics())
+        self.submit("first")
+        for number in range(30):
+            self.submit(f"forged {number}", minion="known")
+        self.submit("member")
+        self.finish("first", *(f"forged {number}" for number in range(MAX_EARLY_TURNS)))
+        self.assertEqual(list(self.started)[-1], "member")
+        self.submit("the real one", minion="known")
+        self.finish("member")
+        self.assertEqual(list(self.started)[-1], "the real one")
 
 
 class ReplayTests(SynchronousTestCase):

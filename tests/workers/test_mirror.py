@@ -6,10 +6,10 @@ from twisted.internet.defer import Deferred, succeed
 from twisted.internet.task import Clock
 from twisted.trial.unittest import SynchronousTestCase
 
+from tmaster.errors import TmasterError
 from tmaster.fileserver.listing import EMPTY
 from tmaster.wiring.workers import build_workers
 from tmaster.workers.inline import InlineWorkers
-from tmaster.errors import TmasterError
 from tmaster.workers.mirror import PATIENCE_SECONDS
 
 from ..git.upstream import GitTestCase

@@ -140,6 +140,12 @@ class NetworkConfig:
     id_from_certificate: bool = option(
         False, flag, "A minion's id must be a name in its client certificate.", name="tmaster.tls.id_from_certificate"
     )
+    signed_in_subscribers: bool = option(
+        False,
+        flag,
+        "Close a ZeroMQ subscription from an address where no minion has signed in. See [security](security.md).",
+        name="tmaster.zeromq.signed_in_subscribers",
+    )
     request_bytes: int = option(128 * MIB, integer(65536), "The largest request.", name="tmaster.limits.request_bytes")
     stranger_bytes: int = option(
         256 * 1024,
@@ -149,6 +155,12 @@ class NetworkConfig:
     )
     stranger_connections: int = option(
         512, integer(1), "Open connections from one such address.", name="tmaster.limits.stranger_connections"
+    )
+    stranger_rate: float = option(
+        200,
+        number(0.1),
+        "Requests a second from one such address, over ten seconds. Each 4 KiB counts as one.",
+        name="tmaster.limits.stranger_rate",
     )
     handshake_seconds: float = option(
         45,

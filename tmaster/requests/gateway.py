@@ -54,6 +54,7 @@ class Gateway:
         crypto: Threads,
         metrics: Metrics,
     ) -> None:
+        self._clock = clock
         self._config = config
         self._master_key = master_key
         self._verifier = verifier
@@ -116,6 +117,8 @@ class Gateway:
         reply(answer)
 
     def _parse(self, peer: Peer, body: bytes) -> Clear | Sealed:
+        if not self._addresses.is_known(peer.address):
+            self._addresses.charge(peer.address, len(body), self._clock.seconds())
         envelope = parse_envelope(body, self._addresses.clear_limit(peer.address))
         if envelope.version < self._config.minimum_auth_version:
             raise AuthenticationError(f"protocol version {envelope.version} is below minimum_auth_version")

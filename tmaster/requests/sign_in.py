@@ -44,6 +44,7 @@ class SignIns:
         fleet: FleetKeys,
         presence: Presence,
         queue: SignInQueue,
+        on_grant: Callable[[str], object],
         crypto: Threads,
         events: EventBus,
         metrics: Metrics,
@@ -55,6 +56,7 @@ class SignIns:
         self._fleet = fleet
         self._presence = presence
         self._queue = queue
+        self._on_grant = on_grant  # Told the address.
         self._crypto = crypto
         self._events = events
         self._log = ThrottledLog(clock, Logger())
@@ -74,7 +76,8 @@ class SignIns:
         key = self._usable_key(peer, request)
         accepted = key is not None and self._enrolment.verdict(request.minion, key) is Verdict.ACCEPTED
         turn = (request, peer.address, peer.publish_port, key is None)
-        return await self._queue.submit(turn, peer, partial(self._decide, peer, request, key), accepted=accepted)
+        decide = partial(self._decide, peer, request, key)
+        return await self._queue.submit(turn, peer, decide, accepted_as=request.minion if accepted else None)
 
     def _usable_key(self, peer: Peer, request: SignIn) -> PublicKey | None:
         try:
@@ -125,6 +128,7 @@ class SignIns:
         ):
             return None
         self._fleet.handed_out(request.minion)
+        self._on_grant(peer.address)
         if earlier is None:
             self._announce(request, Outcome.ACCEPT)
         if earlier is None and request.nonce:

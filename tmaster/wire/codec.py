@@ -28,11 +28,13 @@ def pack(value: object) -> bytes:
 
 
 def unpack(packed: bytes, **limits: Any) -> Any:
+    """Salt sends no msgpack timestamp. One becomes a float: as objects, any number can be given the same hash."""
     try:
         try:
-            return msgpack.unpackb(packed, strict_map_key=False, ext_hook=_unpack_ext, **limits)
+            return msgpack.unpackb(packed, strict_map_key=False, timestamp=1, ext_hook=_unpack_ext, **limits)
         except UnicodeDecodeError:
-            return _decode(msgpack.unpackb(packed, raw=True, strict_map_key=False, ext_hook=_unpack_ext, **limits))
+            raw = msgpack.unpackb(packed, raw=True, strict_map_key=False, timestamp=1, ext_hook=_unpack_ext, **limits)
+            return _decode(raw)
     except UNPACK_ERRORS as error:
         raise BadMessage(f"not valid msgpack ({type(error).__name__})") from None
 

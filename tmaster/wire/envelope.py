@@ -43,8 +43,9 @@ def parse_envelope(packed: bytes, clear_limit: int) -> Clear | Sealed:
             raise BadMessage("the envelope needs a sealed load and a numeric version")
         return Sealed(version, load, _text(flat, b"id"), _text(flat, b"enc_algo"), _text(flat, b"sig_algo"))
     if len(packed) > clear_limit:
-        raise LimitExceeded(f"a clear request of {len(packed)} bytes is past the limit of {clear_limit}")
-    envelope = unpack_untrusted(packed)
+        raise LimitExceeded(f"a clear request is past the limit of {clear_limit} bytes (tmaster.limits.stranger_bytes)")
+    # Numbers can be chosen to collide as keys, which makes a map cost the square of its length.
+    envelope = unpack_untrusted(packed, map_items=max(clear_limit // 64, _MAX_FIELDS))
     if not isinstance(envelope, dict) or envelope.get("enc") != "clear":
         raise BadMessage("not a request envelope")
     return Clear(optional(envelope, "version", int, 0), required(envelope, "load", dict))

@@ -19,7 +19,7 @@ _SMALL_BYTES = 1024 * 1024
 _WRAPPING = b"\x91" * (1024 - MAX_DEPTH)
 
 
-def unpack_untrusted(packed: bytes) -> Any:
+def unpack_untrusted(packed: bytes, map_items: int = MAX_ITEMS) -> Any:
     """Call it in a thread for a large message: counting its items lets the reactor run meanwhile."""
     # A dry run first, since unpacking allocates whatever length a list claims, even if the items never come.
     scanner = msgpack.Unpacker(read_size=len(_WRAPPING) + len(packed), max_buffer_size=0)
@@ -32,10 +32,16 @@ def unpack_untrusted(packed: bytes) -> Any:
     except UNPACK_ERRORS:
         raise BadMessage("not valid msgpack") from None
     if len(packed) <= _SMALL_BYTES:
-        return unpack(packed)
+        return unpack(packed, max_map_len=map_items)
     del scanner
     count = _ItemCount()
-    return unpack(packed, list_hook=count.add, object_hook=count.add, max_array_len=MAX_ITEMS, max_map_len=MAX_ITEMS)
+    return unpack(
+        packed,
+        list_hook=count.add,
+        object_hook=count.add,
+        max_array_len=MAX_ITEMS,
+        max_map_len=min(map_items, MAX_ITEMS),
+    )
 
 
 class _ItemCount:

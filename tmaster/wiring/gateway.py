@@ -33,6 +33,7 @@ def build_gateway(
         keys.fleet,
         delivery.presence,
         queue,
+        addresses.add_signed_in,
         base.crypto,
         base.events,
         base.metrics,

@@ -7,13 +7,17 @@ from twisted.internet.interfaces import IProtocolFactory
 
 from tmaster.config.network import NetworkConfig
 from tmaster.errors import ConfigError, Problem
+from tmaster.minions.addresses import CHECK_SECONDS, AddressKeeper
 from tmaster.protocols import PortFactory, PublishFactory, RequestFactory
+from tmaster.runtime.service import Lifecycle
+from tmaster.runtime.tasks import Chore
+from tmaster.storage.files.addresses import AddressFile
 from tmaster.transports.stream_port import StreamPort
 from tmaster.transports.zeromq.ports import ZmqPublishPort, ZmqRequestPort
 from tmaster.wire.addresses import KnownAddresses
 from tmaster.wire.peer import Outlet, Receiver
 
-from .base import Base
+from .base import Area, Base
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,18 @@ class Ports:
 
 
 def known_addresses(config: NetworkConfig) -> KnownAddresses:
-    return KnownAddresses(config.host, config.request_bytes, config.stranger_bytes, config.stranger_connections)
+    return KnownAddresses(
+        config.host, config.request_bytes, config.stranger_bytes, config.stranger_connections, config.stranger_rate
+    )
+
+
+def keep_addresses(base: Base, addresses: KnownAddresses) -> Area:
+    file = AddressFile(base.config.process.state_dir / "addresses.p")
+    keeper = AddressKeeper(addresses, file, base.reactor, base.disk)
+    return Area(
+        services=[Lifecycle("addresses", start=keeper.start, stop=keeper.stop)],
+        chores=[Chore("addresses", CHECK_SECONDS, keeper.check)],
+    )
 
 
 def build_ports(base: Base, config: NetworkConfig, addresses: KnownAddresses) -> Ports:

@@ -10,9 +10,11 @@ from typing import Any
 import zmq
 from txzmq import ZmqEndpoint, ZmqFactory
 
+from tmaster.errors import LimitExceeded, TmasterError
 from tmaster.wire.addresses import KnownAddresses
 from tmaster.wire.peer import Peer, plain_address
 
+from .intake import Intake
 from .sockets import NOBLOCK, Socket
 
 _EVENT = struct.Struct("=HI")
@@ -20,7 +22,7 @@ _ACCEPTED, _DISCONNECTED = int(zmq.EVENT_ACCEPTED), int(zmq.EVENT_DISCONNECTED)
 
 
 class ZmqPeer(Peer):
-    __slots__ = ("descriptor", "remote", "route")
+    __slots__ = ("descriptor", "is_cut", "remote", "route")
     shows_presence = True  # A daemon keeps one request connection open.
     subscribes_apart = True
 
@@ -29,11 +31,13 @@ class ZmqPeer(Peer):
         self.descriptor = descriptor
         self.remote = remote
         self.route: bytes | None = None
+        self.is_cut = False
 
     def close(self) -> None:
         """libzmq cannot close one peer, so its socket is shut down under it, if the descriptor is still that peer's."""
         with contextlib.suppress(OSError), _borrowed(self.descriptor) as connection:
             if self.is_open and connection.getpeername()[:2] == self.remote:
+                self.is_cut = True
                 connection.shutdown(socket.SHUT_RDWR)
 
 
@@ -48,13 +52,17 @@ class Monitor(Socket):
         watched: zmq.Socket[bytes],
         addresses: KnownAddresses,
         publish_port: Callable[[], int],
-        on_refused: Callable[[Peer], object],
+        report: Callable[[Peer, TmasterError], object],
+        objection: Callable[[Peer, float], TmasterError | None],
         on_closed: Callable[[ZmqPeer], object],
     ) -> None:
+        """`objection` gets a connection and the bytes that libzmq holds of it, and says why it must go."""
         self.peers: dict[int, ZmqPeer] = {}
         self._addresses = addresses
         self._publish_port = publish_port
-        self._on_refused = on_refused
+        self._report = report
+        self._objection = objection
+        self.intake = Intake(factory.reactor, self._check)
         self._on_closed = on_closed
         super().__init__(factory)
         endpoint = f"inproc://monitor-{id(self)}"
@@ -73,18 +81,33 @@ class Monitor(Socket):
         self._forget(descriptor)
         if event == _ACCEPTED:
             peer = self.peers[descriptor] = ZmqPeer(descriptor, _remote(descriptor), self._publish_port())
-            if not self._addresses.admit(peer.address) and peer.remote:
-                self._on_refused(peer)
-                peer.close()
+            self.intake.watch(descriptor)
+            if not self._addresses.admit(peer.address):
+                self._cut_off(peer, LimitExceeded("too many connections (tmaster.limits.stranger_connections)"))
+            elif reason := self._objection(peer, 0):
+                self._cut_off(peer, reason)
 
     def shutdown(self) -> None:
         for descriptor in list(self.peers):
             self._forget(descriptor)
+        self.intake.close()
         super().shutdown()
+
+    def _check(self, descriptors: list[int]) -> None:
+        self.catch_up()
+        for descriptor in descriptors:
+            if (peer := self.peers.get(descriptor)) and (reason := self._objection(peer, self.intake.held(descriptor))):
+                self._cut_off(peer, reason)
+
+    def _cut_off(self, peer: ZmqPeer, reason: TmasterError) -> None:
+        if peer.remote and not peer.is_cut:
+            self._report(peer, reason)
+            peer.close()
 
     def _forget(self, descriptor: int) -> None:
         if (peer := self.peers.pop(descriptor, None)) is not None:
             peer.is_open = False
+            self.intake.forget(descriptor)
             self._addresses.release(peer.address)
             self._on_closed(peer)
 

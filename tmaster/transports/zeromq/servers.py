@@ -9,7 +9,7 @@ import zmq
 from txzmq import ZmqEndpoint, ZmqFactory
 
 from tmaster.config.network import NetworkConfig
-from tmaster.errors import BadMessage, LimitExceeded, TmasterError
+from tmaster.errors import AuthenticationError, BadMessage, LimitExceeded, TmasterError
 from tmaster.wire.addresses import KnownAddresses
 from tmaster.wire.codec import pack
 from tmaster.wire.peer import Peer, Receiver, plain_address
@@ -23,10 +23,11 @@ Report = Callable[[Peer, TmasterError], object]
 QUEUED_REQUESTS = 4
 QUEUED_REPLIES = 16
 MAX_SUBSCRIPTION_BYTES = 1024
+MAX_SUBSCRIBER_BYTES = 16 * 1024  # All that a subscriber may send, heartbeats aside.
+HANDSHAKE_BYTES = 4096
 HEARTBEAT_MS, HEARTBEAT_TIMEOUT_MS = 10_000, 30_000
 
 _SOURCE = int(zmq.SRCFD)
-_TOO_MANY = "too many connections (tmaster.limits.stranger_connections)"
 
 
 class _Server(Socket):
@@ -75,11 +76,10 @@ class RequestServer(_Server):
         self._report = report
         super().__init__(factory, config)
         self.socket.set(zmq.ROUTER_HANDOVER, 1)  # 3006 reuses its identities.
-        self.socket.set(zmq.MAXMSGSIZE, config.request_bytes)
+        self.socket.set(zmq.MAXMSGSIZE, 2 * config.request_bytes)  # Past it, libzmq hangs up and tells nobody why.
         self.socket.set(zmq.RCVHWM, QUEUED_REQUESTS)
         self.socket.set(zmq.SNDHWM, QUEUED_REPLIES)
-        refused = partial(_refuse, report)
-        self.monitor = Monitor(factory, self.socket, addresses, publish_port, refused, receiver.closed)
+        self.monitor = Monitor(factory, self.socket, addresses, publish_port, report, self._objection, receiver.closed)
 
     def read_one(self) -> None:
         receive = self.socket.recv
@@ -91,15 +91,24 @@ class RequestServer(_Server):
         while body.more:
             body, is_request = receive(NOBLOCK, False), False
         peer = self._peer(route, body)
+        if peer.is_open:
+            self.monitor.intake.delivered(peer.descriptor, len(body), self._addresses.is_known(peer.address))
         if not is_request:
             self._report(peer, BadMessage("it does not send the frames of a REQ socket"))
             peer.close()
-        elif len(body) > (limit := self._addresses.size_limit(peer.address)):
-            error = LimitExceeded(f"a request is past the limit of {limit} bytes (tmaster.limits.stranger_bytes)")
+        elif len(body) > self._addresses.size_limit(peer.address):
+            error = self._too_large(peer)
             self._report(peer, error)
             self._reply(route, pack({"error": str(error)}))
         else:
             self._receiver.request(peer, body.bytes, partial(self._reply, route))
+
+    def _objection(self, peer: Peer, held: float) -> TmasterError | None:
+        return self._too_large(peer) if held > self._addresses.size_limit(peer.address) + HANDSHAKE_BYTES else None
+
+    def _too_large(self, peer: Peer) -> TmasterError:
+        limit, option = self._addresses.size_limit(peer.address), self._addresses.size_option(peer.address)
+        return LimitExceeded(f"a request is past the limit of {limit} bytes ({option})")
 
     def _peer(self, route: bytes, body: zmq.Frame) -> ZmqPeer:
         descriptor = body.get(_SOURCE)
@@ -139,7 +148,15 @@ class PublishServer(_Server):
         self.socket.set(zmq.MAXMSGSIZE, MAX_SUBSCRIPTION_BYTES)
         self.socket.set(zmq.HEARTBEAT_IVL, HEARTBEAT_MS)
         self.socket.set(zmq.HEARTBEAT_TIMEOUT, HEARTBEAT_TIMEOUT_MS)
-        self.monitor = Monitor(factory, self.socket, addresses, lambda: 0, partial(_refuse, report), lambda _: None)
+        self._addresses = addresses
+        self.monitor = Monitor(factory, self.socket, addresses, lambda: 0, report, self._objection, lambda _: None)
+
+    def _objection(self, peer: Peer, held: float) -> TmasterError | None:
+        if self._config.signed_in_subscribers and not self._addresses.has_signed_in(peer.address):
+            return AuthenticationError("no minion has signed in from there (tmaster.zeromq.signed_in_subscribers)")
+        if held > MAX_SUBSCRIBER_BYTES:
+            return LimitExceeded(f"a subscriber may send {MAX_SUBSCRIBER_BYTES} bytes of subscriptions")
+        return None
 
     def read_one(self) -> None:
         """A PUB socket has nothing to read. Asking for its state makes libzmq take in new subscribers."""
@@ -147,6 +164,8 @@ class PublishServer(_Server):
         raise zmq.Again
 
     def publish(self, envelope: bytes, minions: Collection[str] | None) -> None:
+        if self._config.signed_in_subscribers:
+            self.monitor.catch_up()  # Whoever may not listen is gone before this is sent.
         self.doRead()
         shared = zmq.Frame(envelope)
         if not self._config.zmq_filtering:
@@ -160,7 +179,3 @@ class PublishServer(_Server):
 
 def _topic(minion: str) -> bytes:
     return hashlib.sha1(minion.encode(), usedforsecurity=False).hexdigest().encode()
-
-
-def _refuse(report: Report, peer: Peer) -> None:
-    report(peer, LimitExceeded(_TOO_MANY))
