@@ -88,6 +88,6 @@ def check_before_a_switch(lab: Lab) -> None:
         return command.finish(lab.options.patience).expect(status).stdout
 
     site.master.start(stock=True)
-    contains(lab.eventually(lambda: check(3)), "once the running master has stopped")
+    lab.eventually(lambda: contains(check(0), "once the running master has stopped"))
     site.master.stop()
     contains(check(0), "the master's key is")

@@ -44,7 +44,8 @@ class CheckTests(SynchronousTestCase):
     def test_a_master_that_runs_on_the_same_folders(self):
         root = site_with(self, {"run/other": ""})
         self.enterContext(socket.create_server(str(root / "run/master_event_pull.ipc"), family=socket.AF_UNIX))
-        self.assertEqual(self.check(root), 3)
+        self.assertEqual(self.check(root), 0)
+        self.assert_reported("The master would start, once the running master has stopped")
 
     def test_keys(self):
         good = PrivateKey.generate(1024).public.pem

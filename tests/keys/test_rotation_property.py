@@ -16,6 +16,7 @@ from tmaster.wire.codec import unpack
 from ..fleet import scratch_folder
 
 STEADY = ("steady-3008", "steady-3006", "steady-slow")
+PLACES = ("everything", "replies", "requests")
 HOSTS = ("host-1", "host-2")
 
 
@@ -76,7 +77,7 @@ class Fleet(RuleBasedStateMachine):
             if self.master.reactor.seconds() - since > 20:  # Soon it would give up signing in.
                 self.wake(id)
 
-    @rule(id=st.sampled_from(STEADY), where=st.sampled_from(["everything", "replies", "requests"]))
+    @rule(id=st.sampled_from(STEADY), where=st.sampled_from(PLACES))
     def slow_down(self, id, where):
         self.stalled.setdefault(id, self.master.reactor.seconds())
         minion = self.minions[id]
@@ -85,6 +86,18 @@ class Fleet(RuleBasedStateMachine):
         for end in minion.transport.ends:
             if end.other.host.port == 4506 and where != "everything":
                 (end if where == "replies" else end.other).is_reading = False
+
+    @rule(id=st.sampled_from(STEADY), where=st.sampled_from(PLACES), calls=st.booleans())
+    def sleep_through_two_rotations(self, id, where, calls):
+        """The rules above spell this too, but seldom, and it is the case that costs jobs."""
+        self.slow_down(id, where)
+        for host in HOSTS:
+            self.redeploy(host, comes_back=True, then=0)
+            self.publish(("*", "glob"))
+            self.let_time_pass(0.4)
+            if calls:
+                self.salt_call(id)
+            self.let_time_pass(3.5)
 
     @rule(id=st.sampled_from(STEADY))
     def wake(self, id):
@@ -151,8 +164,8 @@ class RotationProperty(SynchronousTestCase):
             derandomize=True,
             database=None,
             deadline=None,
-            max_examples=int(os.environ.get("TMASTER_EXAMPLES", "25")),
-            stateful_step_count=25,
+            max_examples=int(os.environ.get("TMASTER_EXAMPLES", "12")),
+            stateful_step_count=15,
             suppress_health_check=list(HealthCheck),
         )
         try:

@@ -16,7 +16,6 @@ from .trees import check_pillar_tree, check_reactions
 
 WOULD_START = 0
 WOULD_NOT_START = 1
-WOULD_START_AFTER_THE_OTHER = 3
 
 
 def run(config_path: str | os.PathLike[str] | None, out: TextIO) -> int:
@@ -52,6 +51,6 @@ def run(config_path: str | os.PathLike[str] | None, out: TextIO) -> int:
         return WOULD_NOT_START
     if other:
         report.conclude(f"The master would start, once {other} has stopped. The ports were not tried.")
-        return WOULD_START_AFTER_THE_OTHER
-    report.conclude("The master would start.")
+    else:
+        report.conclude("The master would start.")
     return WOULD_START
