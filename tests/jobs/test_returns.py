@@ -211,6 +211,7 @@ class CacheTests(JobsTestCase):
         )
         self.assertNoResult(waiting)
         self.send_return("db", 2)
+        self.clock.advance(0)
         self.assertEqual(self.successResultOf(waiting)["db"], {"return": 2, "retcode": 0})
         self.assertEqual((order, self.clock.getDelayedCalls()), (["web", "db"], []))
 

@@ -1,9 +1,10 @@
 """Waiting for a job's returns."""
 
-from collections.abc import Callable, Collection
+import contextlib
+from collections.abc import Callable, Collection, Iterable, Iterator
 
 from twisted.internet.defer import Deferred
-from twisted.internet.interfaces import IReactorTime
+from twisted.internet.interfaces import IDelayedCall, IReactorTime
 
 from tmaster.errors import LimitExceeded
 from tmaster.events import Event, EventBus, Origin
@@ -12,32 +13,52 @@ from tmaster.wire.fields import Load
 from .cache import JobCache
 
 MAX_WAITS = 10_000
-_RESULT_FIELDS: tuple[str, ...] = ("return", "retcode", "success", "out")
+_RESULT_FIELDS = ("return", "retcode", "success", "out")
 OnReturn = Callable[[str, Load], object]
 
 
-class _Wait:
-    def __init__(self, minions: Collection[str] | None, on_return: OnReturn | None) -> None:
-        self.silent = None if minions is None else set(minions)
-        self.results: dict[str, Load] = {}
-        self.over: Deferred[None] = Deferred()
+class Watch:
+    """One caller's account of one job's returns."""
+
+    def __init__(self, clock: IReactorTime, on_return: OnReturn | None) -> None:
+        self.received: dict[str, Load] = {}
+        self.awaited: set[str] = set()
+        self.is_abandoned = False  # The master stops, and no more will come.
+        self._clock = clock
         self._on_return = on_return
+        self._timer: IDelayedCall | None = None
+        self._over: Deferred[None] = Deferred()
+        self._until_complete = True
 
-    def add(self, minion: str, result: Load) -> None:
-        if minion not in self.results:
-            self.results[minion] = result
-            if self.silent:
-                self.silent.discard(minion)
-            if self._on_return:
-                self._on_return(minion, result)
+    def expect(self, minions: Iterable[str]) -> None:
+        self.awaited.update(minion for minion in minions if minion not in self.received)
 
-    def end_if_complete(self) -> None:
-        if self.silent is not None and not self.silent:
-            self.end()
+    def add(self, minion: str, data: Load) -> None:
+        if minion in self.received:
+            return
+        self.received[minion] = data
+        self.awaited.discard(minion)
+        if self._on_return:
+            self._on_return(minion, data)
+        if self._timer and self._until_complete and not self.awaited:
+            self._timer.reset(0)  # On the next turn, so that the caller does not run on inside somebody's event.
 
-    def end(self) -> None:
-        if not self.over.called:
-            self.over.callback(None)
+    async def wait(self, seconds: float, *, until_complete: bool = True) -> None:
+        if self.is_abandoned or (until_complete and not self.awaited):
+            return
+        self._over, self._until_complete = Deferred(), until_complete
+        timer = self._timer = self._clock.callLater(max(seconds, 0), self._over.callback, None)
+        try:
+            await self._over
+        finally:
+            self._timer = None
+            if timer.active():
+                timer.cancel()
+
+    def abandon(self) -> None:
+        self.is_abandoned = True
+        if self._timer:
+            self._over.callback(None)
 
 
 class ReturnWaiter:
@@ -47,9 +68,21 @@ class ReturnWaiter:
         self._cache = cache
         self._events = events
         self._clock = clock
-        self._waits: dict[str, list[_Wait]] = {}
+        self._watches: dict[str, list[Watch]] = {}
         self._count = 0
         self._unsubscribe: Callable[[], None] = lambda: None
+
+    @contextlib.contextmanager
+    def watching(self, jid: str, on_return: OnReturn | None = None) -> Iterator[Watch]:
+        """The returns from now on, each as the data of its event."""
+        if self._count >= MAX_WAITS:
+            raise LimitExceeded(f"{MAX_WAITS} callers are already waiting for returns")
+        watch = Watch(self._clock, on_return)
+        self._enter(jid, watch)
+        try:
+            yield watch
+        finally:
+            self._leave(jid, watch)
 
     async def collect(
         self, jid: str, minions: Collection[str] | None, timeout: float, on_return: OnReturn | None = None
@@ -58,47 +91,38 @@ class ReturnWaiter:
 
         Returns that are already stored count. With `minions` None it waits out the timeout, as suits syndics.
         """
-        if self._count >= MAX_WAITS:
-            raise LimitExceeded(f"{MAX_WAITS} callers are already waiting for returns")
-        wait = _Wait(minions, on_return)
-        self._enter(jid, wait)
-        timer = self._clock.callLater(max(timeout, 0), wait.end)
-        try:
+        with self.watching(jid, on_return and (lambda minion, data: on_return(minion, _result(data)))) as watch:
             for minion, result in (await self._cache.returns(jid)).items():
-                wait.add(minion, result)
-            wait.end_if_complete()
-            await wait.over
-        finally:
-            if timer.active():
-                timer.cancel()
-            self._leave(jid, wait)
-        return wait.results
+                watch.add(minion, result)
+            watch.expect(minions or ())
+            await watch.wait(timeout, until_complete=minions is not None)
+        return {minion: _result(data) for minion, data in watch.received.items()}
 
     def stop(self) -> None:
         """Ends every wait with what it has."""
-        for wait in [wait for waits in self._waits.values() for wait in waits]:
-            wait.end()
+        for watch in [watch for watches in self._watches.values() for watch in watches]:
+            watch.abandon()
 
-    def _enter(self, jid: str, wait: _Wait) -> None:
+    def _enter(self, jid: str, watch: Watch) -> None:
         if not self._count:
             self._unsubscribe = self._events.subscribe(self._hear, "salt/job/")
         self._count += 1
-        self._waits.setdefault(jid, []).append(wait)
+        self._watches.setdefault(jid, []).append(watch)
 
-    def _leave(self, jid: str, wait: _Wait) -> None:
-        self._waits[jid].remove(wait)
-        if not self._waits[jid]:
-            del self._waits[jid]
+    def _leave(self, jid: str, watch: Watch) -> None:
+        self._watches[jid].remove(watch)
+        if not self._watches[jid]:
+            del self._watches[jid]
         self._count -= 1
         if not self._count:
             self._unsubscribe()
 
     def _hear(self, event: Event) -> None:
-        parts = event.tag.split("/")
-        if len(parts) != 5 or parts[3] != "ret" or parts[2] not in self._waits or event.origin is Origin.MINION:
-            return
-        result = {name: event.data[name] for name in _RESULT_FIELDS if name in event.data}
-        if "return" in result:
-            for wait in list(self._waits[parts[2]]):
-                wait.add(parts[4], result)
-                wait.end_if_complete()
+        jid, is_return, minion = event.tag.removeprefix("salt/job/").partition("/ret/")
+        if is_return and jid in self._watches and event.origin is not Origin.MINION and "return" in event.data:
+            for watch in list(self._watches[jid]):
+                watch.add(minion.rpartition("/")[2], event.data)
+
+
+def _result(data: Load) -> Load:
+    return {name: data[name] for name in _RESULT_FIELDS if name in data}

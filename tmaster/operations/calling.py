@@ -23,6 +23,10 @@ from tmaster.wire.codec import pack
 from .orders import Outcome
 
 MAX_WAITING_CALLS = 1000
+# Consoles and monitors call these every few seconds. They are audited like the rest, but make no job in the cache.
+_ONLY_LOOK = frozenset(
+    ("runner.master.status", "runner.master.minions", "runner.master.preview", "runner.held.list", "wheel.key.details")
+)
 _WITHHELD = "This result is secret, and kept out of events and the job cache. See tmaster.access.secrets_on_bus."
 
 
@@ -95,7 +99,7 @@ class Caller:
         )
         try:
             with contextlib.suppress(CancelledError):
-                if call.kind == "wheel" or self.config.runner_returns:
+                if fun not in _ONLY_LOOK and (call.kind == "wheel" or self.config.runner_returns):
                     await self._cache.save_master_result(call.jid, data)
         except (TmasterError, OSError, TypeError) as error:
             self._log.error("the result of {fun} is not in the job cache: {error}", fun=fun, error=error)

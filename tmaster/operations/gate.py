@@ -12,9 +12,10 @@ from tmaster.errors import AuthorizationError, BadMessage
 from tmaster.events import EventBus
 from tmaster.functions import Call, Functions, Kind, check_name
 from tmaster.jobs.cache import JobCache
+from tmaster.jobs.waiting import OnReturn
 
 from .calling import Caller
-from .gathering import Gatherer, OnReturn
+from .gathering import Gatherer
 from .orders import Gathered, Order, Outcome, Published, Started
 from .publishing import Publisher
 from .visibility import View

@@ -59,6 +59,7 @@ class Gathered:
     minions: list[str]
     missing: list[str]
     returns: dict[str, dict[str, Any]]  # The data of each minion's return event.
+    away: list[str] = field(default_factory=list)
 
     @property
     def silent(self) -> list[str]:

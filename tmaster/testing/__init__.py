@@ -1,4 +1,4 @@
-"""A whole master and its minions in memory, on a clock that the test moves. See docs/testing.md."""
+"""A whole master and its minions in memory, on a clock that the test moves. See docs/embedding.md."""
 
 from .master import MemoryMaster
 from .minion import MemoryMinion, key_for

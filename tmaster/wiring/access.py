@@ -88,7 +88,7 @@ def build_access(
         events=base.events,
         audit=audit,
     )
-    gatherer = Gatherer(config, publisher, base.events, clock, jobs.cache.new_jid, order_masters)
+    gatherer = Gatherer(config, publisher, base.events, jobs.waiter, jobs.cache.new_jid, order_masters)
     functions = Functions(base.slow)
     caller = Caller(config, functions, jobs.cache, base.events, clock, base.metrics)
     operations = Operations(
@@ -107,14 +107,14 @@ def build_access(
         _warn_of_void_entries(config)
         origins.scan()
 
-    def reload(new: Config) -> None:
+    def reload(new: Config) -> object:
         nonlocal latest
         latest = new
         publisher.config = gatherer.config = caller.config = peer_commands.config = new.access
         origins.allowed = new.access.allow_from
         logins.reconfigure(new.access)
         _warn_of_void_entries(new.access)
-        base.tasks.spawn("user keys", user_keys.reconfigure(new.access))
+        return base.tasks.spawn("user keys", user_keys.reconfigure(new.access))
 
     async def expire_peer_records(now: float) -> None:
         if latest.jobs.keep_seconds:

@@ -1,4 +1,4 @@
-"""The minion's side of both ports, for Twisted applications. See docs/minion-api.md."""
+"""The minion's side of both ports, for Twisted applications. See docs/embedding.md."""
 
 from tmaster.config.network import TlsConfig
 from tmaster.crypto.rsa import PrivateKey, PublicKey
