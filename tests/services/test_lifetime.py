@@ -136,7 +136,7 @@ class OwnProcessTests(RealCase):
         found = run_program(self, "isolated", self.folder())
         self.assertEqual(found.pop("changed"), [])
         self.assertEqual(found.pop("results"), {"tcp": "first", "zeromq": "second"})
-        self.assertEqual(found, {"reactor_after_import": False, "reactor_after_tcp": False, "on_global_reactor": []})
+        self.assertEqual(found, {"reactor_after_import": False, "on_global_reactor": []})
 
     def test_asyncio(self):
         found = run_program(self, "on_asyncio", self.folder())

@@ -64,10 +64,8 @@ async def main(reactor):
     import tmaster.services  # noqa: F401
 
     found["reactor_after_import"] = GLOBAL_REACTOR in sys.modules
-    running = [await use(reactor, "first", "tcp")]
-    found["reactor_after_tcp"] = GLOBAL_REACTOR in sys.modules
-    running.append(await use(reactor, "second", "zeromq"))
-    other = sys.modules[GLOBAL_REACTOR]  # Importing txzmq installs it.
+    running = [await use(reactor, "first", "tcp"), await use(reactor, "second", "zeromq")]
+    other = sys.modules[GLOBAL_REACTOR]  # Twisted's LoopingCall and txzmq import it, and must not use it.
     found["on_global_reactor"] = list(map(repr, [*other.getDelayedCalls(), *other.removeAll(), *other.threadCallQueue]))
     during = snapshot()
     for minion, master in running:
