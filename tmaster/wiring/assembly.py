@@ -31,7 +31,7 @@ from .jobs import JobsArea, build_jobs
 from .keys import KeysArea, build_keys
 from .minions import MinionsArea, build_minions
 from .pillar import PillarArea, build_pillar
-from .ports import Ports, build_ports, known_addresses
+from .ports import Ports, build_ports, keep_addresses, known_addresses
 from .rotation_ping import ping_on_rotate
 from .status import build_status
 from .web import WebArea, build_web
@@ -92,13 +92,14 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes) -> Assembly
     web = build_web(base, keys, minions, jobs, delivery, access, lambda: _closed_ports(ports))
     fronts = [build_bus(base), web] if substitutes.event_sockets else [web]
 
-    areas = [keys, minions, files, workers, jobs, delivery, access, pillar, functions, *automation, *fronts]
+    kept = keep_addresses(base, addresses)
+    areas = [kept, keys, minions, files, workers, jobs, delivery, access, pillar, functions, *automation, *fronts]
     gateway = build_gateway(base, keys, delivery, addresses, areas)
     for one in ports:
         one.connect(gateway)
     services = [
         OrderedService("threads", *pools),
-        OrderedService("storage", *keys.services, *minions.services, *jobs.services),
+        OrderedService("storage", *keys.services, *minions.services, *jobs.services, *kept.services),
         OrderedService("fileserver", *files.services),
         OrderedService("workers", *workers.services, *pillar.services),
         keys.rotation_service,
