@@ -76,7 +76,7 @@ class RotationTests(FleetCase):
         self.steady.stall()
         jid = self.master.publish("steady", "test.ping")
         self.delete_key("gone")
-        self.master.advance(5)
+        self.master.advance(7)
         self.assertEqual(self.rotations(), 2)
         return jid
 
@@ -85,6 +85,25 @@ class RotationTests(FleetCase):
         self.steady.stall(False)
         self.master.advance(5)
         self.assertEqual(([job["jid"] for job in self.steady.jobs], self.count("resends_total", "lost")), ([jid], 1))
+
+    def test_also_when_the_key_was_handed_out_and_never_arrived(self):
+        (self.cache / ".dfn").touch()
+        self.master.advance(4)
+        (requests,) = (end for end in self.steady.transport.ends if end.other.host.port == 4506)
+        requests.is_reading = False
+        jid = self.master.publish("steady", "test.ping")
+        self.delete_key("gone")
+        self.master.advance(4)
+        requests.loseConnection()  # As a minion on ZeroMQ does when its sign-in times out.
+        self.master.advance(10)
+        self.assertEqual((self.rotations(), [job["jid"] for job in self.steady.jobs]), (2, [jid]))
+
+    def test_a_minion_that_was_down_is_not_sent_the_job_later(self):
+        self.master.wait(self.steady.close())
+        self.lose_a_job_to_two_rotations()
+        started = self.master.enrol("steady")
+        self.master.advance(10)
+        self.assertEqual(started.jobs, [])
 
     def test_even_over_a_restart(self):
         jid = self.lose_a_job_to_two_rotations()

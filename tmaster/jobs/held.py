@@ -119,7 +119,7 @@ class HeldJobs:
             if earlier:
                 job, owed = replace(job, tgt=[], tgt_type="list"), earlier.owed | owed
             await self._commit([HeldJob(job, now, now + seconds, owed)])
-        self._prober.ask(owed, again=True)
+        self._prober.ask(owed, unless_within=0)
 
     def list(self) -> list[dict[str, Any]]:
         now = self._clock.seconds()
@@ -183,7 +183,7 @@ class HeldJobs:
         minion = event.tag.removeprefix("salt/minion/").removesuffix("/start")
         if event.tag.endswith("/start") and self._is_owed(minion):
             self._asked.pop(minion, None)
-            self._prober.ask([minion], again=True)
+            self._prober.ask([minion], unless_within=0)
 
     def _on_probe_answer(self, minion: str) -> None:
         if self._is_owed(minion):

@@ -5,6 +5,7 @@ earlier publish.
 """
 
 import datetime
+import math
 from collections.abc import Callable, Iterable
 
 from twisted.internet.interfaces import IReactorTime
@@ -36,19 +37,24 @@ class Prober:
     def on_answer(self, listener: Callable[[str], object]) -> None:
         self._listeners.append(listener)
 
-    def ask(self, minions: Iterable[str], *, again: bool = False) -> None:
-        """Skips those that have just been asked, unless `again`."""
+    def ask(self, minions: Iterable[str], *, unless_within: float = REPEAT_SECONDS) -> None:
+        """Skips those that were asked within that many seconds, and have not answered."""
         now = self._clock.seconds()
-        while self._unanswered and elapsed(next(iter(self._unanswered.values())), now) >= REPEAT_SECONDS:
+        while self._unanswered and elapsed(next(iter(self._unanswered.values())), now) >= USEFUL_SECONDS:
             del self._unanswered[next(iter(self._unanswered))]
-        self._wanted.update(minion for minion in minions if again or minion not in self._unanswered)
+        self._wanted.update(
+            minion for minion in minions if elapsed(self._unanswered.get(minion, -math.inf), now) >= unless_within
+        )
         if self._wanted:
             self._soon.start()
+
+    def forget(self, minion: str) -> None:
+        self._unanswered.pop(minion, None)
 
     def intercept(self, minion: str, jid: str) -> bool:
         if len(jid) != 20 + len(JID_SUFFIX) or not jid.endswith(JID_SUFFIX):
             return False
-        self._unanswered.pop(minion, None)
+        self.forget(minion)
         for listener in self._listeners:
             listener(minion)
         return True

@@ -8,7 +8,8 @@ the job is sent again as soon as it answers a probe. This knowledge is kept over
 In doubt. A rotation came close to the job, and either the id signed in after the job went out or it still lacks
 the job's key. A sign-in does not tell whether the daemon or a `salt-call` made it, so the job may be lost or just
 slow. The minion is probed, and when it answers the job is sent again. A daemon skips a jid that is among its last
-hundred, so this is done only while few jobs have followed, and never once the daemon may have restarted.
+hundred, so this is done only while few jobs have followed, and never after a start event. A new daemon sends
+that event before it reads a job. A closed connection says nothing: a minion replaces its socket after any timeout.
 """
 
 import math
@@ -31,8 +32,11 @@ from .publisher import Delivery, Publisher
 
 REMEMBER_SECONDS = 120.0
 MAX_REMEMBERED = 2000
-DOUBT_SECONDS = 3.0
-GATHER_SECONDS = 0.05
+# On ZeroMQ each probe and each resend reaches every minion, and these are sent when minions are struggling.
+NUDGE_SECONDS = 3.0
+DOUBT_SECONDS = 6.0
+REPEAT_SECONDS = 8.0
+GATHER_SECONDS = 0.5
 MAX_JOBS_SINCE = 80  # Short of a hundred: a minion may also have matched jobs that we did not expect it to.
 
 
@@ -43,6 +47,7 @@ class _Sent:
     at: float
     waiting: dict[str, int]  # For each minion, how many jobs it had been sent by then.
     lost: set[str] = field(default_factory=set)
+    away: set[str] = field(default_factory=set)  # They seemed so when it went out, but may only have been slow.
 
 
 class Resender:
@@ -80,7 +85,6 @@ class Resender:
         fleet.on_hand_out(self._on_hand_out)
         fleet.on_rotation(self._on_rotation)
         keys.subscribe(self._on_key_change)
-        presence.subscribe(self._on_presence)
         events.subscribe(self._on_minion_event, "salt/minion/")
 
     def start(self) -> None:
@@ -99,7 +103,7 @@ class Resender:
             self._as_unread(sent, minion)
             for sent in {*self._again, *(sent for sendings in self._sent.values() for sent in sendings)}
             for minion in sent.waiting
-            if self._cannot_have_read(sent, minion)
+            if minion not in sent.away and self._cannot_have_read(sent, minion)
         ]
         if unread:
             await self._disk.run(self._store.save, unread)
@@ -122,13 +126,13 @@ class Resender:
             sendings[:] = [sent for sent in sendings if sent.waiting and elapsed(sent.at, now) < REMEMBER_SECONDS]
             if not sendings:
                 del self._sent[jid]
-        self._prober.ask(
+        doubtful = {
             minion
             for sent in self._near_a_rotation()
-            if elapsed(sent.at, now) >= DOUBT_SECONDS
             for minion in sent.waiting
             if self._needs_probe(sent, minion, now)
-        )
+        }
+        self._prober.ask(doubtful, unless_within=REPEAT_SECONDS)
 
     def _on_sent(self, delivery: Delivery) -> None:
         accepted = self._keys.accepted()
@@ -138,10 +142,9 @@ class Resender:
         # A job for a resource is never skipped by its jid, and a probe is repeated by whoever wants it.
         if len(waiting) < len(delivery.minions) or delivery.job.jid.endswith(JID_SUFFIX):
             return
-        for minion in self._presence.away(waiting):
-            del waiting[minion]
         if waiting:
-            sent = _Sent(delivery, self._fleet.epoch, self._clock.seconds(), waiting)
+            away = set(self._presence.away(waiting))
+            sent = _Sent(delivery, self._fleet.epoch, self._clock.seconds(), waiting, away=away)
             self._sent.setdefault(delivery.job.jid, []).append(sent)
             if len(self._sent) > MAX_REMEMBERED:
                 del self._sent[next(iter(self._sent))]
@@ -157,7 +160,7 @@ class Resender:
             for sent in self._unreturned_by(minion):
                 if before < sent.epoch < epoch:
                     sent.lost.add(minion)
-                    self._prober.ask([minion])
+                    self._prober.forget(minion)  # It could not read the earlier probes either.
 
     def _on_probe_answer(self, minion: str) -> None:
         for sent in self._near_a_rotation():
@@ -170,8 +173,11 @@ class Resender:
 
     def _needs_probe(self, sent: _Sent, minion: str, now: float) -> bool:
         epoch, at = self._last_handed(minion)
-        if epoch < sent.epoch or minion in sent.lost:
-            return True  # The probe makes it sign in, if it has to.
+        if minion in sent.lost:
+            return True
+        if epoch < sent.epoch:  # The probe makes it sign in.
+            is_there = minion not in sent.away or minion in self._presence.connected()
+            return is_there and elapsed(sent.at, now) >= NUDGE_SECONDS
         return sent.delivery.repeatable and at >= sent.at and elapsed(at, now) >= DOUBT_SECONDS
 
     def _schedule(self, sent: _Sent, minion: str, first_sent: int | None, case: str) -> None:
@@ -199,10 +205,6 @@ class Resender:
             self._jobs_sent.pop(key.minion, None)
             self._handed.pop(key.minion, None)
 
-    def _on_presence(self, minion: str, connected: bool) -> None:
-        if not connected:
-            self._may_have_restarted(minion)
-
     def _on_minion_event(self, event: Event) -> None:
         if event.tag.endswith("/start"):
             self._may_have_restarted(event.tag.removeprefix("salt/minion/").removesuffix("/start"))
@@ -210,7 +212,7 @@ class Resender:
     def _may_have_restarted(self, minion: str) -> None:
         """A new daemon remembers no jid, so only what it cannot have read may still be sent again."""
         for sent in self._unreturned_by(minion):
-            if not self._cannot_have_read(sent, minion):
+            if minion in sent.away or not self._cannot_have_read(sent, minion):
                 del sent.waiting[minion]
         for again in self._again.values():
             if minion in again.first_sent:

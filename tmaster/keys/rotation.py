@@ -29,8 +29,9 @@ EXPOSURE_SECONDS = 4.0
 QUIET_SECONDS = 3.0
 LONGEST_BURST_SECONDS = 60.0
 PATIENCE_SECONDS = 3.0
+CROWD = 10  # When this many are silent they are more likely overloaded than dead, and get the time to ask again.
 MARGIN_SECONDS = 0.3  # For the last answer to reach its minion.
-RESTART_SECONDS = 6.0  # A minion repeats an unanswered sign-in after five.
+RETRY_SECONDS = 6.0  # A minion repeats an unanswered sign-in after five.
 
 
 class Phase(enum.Enum):
@@ -101,8 +102,9 @@ class Rotation:
         )
 
     def has_settled(self, now: float) -> bool:
-        wait = PATIENCE_SECONDS if self._awaited else MARGIN_SECONDS
-        return elapsed(self._progress, now) >= wait and elapsed(self._restarted_mid_wave, now) >= RESTART_SECONDS
+        awaited = len(self._awaited)
+        wait = RETRY_SECONDS if awaited >= CROWD else PATIENCE_SECONDS if awaited else MARGIN_SECONDS
+        return elapsed(self._progress, now) >= wait and elapsed(self._restarted_mid_wave, now) >= RETRY_SECONDS
 
     def rotated(self, accepted: Iterable[str]) -> None:
         self.exposed = set()
