@@ -13,7 +13,7 @@ from typing import Any
 from twisted.internet.task import LoopingCall
 
 from .chart import Row, write_chart
-from .fleet import Fleet
+from .fleet import Fleet, light_transport
 from .floor import measure_floors
 from .master import TMASTER, Master, stock_program
 from .operations import OPERATIONS, PILLAR, SIGN_IN, Figures, Operation, describe, measure, stocked_master, warm_up
@@ -76,7 +76,7 @@ async def _drive(master: Master, size: int, chosen: Sequence[Operation]) -> Figu
     def watch_memory() -> None:
         figures["peak_mb"] = max(figures["peak_mb"], master.footprint().pss_mb)
 
-    async with Fleet(master, size).running() as fleet:
+    async with Fleet(master, size, light_transport(master.transport)).running() as fleet:
         watching = LoopingCall(watch_memory)
         watching.start(1)
         try:

@@ -24,6 +24,7 @@ from .keys import fresh_keys
 from .master import HOST, Master
 from .operator import Operator, result_of
 from .waiting import Wrong, each, expect, reactor, sleep
+from .zmtp import Zmtp
 
 SIGN_INS_AT_ONCE = 50
 ACCEPTANCE_WAIT_SECONDS = 10
@@ -181,6 +182,11 @@ class Fleet:
         await self.operator.close()
         if isinstance(self.transport, ZeroMq):
             self.transport.close()
+
+
+def light_transport(name: str) -> Transport:
+    """For measuring: it leaves more of the machine to the master than libzmq does."""
+    return Zmtp() if name == "zeromq" else Tcp(reactor)
 
 
 def new_transport(name: str) -> Transport:

@@ -3,12 +3,11 @@
 import argparse
 from typing import Any
 
-from .fleet import Fleet, Minion, new_transport
+from .fleet import Fleet, Minion, light_transport
 from .master import TMASTER
 from .operations import stocked_master
 from .probe import Probe
 from .waiting import each, percentile, sleep
-from .zmtp import Zmtp
 
 IDLE_SECONDS = 5
 LONGEST_STALL_MS = 100
@@ -40,7 +39,7 @@ def _is_met(figures: dict[str, dict[str, float]]) -> bool:
 async def _drive(transport: str, size: int) -> dict[str, dict[str, float]]:
     print(f"tmaster on {transport}, {size:,} minions")
     master = stocked_master(TMASTER, transport)
-    fleet = Fleet(master, size, Zmtp() if transport == "zeromq" else new_transport(transport))
+    fleet = Fleet(master, size, light_transport(transport))
     probe = Probe(master)
     async with fleet.running():
         await fleet.join()

@@ -12,7 +12,6 @@ from .waiting import each, expect, percentile
 
 Figures = dict[str, Any]
 
-REQUESTS_AT_ONCE = 100
 PILLARS_AT_ONCE = 20
 LARGE_FILES = 20
 
@@ -46,7 +45,7 @@ async def _pillar(fleet: Fleet) -> list[float]:
 
 
 async def _small_file(fleet: Fleet) -> list[float]:
-    return await each(fleet, lambda minion: minion.fetch(site.SMALL_FILE), REQUESTS_AT_ONCE)
+    return await each(fleet, lambda minion: minion.fetch(site.SMALL_FILE), len(fleet))
 
 
 async def _large_file(fleet: Fleet) -> list[float]:

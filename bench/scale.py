@@ -5,12 +5,11 @@ from dataclasses import replace
 from time import monotonic
 from typing import Any
 
-from .fleet import Fleet, Minion, new_transport
+from .fleet import Fleet, Minion, light_transport
 from .master import TMASTER
 from .operations import OPERATIONS, SIGN_IN, Figures, describe, measure, stocked_master, warm_up
 from .usage import pss_mb
 from .waiting import each
-from .zmtp import Zmtp
 
 LEVEL = 1.2
 _MEASURED = ("ping", "pillar", "small-file")
@@ -48,8 +47,7 @@ async def _storm(fleet: Fleet) -> list[float]:
 async def _drive(options: argparse.Namespace, size: int) -> Figures:
     print(f"tmaster on {options.transport}, {size:,} minions")
     master = stocked_master(TMASTER, options.transport)
-    transport = Zmtp() if options.transport == "zeromq" else new_transport(options.transport)
-    async with Fleet(master, size, transport).running() as fleet:
+    async with Fleet(master, size, light_transport(options.transport)).running() as fleet:
         figures = {SIGN_IN.name: await measure(fleet, replace(SIGN_IN, run=_storm))}
         print(describe(SIGN_IN.name, figures[SIGN_IN.name]))
         await fleet.roll_call()

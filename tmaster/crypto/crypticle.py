@@ -33,30 +33,35 @@ class Crypticle:
     as a block and discards what comes of it.
     """
 
-    __slots__ = ("_decryptor", "_encryptor", "_mac_key", "key")
+    __slots__ = ("_decryptor", "_encryptor", "_mac", "key")
 
     def __init__(self, key: str) -> None:
         material = base64.b64decode(key)
         cipher = Cipher(algorithms.AES(material[:_AES_KEY_BYTES]), modes.CBC(bytes(_BLOCK)))
         self.key = key
-        self._mac_key = material[_AES_KEY_BYTES:]
+        self._mac = hmac.new(material[_AES_KEY_BYTES:], digestmod="sha256")
         self._encryptor = cipher.encryptor()
         self._decryptor = cipher.decryptor()
 
     def seal(self, packed: bytes, nonce: bytes = b"") -> bytes:
         padding = _PADDINGS[(len(_MAGIC) + len(nonce) + len(packed)) % _BLOCK]
         encrypted = self._encryptor.update(b"".join((os.urandom(_BLOCK), _MAGIC, nonce, packed, padding)))
-        return encrypted + hmac.digest(self._mac_key, encrypted, "sha256")
+        return encrypted + self._mac_of(encrypted)
 
     def open(self, sealed: bytes, nonce: bytes = b"") -> bytes:
         encrypted = memoryview(sealed)[:-_MAC_BYTES]
         if (
             len(encrypted) < 2 * _BLOCK
             or len(encrypted) % _BLOCK
-            or not hmac.compare_digest(hmac.digest(self._mac_key, encrypted, "sha256"), sealed[-_MAC_BYTES:])
+            or not hmac.compare_digest(self._mac_of(encrypted), sealed[-_MAC_BYTES:])
         ):
             raise AuthenticationError("the message does not open with this key")
         plain = self._decryptor.update(encrypted)
         if not plain.startswith(_MAGIC + nonce, _BLOCK) or not 0 < plain[-1] <= _BLOCK:
             raise AuthenticationError("the message has the wrong nonce or padding")
         return plain[_BLOCK + len(_MAGIC) + len(nonce) : -plain[-1]]
+
+    def _mac_of(self, encrypted: bytes | memoryview) -> bytes:
+        mac = self._mac.copy()  # `hmac.digest` takes twice as long, and gives up the GIL however short the message.
+        mac.update(encrypted)
+        return mac.digest()
