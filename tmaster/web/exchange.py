@@ -77,6 +77,7 @@ class Route:
     pattern: str
     handle: Callable[[Request], Awaitable[Reply]]
     needs_login: bool = True
+    answers_data: bool = True  # Whether a POST's caller must accept JSON or YAML.
 
     def match(self, path: tuple[str, ...]) -> dict[str, str] | None:
         steps = [step for step in self.pattern.split("/") if step]

@@ -225,7 +225,7 @@ paths:
         - {name: state, in: query, schema: {enum: [all, connected, away]}}
         - name: search
           in: query
-          description: Up to 8 words. Each is part of the id or the address, or GRAIN:GLOB.
+          description: Up to 8 words. Each is part of the id, the start of the address, or GRAIN:GLOB.
           schema: {type: string, examples: ["os:Deb* web"]}
       responses:
         <<: *errors

@@ -107,7 +107,7 @@ class MinionOverview:
         return Reply({"minions": rows, "total": len(chosen), "counts": counts})
 
     async def _search(self, view: View, words: list[str]) -> list[str]:
-        """Every word must match: `name:glob` a grain, and any other a part of the id or the address."""
+        """Every word must match: `name:glob` a grain, and any other a part of the id or the start of the address."""
         if len(words) > MAX_SEARCH_WORDS:
             raise BadMessage(f"a search has at most {MAX_SEARCH_WORDS} words")
         accepted = self._keys.accepted()
@@ -120,7 +120,9 @@ class MinionOverview:
                 sees_all = view.may_call("runner", "cache.grains")
                 by_grain = set(resolved.minions if sees_all else filter(view.sees_grains, resolved.minions))
             found = [
-                each for each in found if each in by_grain or part in each.lower() or part in (address(each) or "")
+                each
+                for each in found
+                if each in by_grain or part in each.lower() or (address(each) or "").startswith(part)
             ]
         return found
 

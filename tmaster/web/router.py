@@ -108,7 +108,7 @@ class Router:
             request.login = await self._sessions.authenticate(request)
         accept = request.headers.get("accept", "")
         if route.method == "POST":
-            if "application/x-tar" not in accept:
+            if route.answers_data:
                 negotiate(accept)  # Before anything is done whose result could not be told.
             request.data = await self._parse(request.body, request.headers.get("content-type", ""))
         reply = await route.handle(request)

@@ -55,7 +55,7 @@ class SaltApi:
             Route("GET", "/jobs/{jid}", self._show_job),
             Route("GET", "/keys", self._list_keys),
             Route("GET", "/keys/{id}", self._list_keys),
-            Route("POST", "/keys", self._make_key, needs_login=False),
+            Route("POST", "/keys", self._make_key, needs_login=False, answers_data=False),
         ]
 
     async def _welcome(self, request: Request) -> Reply:

@@ -6,10 +6,19 @@ import { valueView } from "../parts/value.js";
 
 const KEPT = 1000;
 const SHOWN = 100;
+const TELLING = ["act", "fun", "tgt", "return", "user"];
+const ROUTINE = ["_stamp", "cmd", "tag", "pretag", "pub"];
+
+/** The fields that say most, or else all that are not routine. */
+function gist(data) {
+  const telling = TELLING.filter((name) => name in data);
+  const names = telling.length ? [...telling, "id"].filter((name) => name in data) : Object.keys(data);
+  const shown = names.filter((name) => !ROUTINE.includes(name)).slice(0, 8);
+  return shown.map((name) => `${name}=${oneLine(data[name], 60)}`).join(" ");
+}
 
 function row({ tag, data, time }) {
-  const { _stamp, ...rest } = data;
-  const summary = [h("time.dim", {}, clock(time)), h("code.tag", {}, oneLine(tag, 200)), h("code.gist", {}, oneLine(rest))];
+  const summary = [h("time.dim", {}, clock(time)), h("code.tag", {}, oneLine(tag, 200)), h("code.gist", {}, gist(data))];
   return disclosure(summary, () => valueView(data));
 }
 

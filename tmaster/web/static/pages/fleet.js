@@ -4,21 +4,21 @@ import { asText, bytes, link, plural } from "../format.js";
 import { PAGE_SIZE, alertBox, empty, heading, pager, presence, searchBox, table, tabs, withinTotal } from "../parts/controls.js";
 import { keepCurrent } from "../parts/live.js";
 
-const COLUMNS = ["Minion", "Status", "Address", "System", "Kernel", "Salt", "#CPUs", "#Memory"];
+const COLUMNS = ["Minion", "Status", "Address", "System", "Kernel", "Salt", "CPUs", "Memory"];
 
 function row({ id, connected, address, grains }) {
   const grain = (name) => asText(grains?.[name] ?? "");
   return h(
     "tr",
     {},
-    h("td", {}, h("a.id", { href: link("minion", { id }), "data-key": `minion ${id}` }, id)),
+    h("td", {}, h("a.id", { href: link("minion", { id }), title: id, "data-key": `minion ${id}` }, id)),
     h("td", {}, presence(connected)),
     h("td.mono.dim", {}, address),
     h("td", {}, `${grain("os")} ${grain("osrelease")}`),
     h("td.dim", {}, grain("kernelrelease")),
     h("td", {}, grain("saltversion")),
-    h("td.number", {}, grain("num_cpus")),
-    h("td.number", {}, typeof grains?.mem_total === "number" && bytes(grains.mem_total * 2 ** 20)),
+    h("td", {}, grain("num_cpus")),
+    h("td", {}, typeof grains?.mem_total === "number" && bytes(grains.mem_total * 2 ** 20)),
   );
 }
 
@@ -38,9 +38,9 @@ export function fleetPage({ session, query, remember, signal }) {
     fill(filters, tabs(choices, view.state, (state) => change({ state })));
     const nothing =
       counts.all || view.search
-        ? empty("No minion matches", "Search by a part of the id or the address, or by a grain such as os:Debian.")
+        ? empty("No minion matches", "Search by a part of the id, the start of the address, or a grain such as os:Debian.")
         : empty("No minions yet", "A minion shows here once its key is accepted, if your ACL includes it.");
-    fill(list, total ? table(COLUMNS, minions.map(row)) : nothing, pager(view.offset, total, (offset) => change({ offset })));
+    fill(list, total ? table("fleet", COLUMNS, minions.map(row)) : nothing, pager(view.offset, total, (offset) => change({ offset })));
   }
 
   const load = () => get("master/minions", { ...view, limit: PAGE_SIZE });

@@ -24,7 +24,7 @@ function progress(groups, total) {
     return groups[outcome].length > 0 && element;
   };
   const text = `${count(total - groups.silent.length)} of ${count(total)} returned`;
-  return [h("div.bar", {}, ["failed", "changed", "succeeded", "silent"].map(part)), h("span", {}, text)];
+  return [h("div.bar", {}, Object.keys(OUTCOMES).map(part)), h("span", {}, text)];
 }
 
 export function jobPage({ session, query: { jid = "" }, signal }) {

@@ -32,7 +32,7 @@ export function jobsPage({ query, remember, signal }) {
     const move = (label, before, disabled) => h("button", { disabled, "data-key": label, onclick: () => change({ before }) }, label);
     fill(
       list,
-      jobs.length ? table(["Started", "Function", "Arguments", "Target", "User", "Job"], jobs.map(row)) : empty("No jobs to show"),
+      jobs.length ? table("jobs", ["Started", "Function", "Arguments", "Target", "User", "Job"], jobs.map(row)) : empty("No jobs to show"),
       Boolean(next || view.before) && h("footer.pager", {}, h("span"), move("Latest", "", !view.before), move("Older", next, !next)),
     );
   }

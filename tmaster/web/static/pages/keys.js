@@ -72,8 +72,7 @@ export function keysPage({ session, query, remember, signal }) {
       h("td.tick", {}, tick(`Select ${key.id}`, [key])),
       h("td.id", {}, key.id),
       h("td.fingerprint", {}, h("code", {}, key.fingerprint)),
-      h("td.mono.dim", {}, key.address),
-      h("td.dim", {}, moment(new Date(key.first_seen * 1000))),
+      h("td.dim", {}, h("div", {}, moment(new Date(key.first_seen * 1000))), h("code", {}, key.address)),
       h("td.buttons", {}, actions().map(button)),
     );
   }
@@ -86,8 +85,8 @@ export function keysPage({ session, query, remember, signal }) {
     const forChosen = (action) =>
       h(`button.${action.tone}`, { onclick: () => act(action, [...chosen.values()], state) }, `${action.label} ${chosen.size}`);
     fill(bulk, chosen.size > 0 && actions().map(forChosen));
-    const columns = [tick("Select all on this page", keys) || "", "Minion", "Fingerprint", "From", "First seen", ""];
-    const content = total ? table(columns, keys.map((key) => row(key, state))) : empty(`No ${state} keys${view.search ? " match" : ""}`);
+    const columns = [tick("Select all on this page", keys) || "", "Minion", "Fingerprint", "First seen", ""];
+    const content = total ? table("keys", columns, keys.map((key) => row(key, state))) : empty(`No ${state} keys${view.search ? " match" : ""}`);
     fill(list, content, pager(view.offset, total, (offset) => change({ offset })));
   }
 

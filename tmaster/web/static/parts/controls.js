@@ -35,11 +35,10 @@ export function tabs(choices, current, onChoose) {
   return h("div.tabs", { role: "group" }, choices.map(tab));
 }
 
-/** A column whose title starts with "#" holds numbers. */
-export function table(columns, rows) {
-  const title = (column) =>
-    column.startsWith?.("#") ? h("th.number", { scope: "col" }, column.slice(1)) : h("th", { scope: "col" }, column);
-  return h("div.scroller", {}, h("table", {}, h("thead", {}, h("tr", {}, columns.map(title))), h("tbody", {}, rows)));
+/** The style sheet gives each kind of table its widths, so that no minion's text can push a column out of sight. */
+export function table(kind, columns, rows) {
+  const head = h("thead", {}, h("tr", {}, columns.map((column) => h("th", { scope: "col" }, column))));
+  return h("div.scroller", {}, h(`table.${kind}`, {}, head, h("tbody", {}, rows)));
 }
 
 export function pager(offset, total, onMove) {

@@ -10,8 +10,8 @@ import { valueView } from "./value.js";
 export const OUTCOMES = {
   failed: { tone: "bad", label: "Failed" },
   changed: { tone: "warn", label: "Changed" },
-  silent: { tone: "idle", label: "No return" },
   succeeded: { tone: "good", label: "Succeeded" },
+  silent: { tone: "idle", label: "No return" },
 };
 
 /** `stored` has no `return` if that was too large to come with the rest. */
@@ -19,9 +19,9 @@ export function judge(stored) {
   if (!stored) return { outcome: "silent" };
   // A runner's or wheel function's result is stored inside its event.
   const isMasters = isMap(stored.return) && /^(runner|wheel)\./.test(oneLine(stored.return.fun)) && stored.return.jid;
-  const { return: value, retcode, success } = isMasters ? { ...stored.return, ...(stored.retcode && { retcode: stored.retcode }) } : stored;
+  const { return: value, retcode, success } = isMasters ? stored.return : stored;
   const states = statesOf(value);
-  const hasFailed = retcode || stored.success === false || success === false || states?.failed.length;
+  const hasFailed = retcode || stored.retcode || stored.success === false || success === false || states?.failed.length;
   const outcome = hasFailed ? "failed" : states?.changed.length || states?.planned.length ? "changed" : "succeeded";
   return { outcome, value, states, isWhole: value !== undefined };
 }
