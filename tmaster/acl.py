@@ -20,8 +20,8 @@ from typing import Any
 
 ANY_TARGET = "*"
 
-# A minion takes such a string for a keyword argument, so the ACL must too.
-_KEYWORD = re.compile(r"([^\d\W][\w.-]*)=(?!=)(.*)", re.DOTALL)
+# A minion takes such a string for a keyword argument, so the ACL must too. One of several lines it does not.
+_KEYWORD = re.compile(r"([^\d\W][\w.-]*)=(?!=)(.*)$")
 
 Pattern = re.Pattern[str]
 
@@ -42,7 +42,7 @@ def invocations(fun: str | Sequence[str], arg: Sequence[Any]) -> list[Invocation
 
 def _invocation(fun: str, arg: Iterable[Any]) -> Invocation:
     args, kwargs = [], {}
-    for value in arg:
+    for value in map(_as_received, arg):
         if isinstance(value, Mapping) and value.get("__kwarg__") is True:
             kwargs.update({name: item for name, item in value.items() if name != "__kwarg__"})
         elif isinstance(value, str) and (keyword := _KEYWORD.match(value)):
@@ -50,6 +50,20 @@ def _invocation(fun: str, arg: Iterable[Any]) -> Invocation:
         else:
             args.append(value)
     return Invocation(fun, args, kwargs)
+
+
+def _as_received(value: Any) -> Any:
+    """A minion reads bytes as text where it can, so a key in bytes replaces the same key in text."""
+    if isinstance(value, Mapping):
+        return {_text(name): _text(item) for name, item in value.items()}
+    return _text(value)
+
+
+def _text(value: Any) -> Any:
+    try:
+        return value.decode() if isinstance(value, bytes) else value
+    except UnicodeDecodeError:
+        return value
 
 
 @dataclass(frozen=True, slots=True)

@@ -64,6 +64,14 @@ class JobTests(SynchronousTestCase):
         by_place = [{"*": [{"pkg.remove": {"args": ["vim"]}}]}]
         self.assertFalse(allows(by_place, "pkg.remove", ["vim=1", "sshd"]))
 
+    def test_no_spelling_means_one_thing_here_and_another_to_the_minion(self):
+        by_place = [{"*": [{"cmd.run": {"args": ["uptime$"]}}]}]
+        self.assertTrue(allows(by_place, "cmd.run", ["cwd=/tmp", b"uptime"]))
+        self.assertFalse(allows(by_place, "cmd.run", ["x=1\nreboot", "uptime"]))
+        by_name = [{"*": [{"cmd.run": {"kwargs": {"cmd": "uptime$"}}}]}]
+        for later in (b"cmd=reboot", {b"__kwarg__": True, "cmd": "reboot"}, {"__kwarg__": True, b"cmd": "reboot"}):
+            self.assertFalse(allows(by_name, "cmd.run", [keywords(cmd="uptime"), later]), later)
+
     def test_what_is_not_understood_allows_nothing_and_warns(self):
         misspelt = {"*": [{"cmd.run": {"arg": ["ls"]}}]}
         for entry in ("*", None, {"web*": ".*", "db*": ".*"}, {"web*": None}, misspelt, {"*": [{"cmd.run": None}]}):

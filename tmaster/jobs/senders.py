@@ -28,6 +28,9 @@ class Senders:
     def is_syndic(self, minion: str) -> bool:
         return self._order_masters and (self._syndics is None or minion in self._syndics)
 
+    def has_key(self, name: object) -> bool:
+        return isinstance(name, str) and name in self._keys.accepted()
+
     def may_speak_for(self, sender: str, other: object) -> bool:
         """Nobody speaks for a minion that has its own key here."""
         if other == sender:

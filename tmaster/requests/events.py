@@ -15,7 +15,7 @@ from tmaster.jobs.tags import may_fire
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.wire.events import FILLER_TAG
-from tmaster.wire.fields import Load, optional, required
+from tmaster.wire.fields import Load, optional, required, unambiguous
 from tmaster.wire.names import is_jid, is_minion_id
 
 from .table import Minion, MinionCommand, MinionCommands
@@ -33,13 +33,13 @@ class SentEvents:
     def parse(cls, load: Load) -> "SentEvents":
         if "events" not in load:
             # Salt fires the whole request, and reactions rely on its `id` and `data`.
-            return cls([(required(load, "tag", str), load)] if "data" in load else [])
+            return cls([(required(load, "tag", str), unambiguous(load))] if "data" in load else [])
         events = required(load, "events", list)
         if len(events) > MAX_EVENTS_PER_REQUEST:
             raise LimitExceeded(f"a request may hold {MAX_EVENTS_PER_REQUEST} events")
         if not all(isinstance(event, dict) for event in events):
             raise BadMessage("each event must be a map")
-        parsed = [(required(event, "tag", str), optional(event, "data", dict, event)) for event in events]
+        parsed = [(required(event, "tag", str), unambiguous(optional(event, "data", dict, event))) for event in events]
         return cls(parsed, optional(load, "pretag", str, ""))
 
 
@@ -73,7 +73,8 @@ class EventCommands:
             await self._save_expected_minions(caller.id, sent)
 
     def _fire(self, sender: str, is_syndic: bool, tag: str, data: Load, quietly: bool = False) -> None:
-        if may_fire(tag, data, sender, is_syndic, partial(self._senders.may_speak_for, sender)):
+        speaks_for = partial(self._senders.may_speak_for, sender)
+        if may_fire(tag, data, sender, is_syndic, speaks_for) and not self._passes_for_another(sender, tag, data):
             self._events.fire(tag, data, Origin.MINION)
             if tag == "_salt_error" and isinstance(details := data.get("data"), dict):
                 message = str(details.get("message"))[:500]
@@ -81,6 +82,14 @@ class EventCommands:
         elif not quietly:
             self._refused.inc()
             self._log.warn("minion {minion!r} may not fire the event {tag!r}", minion=sender, tag=tag[:200])
+
+    def _passes_for_another(self, sender: str, tag: str, data: Load) -> bool:
+        """Reactions take `id` for the sender, and in a list of events it is the sender's own choice."""
+        about = data.get("id", sender)
+        if about == sender or (self._senders.is_syndic(sender) and tag.startswith(f"syndic/{sender}/")):
+            return False
+        is_named = data.get("cmd") == "_minion_event" or self._senders.has_key(about)
+        return is_named and not self._senders.may_speak_for(sender, about)
 
     async def _save_expected_minions(self, syndic: str, sent: SentEvents) -> None:
         expected: dict[str, set[str]] = {}

@@ -5,7 +5,7 @@ from typing import Any
 from tmaster.errors import BadMessage
 from tmaster.pillar.service import PillarService
 from tmaster.render.settings import Subject
-from tmaster.wire.fields import Load, optional, required
+from tmaster.wire.fields import Load, optional, required, unambiguous
 
 from .table import Minion, MinionCommand, MinionCommands, Packed
 
@@ -31,7 +31,7 @@ def pillar_commands(service: PillarService) -> MinionCommands:
 def _parse_pillar(load: Load) -> Subject:
     return Subject(
         id=required(load, "id", str),
-        grains=required(load, "grains", dict),
+        grains=unambiguous(required(load, "grains", dict)),
         saltenv=_environment(load.get("saltenv", load.get("env"))),
         pillarenv=_environment(load.get("pillarenv")),
         override=_map_or_nothing(load.get("pillar_override")),
@@ -42,8 +42,8 @@ def _parse_pillar(load: Load) -> Subject:
 
 def _parse_tops(load: Load) -> Load:
     opts: Load = optional(load, "opts", dict, {})
-    optional(opts, "grains", dict, None)
-    return opts
+    unambiguous(optional(opts, "grains", dict, {}))
+    return unambiguous(opts)
 
 
 def _environment(value: object) -> str | None:

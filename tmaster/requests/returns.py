@@ -14,7 +14,7 @@ from tmaster.jobs.senders import Senders
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.storage.jobs import names_in
-from tmaster.wire.fields import Load, optional, required
+from tmaster.wire.fields import Load, optional, required, unambiguous
 from tmaster.wire.names import is_jid, is_minion_id
 
 from .table import Minion, MinionCommand, MinionCommands
@@ -27,7 +27,7 @@ def parse_return(load: Load) -> Load:
         raise BadMessage("a return's jid is malformed")
     if "return" not in load:
         raise BadMessage("a return has no field 'return'")
-    return load
+    return unambiguous(load)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +51,9 @@ class ForwardedJob:
         results = required(parse_return(entry), "return", dict)
         common = {name: entry[name] for name in ("jid", "fun", "fun_args", "out", "master_id") if name in entry}
         # The syndic mixes bookkeeping of its own in with the minions.
-        returned = {key: value for key, value in results.items() if isinstance(value, dict) and "return" in value}
+        returned = {
+            key: unambiguous(value) for key, value in results.items() if isinstance(value, dict) and "return" in value
+        }
         return cls(entry["jid"], optional(entry, "load", dict, {}), common, returned)
 
 

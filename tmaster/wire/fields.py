@@ -18,5 +18,12 @@ def required(load: Mapping[str, Any], name: str, kind: type[T]) -> T:
     return value
 
 
+def unambiguous(load: Load) -> Load:
+    """For a map that is passed on. Salt reads a key in bytes as text, which would replace a field that was checked."""
+    if bytes in map(type, load) and any(isinstance(key, bytes) and key.isascii() for key in list[object](load)):
+        raise BadMessage("the name of a field must be text")
+    return load
+
+
 def optional(load: Mapping[str, Any], name: str, kind: type[T], default: D) -> T | D:
     return default if load.get(name) is None else required(load, name, kind)
