@@ -4,6 +4,7 @@ import os
 import shutil
 
 from tmaster.errors import AuthorizationError, BadMessage, LimitExceeded, StorageError
+from tmaster.fileserver.quota import REMEASURE_SECONDS
 
 from .site import SiteTestCase, write
 
@@ -38,6 +39,19 @@ class UploadTests(PushTestCase):
         self.assertRaises(LimitExceeded, self.push, ["x"], size=2**20 + 1)
         self.assertRaises(LimitExceeded, self.push, ["x"], loc=2**20 - 1, size=1)
         self.assertFalse((self.dir / "cache/minions").exists())
+
+    def test_each_minion_has_a_quota(self):
+        self.start(file_recv=True, tmaster={"limits": {"pushed_bytes": 100_000}})
+        self.push(["a"], bytes(60_000))
+        self.assertIn("pushed_bytes", str(self.assertRaises(LimitExceeded, self.push, ["b"], bytes(60_000))))
+        self.assertRaises(LimitExceeded, self.push, ["a"], bytes(60_000), 60_000)
+        self.assertRaises(LimitExceeded, self.push, ["deep"] * 20, b"")
+        self.assertEqual(os.listdir(self.dir / "cache/minions/web1/files"), ["a"])
+        self.assertTrue(self.push(["a"], bytes(70_000)))
+        self.assertTrue(self.push(["b"], bytes(60_000), minion="web2"))
+        (self.dir / "cache/minions/web1/files/a").unlink()
+        self.clock.advance(REMEASURE_SECONDS)
+        self.assertTrue(self.push(["b"], bytes(60_000)))
 
     def test_gap_is_refused(self):
         self.start(file_recv=True)

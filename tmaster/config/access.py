@@ -202,7 +202,7 @@ class AccessConfig:
     secrets_on_bus: bool = _live(
         False,
         flag,
-        "Put the results of `auth.mk_token` and `pillar.show_pillar` in `ret` events, where stock salt-api reads them.",
+        "Put the results of `auth.mk_token` and the pillar runners in `ret` events, where stock salt-api reads them.",
         name="tmaster.access.secrets_on_bus",
     )
     login_failures: int = _live(

@@ -117,6 +117,13 @@ class FilesConfig:
     roots_update_interval: float = option(60, number(0.1), "Seconds between the rescans that back up the watcher.")
     file_recv: bool = option(False, flag, "Accept files from `cp.push`.", live=True)
     file_recv_max_size: float = option(100, number(), "The largest pushed file, in MiB.", live=True)
+    pushed_bytes: int = option(
+        4 << 30,
+        integer(),
+        "All that one minion may keep pushed. A file or folder counts as 4 KiB more. 0: no limit.",
+        name="tmaster.limits.pushed_bytes",
+        live=True,
+    )
     minionfs_env: str = option("base", text, "The environment that serves pushed files.", live=True)
     minionfs_mountpoint: str = option("", inner_path, "The folder under which they appear.", live=True)
     minionfs_whitelist: NameList = option([], name_list, "Serve only these minions' files.", live=True)

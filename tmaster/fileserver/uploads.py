@@ -12,6 +12,8 @@ from tmaster.errors import AuthorizationError, BadMessage, LimitExceeded, Storag
 from tmaster.runtime.threads import Threads
 from tmaster.storage.files.disk import make_folder, write_all
 
+from .quota import ENTRY_BYTES, Quota
+
 MAX_DEPTH = 100
 
 
@@ -32,7 +34,10 @@ class Chunk:
 
 
 class Uploads:
-    def __init__(self, config: FilesConfig, minions_folder: Path, threads: Threads, on_new: Callable[[], None]) -> None:
+    def __init__(
+        self, config: FilesConfig, minions_folder: Path, quota: Quota, threads: Threads, on_new: Callable[[], None]
+    ) -> None:
+        self._quota = quota
         self._config = config
         self._folder = minions_folder
         self._threads = threads
@@ -48,11 +53,27 @@ class Uploads:
         if max(chunk.file_size, chunk.offset + len(chunk.data)) > limit * 1024 * 1024:
             raise LimitExceeded(f"the pushed file is larger than file_recv_max_size ({limit:g} MiB)")
         try:
+            if self._config.pushed_bytes:
+                await self._reserve(minion, chunk)
             await self._threads.run(_write, self._folder / minion, chunk)
         except OSError as error:
             raise StorageError(f"cannot store {'/'.join(chunk.path)[:200]!r}: {error.strerror}") from None
         if chunk.offset == 0:
             self._on_new()
+
+    async def _reserve(self, minion: str, chunk: Chunk) -> None:
+        folder = self._folder / minion / "files"
+        growth = await self._threads.run(_growth, folder, chunk)
+        await self._quota.reserve(folder, growth, self._config.pushed_bytes)
+
+
+def _growth(folder: Path, chunk: Chunk) -> int:
+    """What the chunk adds to the folder. Room that it frees is found when the folder is next measured."""
+    end = chunk.offset + len(chunk.data)
+    try:
+        return max(0, end - folder.joinpath(*chunk.path).lstat().st_size)
+    except FileNotFoundError:
+        return end + ENTRY_BYTES * len(chunk.path)
 
 
 def _write(home: Path, chunk: Chunk) -> None:

@@ -1,6 +1,7 @@
 """Answers minions' requests for their pillar and their master tops."""
 
 import dataclasses
+from collections import Counter
 from typing import Any
 
 from twisted.internet.interfaces import IReactorTime
@@ -18,6 +19,8 @@ from tmaster.wire.codec import pack
 from tmaster.workers import Workers
 
 from .grains import GrainGuard
+
+MAX_RENDERS_PER_MINION = 64  # Running or waiting, so that one minion cannot fill the workers' queue.
 
 
 class PillarService:
@@ -41,6 +44,7 @@ class PillarService:
         self._guard = guard
         self._data = data
         self._events = events
+        self._renders: Counter[str] = Counter()
         self._log = ThrottledLog(clock, Logger())
         self._served = metrics.counter("pillars_total", "Pillars that minions asked for.", "result")
 
@@ -78,7 +82,15 @@ class PillarService:
     async def run(self, task: str, subject: Subject, **more: Any) -> Any:
         """One of the tasks in `render/tasks.py`, within what that minion may read. Raises TmasterError."""
         payload = {"subject": vars(self._permitted(subject)), **more}
-        return await self._workers.call(task, payload, key=subject.id, restartable=True)
+        if self._renders[subject.id] >= MAX_RENDERS_PER_MINION:
+            raise LimitExceeded(f"{MAX_RENDERS_PER_MINION} renders for this minion are under way")
+        self._renders[subject.id] += 1
+        try:
+            return await self._workers.call(task, payload, key=subject.id, restartable=True)
+        finally:
+            self._renders[subject.id] -= 1
+            if not self._renders[subject.id]:
+                del self._renders[subject.id]
 
     def _permitted(self, subject: Subject) -> Subject:
         config, pillarenv = self._config, subject.pillarenv

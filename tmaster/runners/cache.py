@@ -30,7 +30,6 @@ class CacheRunners:
     def register(self, functions: Functions) -> None:
         for run in (
             self.grains,
-            self.pillar,
             self.mine,
             self.clear_grains,
             self.clear_pillar,
@@ -40,7 +39,8 @@ class CacheRunners:
             self.clear_git_lock,
         ):
             functions.add_runner(f"cache.{run.__name__}", run)
-        functions.add_runner("pillar.show_pillar_cache", self.show_pillar_cache)
+        functions.add_runner("cache.pillar", self.pillar, secret=True)
+        functions.add_runner("pillar.show_pillar_cache", self.show_pillar_cache, secret=True)
         functions.add_runner("pillar.clear_pillar_cache", self.clear_pillar_cache)
 
     async def grains(

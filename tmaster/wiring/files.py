@@ -16,6 +16,7 @@ from tmaster.fileserver.downloads import Downloads
 from tmaster.fileserver.gitfs import GitFs
 from tmaster.fileserver.minionfs import MinionFs
 from tmaster.fileserver.policy import Policy
+from tmaster.fileserver.quota import Quota
 from tmaster.fileserver.roots import Roots
 from tmaster.fileserver.server import FileServer
 from tmaster.fileserver.uploads import Uploads
@@ -58,7 +59,7 @@ def build_files(base: Base) -> FilesArea:
     cues = UpdateCues(server, gitfs, git_pillar, base.events, base.reactor, base.tasks)
     downloads = Downloads(server)
     base.metrics.gauge("file_downloads", "Downloads under way.", lambda: len(downloads))
-    uploads = Uploads(config.files, pushed, base.disk, minionfs.invalidate)
+    uploads = Uploads(config.files, pushed, Quota(base.reactor, base.disk), base.disk, minionfs.invalidate)
     commands = FileCommands(
         config.files, config.opts, hash_type, server, downloads, uploads, base.disk, base.metrics, log
     )
