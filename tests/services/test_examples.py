@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import sys
 
 from twisted.internet import reactor
@@ -17,7 +18,7 @@ from tmaster.config.loader import load_config
 from tmaster.testing import key_for
 
 from ..daemon.support import ENVIRONMENT, site_with
-from .support import EXAMPLES, finger, place_master_key
+from .support import EXAMPLES, EmbeddedCase, finger, place_master_key
 
 TWISTD = "from twisted.scripts.twistd import run; run()"
 
@@ -65,10 +66,10 @@ class ExampleTests(TestCase):
         self.addCleanup(minion.close)
         return minion
 
-    def provision(self, hosts, *options):
+    def provision(self, hosts):
         inventory = {host: {"fingerprint": finger("a"), "pillar": {"name": host}} for host in hosts}
         (self.root / "inventory").write_text(json.dumps(inventory))
-        return self.launch(EXAMPLES / "provision.py", self.root, "inventory", *options)
+        return self.launch(EXAMPLES / "provision.py", self.root, "inventory")
 
     async def test_the_tac_file(self):
         self.site(auto_accept=True)
@@ -99,10 +100,12 @@ class ExampleTests(TestCase):
         self.assertEqual(applied, {host: ("state.apply", host) for host in hosts})
         self.assertEqual(os.listdir(self.root / "pki/minions_pre"), ["stranger"])
 
-    async def test_provisioning_names_a_host_whose_key_does_not_match(self):
-        self.site()
-        (self.root / "pki/minions_pre").mkdir()
-        (self.root / "pki/minions_pre/web").write_text(key_for("b").public.pem)
-        program = self.provision(["web"], "--patience=0.3")
-        self.assertEqual(await program.ended, 1)
-        self.assertIn("not provisioned: web (waiting)", program.output)
+
+class ProvisionerTests(EmbeddedCase):
+    def test_a_host_whose_key_does_not_match_stays_pending(self):
+        self.start()
+        self.refusal(KeyPending, self.master.minion("web", key=key_for("b")).sign_in())
+        provisioner = runpy.run_path(os.fspath(EXAMPLES / "provision.py"))["Provisioner"]
+        self.wait(provisioner(self.service, self.master.reactor, {"web": {"fingerprint": finger("a")}}, 5).run())
+        self.assertEqual(self.wait(self.service.runner("provision.progress")), {"web": "waiting"})
+        self.assertEqual(self.keys("minions_pre"), ["web"])

@@ -88,9 +88,10 @@ class LifetimeTests(RealCase):
         def fail():
             raise ConfigError([])
 
-        config = {"transport": "zeromq", "transport_opts": {"tcp": ANY_PORTS}}
+        config = {"transport": "zeromq", "transport_opts": {"tcp": ANY_PORTS}, "tmaster": QUICK | {"web": {"port": 0}}}
         whole = self.build(**config)
         whole.startService()  # Whatever a library sets up once, it does now.
+        socket.create_connection(("127.0.0.1", whole.web_port)).close()
         await whole.stopService()
         gc.collect()
         before = held_by_the_process()

@@ -21,7 +21,7 @@ from tmaster.wiring.assembly import Assembly
 from .awaiting import as_coroutine_function
 from .jobs import Jobs
 from .keys import Keys, Preseeding
-from .lifetime import Lifetime, Phase
+from .lifetime import Lifetime
 from .streams import Feed, Stream
 
 USER = "embedded"  # In events, the job cache and the audit log.
@@ -59,9 +59,14 @@ class Api:
     @property
     def ports(self) -> dict[str, Ports]:
         """By transport, as they are bound: for a configured 0, the one that the system chose."""
-        if self._lifetime.phase is not Phase.RUNNING:
-            raise self._lifetime.down()
+        self._lifetime.require_running()
         return {one.transport: Ports(one.request.port, one.publish.port) for one in self._parts.ports}
+
+    @property
+    def web_port(self) -> int | None:
+        """That of the REST API and the console, if they are on."""
+        self._lifetime.require_running()
+        return self._parts.web.port()
 
     def run(self, target: str | list[str], function: str, /, *args: Any, **kwargs: Any) -> Deferred[dict[str, Result]]:
         """Runs a function on a glob or a list of ids, and gives the result of each minion."""

@@ -37,6 +37,10 @@ class Lifetime:
     def down(self) -> MasterDown:
         return MasterDown(f"this master {self.phase.value}")
 
+    def require_running(self) -> None:
+        if self.phase is not Phase.RUNNING:
+            raise self.down()
+
     def when_ready(self) -> Reply[None]:
         ready: Reply[None] = Reply()
         self._awaiting_start.append(ready)
@@ -63,8 +67,7 @@ class Lifetime:
         """It fails with MasterDown unless the master runs from the call to its result."""
 
         async def run() -> T:
-            if self.phase is not Phase.RUNNING:
-                raise self.down()
+            self.require_running()
             try:
                 return await work()
             except CancelledError:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from twisted.internet import asyncioreactor
 from twisted.internet.defer import Deferred
-from twisted.internet.task import deferLater, react
+from twisted.internet.task import deferLater
 
 from tmaster.client import MasterDown, NoMinions, Order
 from tmaster.client.minion import MinionClient, ZeroMq
@@ -78,7 +78,12 @@ async def main(reactor):
     print(json.dumps(found))
 
 
+async def install_and_run():
+    asyncioreactor.install(asyncio.get_running_loop())
+    from twisted.internet import reactor
+
+    await asyncio.wait_for(main(reactor), 80)
+
+
 if __name__ == "__main__":
-    asyncio.set_event_loop(event_loop := asyncio.new_event_loop())
-    asyncioreactor.install(event_loop)
-    react(lambda reactor: Deferred.fromFuture(event_loop.create_task(asyncio.wait_for(main(reactor), 80))))
+    asyncio.run(install_and_run())
