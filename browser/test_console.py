@@ -185,7 +185,10 @@ class Console(SynchronousTestCase):
         expect(page.get_by_role("heading")).to_have_text("db02.fra")
         keys.type("gr")
         expect(page.get_by_label("Target")).to_be_focused()
-        keys.type("db*\t\ttest.ping")
+        keys.type("db*")
+        for _ in range(2):
+            keys.press("Tab")
+        keys.type("test.ping")
         page.get_by_role("button", name="Run on 2 minions").wait_for()
         keys.press("Enter")
         expect(page.get_by_role("status")).to_have_text("2 of 2 returned")

@@ -79,7 +79,7 @@ class Clients:
         width, at_work = window.width(len(waiting)), 0
         answers: DeferredQueue[Answer | Failure] = DeferredQueue()
         gatherings: list[Deferred[None]] = []
-        results = []
+        results: list[dict[str, Any]] = []
         try:
             while waiting or at_work:
                 if waiting and at_work < width and not answers.pending:

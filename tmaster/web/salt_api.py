@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote, urlencode
 
 from tmaster.auth import Credentials, Operator
-from tmaster.errors import AuthorizationError, BadMessage
+from tmaster.errors import BadMessage
 from tmaster.jobs.cache import JobCache
 from tmaster.operations import Operations, Order
 from tmaster.runners.jobs import summary_of
@@ -98,12 +98,11 @@ class SaltApi:
         return Reply({"return": await self._clients.run(request.operator, JobChunk("local", order)), **links})
 
     async def _list_jobs(self, request: Request) -> Reply:
-        if "limit" not in request.query:
+        view = await self._operations.view(request.operator)
+        if "limit" not in request.query or not view.may_call("runner", "jobs.list_jobs"):  # The gate refuses that one.
             return Reply({"return": [await self._value(request.operator, "runner", "jobs.list_jobs")]})
         self._clients.require("runner")
         limit = request.count("limit", 0, 1, MAX_PAGE)
-        if not (await self._operations.view(request.operator)).may_call("runner", "jobs.list_jobs"):
-            raise AuthorizationError("the ACL does not allow jobs.list_jobs")
         jobs = await self._cache.search(JobFilter(before=request.query.get("before", ""), limit=limit + 1))
         links = _next_page(request, {"limit": limit, "before": jobs[limit - 1].jid} if len(jobs) > limit else None)
         return Reply({"return": [{job.jid: summary_of(job) for job in jobs[:limit]}], **links})

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from http import HTTPStatus
 from io import BytesIO
 from typing import Any
@@ -110,7 +110,7 @@ class _Exchange(http.Request):
 class _Connection(http.HTTPChannel):
     """Twisted's own timeout starts anew with each byte. Ours is a deadline for the whole request."""
 
-    requestFactory = _Exchange
+    requestFactory: Any = _Exchange
     transport: Any
 
     def __init__(self, server: "HttpServer", address: str) -> None:
@@ -271,7 +271,7 @@ class HttpServer(ServerFactory):
     def is_busy(self) -> bool:
         return len(self._at_work) >= self.config.connections
 
-    def track(self, work: Any) -> None:
+    def track(self, work: Coroutine[Any, Any, None]) -> None:
         running = self._tasks.spawn("http request", work)
         self._at_work.add(running)
         running.addCallback(lambda _: self._at_work.discard(running))
@@ -289,10 +289,14 @@ class HttpServer(ServerFactory):
         connections = list(self._connections)
         for connection in connections:
             connection.loseConnection()
-        impatience = self.reactor.callLater(LINGER_SECONDS, lambda: [each.abort() for each in connections])
+        impatience = self.reactor.callLater(LINGER_SECONDS, self._abort_all)
         await DeferredList([each.closed for each in connections])
         if impatience.active():
             impatience.cancel()
+
+    def _abort_all(self) -> None:
+        for connection in list(self._connections):
+            connection.abort()
 
 
 class WebPort(Service):

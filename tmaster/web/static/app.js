@@ -68,7 +68,7 @@ function showPage() {
   document.title = `${section.title} · tmaster`;
   fill(document.body, navigation(section.name), main);
   scrollTo(0, 0);
-  (main.querySelector("[autofocus]") ?? main).focus({ preventScroll: true });
+  (main.querySelector("[data-start]") ?? main).focus({ preventScroll: true });
 }
 
 function showLogin(notice) {

@@ -2,6 +2,7 @@ import { get, listen } from "../api.js";
 import { fill, h, throttled } from "../dom.js";
 import { commandLine, count, link, moment, names, oneLine, timeOfJob } from "../format.js";
 import { PAGE_SIZE, alertBox, empty, heading, pager, searchBox, tabs, withinTotal } from "../parts/controls.js";
+import { whileInView } from "../parts/live.js";
 import { OUTCOMES, judge, resultRow } from "../parts/result.js";
 
 const FEW = 3; // Up to so many minions, every result starts open.
@@ -29,6 +30,7 @@ function progress(groups, total) {
 
 export function jobPage({ session, query: { jid = "" }, signal }) {
   const [alert, head, meter, filters, list] = [alertBox(), h("div"), h("div.progress", { role: "status" }), h("div"), h("div")];
+  const foot = h("div");
   const view = { outcome: "all", search: "", offset: 0 };
   const results = new Map();
   const rows = new WeakMap(); // By result, so that what is open stays open.
@@ -95,10 +97,9 @@ export function jobPage({ session, query: { jid = "" }, signal }) {
     if (head.hasChildNodes()) drawSoon();
   }
 
-  const foot = h("div");
   const drawSoon = throttled(200, draw);
   // The stream opens first, so that no return falls between it and the job cache.
-  listen(`salt/job/${jid}/ret/`, signal, { onEvent, onOpen: load, onLost: () => hasAsked || load() });
+  whileInView(signal, (viewing) => listen(`salt/job/${jid}/ret/`, viewing, { onEvent, onOpen: load, onLost: () => hasAsked || load() }));
   const search = searchBox("Search by minion", "", (text) => change({ search: text.trim().toLowerCase() }));
   return [head, alert, meter, h("div.toolbar", {}, search, filters), h("div.card", {}, list, foot)];
 }

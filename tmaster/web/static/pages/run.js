@@ -39,7 +39,7 @@ export function runPage({ session, query, remember, signal }) {
   }
   const [alert, targets, button] = [alertBox(), h("div.card.padded.targets", { "aria-live": "polite" }), h("button.primary")];
   const field = (name, more) => h("input.mono", { name, value: query[name], spellcheck: "false", autocomplete: "off", ...more });
-  const target = field("tgt", { required: true, autofocus: true });
+  const target = field("tgt", { required: true, "data-start": true });
   const kind = h("select", { name: "tgt_type" }, Object.keys(TARGET_TYPES).map((each) => h("option", { selected: each === query.tgt_type }, each)));
   const values = () => Object.fromEntries(new FormData(form));
   let turn = 0;

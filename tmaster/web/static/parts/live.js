@@ -29,3 +29,15 @@ export function keepCurrent({ seconds, signal, alert, load, draw }) {
     return refresh();
   };
 }
+
+/** Browsers allow six connections to a host, so a few forgotten tabs with a stream each would block the rest. */
+export function whileInView(signal, start) {
+  let viewing;
+  function follow() {
+    viewing?.abort();
+    viewing = new AbortController();
+    if (!document.hidden) start(AbortSignal.any([signal, viewing.signal]));
+  }
+  document.addEventListener("visibilitychange", follow, { signal });
+  follow();
+}
