@@ -78,11 +78,19 @@ STATES: Tree = {
     """,
 }
 PILLARS: Tree = {
-    "top.sls": {"base": {"*": ["calls", "loud"]}},
+    "top.sls": {"base": {"*": ["calls", "loud", "code"]}},
     "calls.sls": """
         plain: {{ salt['plain.where']() | json }}
         salty: {{ salt['merging.where']() | json }}
         stock: {{ salt['test.fib'](10)[0] }}
+        argument: '{{ salt['cmd.run']('umask', python_shell=True, umask='027') }}'
+        filters: {{ [{'b': 'c'} | xml | regex_search('<b>c</b>'), ['| k |', '| 1 |'] | mysql_to_dict('k')] | json }}
+    """,
+    "code.sls": """
+        #!py
+        from salt.utils.dictupdate import merge
+        def run():
+            return merge({"code": [sls, __grains__["id"]]}, {})
     """,
     "loud.sls": "#!shout\nquiet\n",
 }
@@ -157,7 +165,10 @@ def pillar_uses_workers_and_salt_and_sees_edits(site: Site) -> None:
         "plain": {"id": "web", "under_salt": False},
         "salty": {"id": "web", "role": "front"},
         "stock": 55,
+        "argument": "0027",
+        "filters": [["<b>c</b>"], {"1": {"k": 1}}],
         "shouted": "QUIET",
+        "code": ["code", "web"],
         "cmdb": {"host": "web", "rack": "r7"},
     }
     equal(pillar(site), expected)

@@ -63,6 +63,7 @@ class CheckTests(SynchronousTestCase):
             "pillar/a.sls": "{% import './map.jinja' as map %}\na: {{ salt['grains.get']('os') | json }}\n"
             "b: {{ salt.vault.read_secret('x') | no_such_filter }}\nc: {{ salt['cmd.run']('touch ran') }}",
             "pillar/map.jinja": "{{ salt['own.value']() }} {{ salt['heavy.value']() }} {{ salt[name]() }}",
+            "pillar/markup.sls": "a: {{ {'b': 1} | xml }}",
             "pillar/mako.sls": "#!mako|yaml\na: 1",
             "pillar/py.sls": "#!py\nimport salt.utils.data\ndef run(): return __salt__['pillar.get']('a')",
             "pillar/bad\x1b.sls": "a: 1\na: 2",
@@ -84,7 +85,8 @@ class CheckTests(SynchronousTestCase):
             "needs Salt function heavy.value (pillar/map.jinja:1)",
             "needs Salt renderer mako (pillar/mako.sls)",
             "not supported Jinja filter no_such_filter (pillar/a.sls:3)",
-            "not supported importing salt",
+            "needs Salt importing salt",
+            "needs Salt Jinja filter xml (pillar/markup.sls:1)",
             "warning a function's name is computed",
             "broken pillar/bad\\x1b.sls:2: the key 'a' appears twice",
             "broken pillar/open.sls:2: Jinja syntax error",

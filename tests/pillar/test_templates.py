@@ -2,6 +2,7 @@
 
 import http.server
 import os
+import pwd
 import shutil
 import ssl
 import subprocess
@@ -49,6 +50,58 @@ class JinjaTests(PillarTestCase):
     def test_an_undefined_name_inside_a_value_fails(self):
         for printed in ("{'k': x} | json", "[x] | json", "[x] | yaml", "x | tojson", "[x] | python", "x | yaml_encode"):
             self.assertEqual(self.rendered("a: {{ " + printed + " }}"), {"_errors": [failed("a")]}, printed)
+
+
+class FilterTests(PillarTestCase):
+    def test_filters_that_look_outside_run_for_each_pillar_even_on_constants(self):
+        watched = self.dir / "watched"
+        filters = ("file_hashsum", "is_empty", "is_text_file")
+        looks = [f"'{watched}' | {name}" for name in filters] + [f"'{self.dir}/new' | which", "32 | random_str"]
+        watched.write_text("")
+        self.write({"top.sls": TOP, "a.sls": "".join(f"{n}: {{{{ {look} }}}}\n" for n, look in enumerate(looks))})
+        first = self.pillar()
+        watched.write_bytes(b"\0")
+        (self.dir / "new").touch(0o755)
+        second = self.pillar(id="web2")
+        self.assertEqual([key for key in first if first[key] != second[key]], list(range(len(looks))))
+
+    def test_the_rarer_ones(self):
+        folder = write(self.dir / "some", {"a/text": "caf\xe9", "blob": b"\xff\xfe\x01a"})
+        for expression, expected in {
+            "{'a': [{'n': 1}, {'n': 2}]} | json_query('a[?n > `1`].n')": [2],
+            "['web1', 'web2', 'db'] | map('check_whitelist_blacklist', ['*b?'], 'w.b2') | list": [True, False, False],
+            "'61:62:63:64:65:66' | mac_str_to_bytes | base64_encode": "YWJjZGVm",
+            "'02:00:00' | gen_mac is match('02:00:00(:[0-9A-F]{2}){3}$')": True,
+            f"('{folder}' | list_files) | map('is_bin_file') | list": [False, False, False, True],
+            "'2002/12/25' | strftime('%d.%m.')": "25.12.",
+            "show_full_context().grains.id": "web1",
+        }.items():
+            self.assertEqual(self.value(expression), expected, expression)
+
+
+class WithoutSaltTests(PillarTestCase):
+    def assert_needs_salt(self, text, cause):
+        self.assertEqual(self.rendered(text), {"_errors": [failed("a")]})
+        self.assertRegex(self.log.text, cause + ".* set tmaster.salt_helper.enabled")
+
+    def test_a_filter(self):
+        self.assert_needs_salt("a: {{ {'b': 1} | xml }}", "filter .*xml")
+
+    def test_an_argument(self):
+        self.assert_needs_salt("a: {{ salt['cmd.run']('true', umask='077') }}", "cmd.run.*lacks the argument .*umask")
+
+    def test_a_python_file(self):
+        self.assert_needs_salt("#!py\nimport salt.utils.data\ndef run(): return {}", "imports salt")
+
+
+class CommandTests(PillarTestCase):
+    def test_runas(self):
+        user = "nobody" if os.geteuid() == 0 else pwd.getpwuid(os.geteuid()).pw_name
+        self.assertEqual(self.value(f"salt['cmd.run']('id -un', runas='{user}')"), user)
+        self.assertEqual(self.rendered("a: {{ salt['cmd.run']('id', runas='no one') }}"), {"_errors": [failed("a")]})
+
+    def test_success_retcodes(self):
+        self.assertEqual(self.value("salt['cmd.retcode']('false', success_retcodes=[1])"), 0)
 
 
 class RendererTests(PillarTestCase):

@@ -128,6 +128,9 @@ class _Tree:
         elif use.kind == "computed":
             self._report.add(Verdict.WARNING, "a function's name is computed, so it is not checked", place)
         elif use.kind == "python import":
-            self._report.add(Verdict.UNSUPPORTED, f"importing {use.name}, which tmaster's Python lacks", place)
+            self._report.add(Verdict.NEEDS_SALT, f"importing {use.name}, which tmaster's Python lacks", place)
         else:
-            self._report.add_use(Verdict.UNSUPPORTED, f"Jinja {use.kind}", use.name, place)
+            is_salts = use.kind == "filter" and use.name in native.SALTS_FILTERS
+            self._report.add_use(
+                Verdict.NEEDS_SALT if is_salts else Verdict.UNSUPPORTED, f"Jinja {use.kind}", use.name, place
+            )

@@ -34,7 +34,7 @@ class Engine:
         self.site = context.kept(SiteCode)
         self.disk = Disk(config.pillar_bytes, self._is_ignored)
         self.yaml = YamlCache()
-        self.templates = Templates(self.yaml)
+        self.templates = Templates(self.yaml, self.site.salt.filter)
         self.gpg = Gpg(settings.gpg_keydir, config.gpg_decrypt_must_succeed, _log.warning)
         self.merger = Merger(config.pillar_source_merging_strategy, config.renderer, config.pillar_merge_lists)
         self.jinja_options = self._jinja_options(dict(config.jinja_env))

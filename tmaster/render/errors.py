@@ -29,3 +29,7 @@ class RenderError(TmasterError):
         first, last = max(self.line - 1 - _QUOTED_LINES, 0), self.line + _QUOTED_LINES
         quoted = ["[...]"] * (first > 0) + lines[first:last] + ["[...]"] * (last < len(lines))
         return "\n".join([f"{self.cause}; line {self.line}", "", "---", *quoted, "---"])
+
+
+class LeftToSalt(TmasterError):
+    """A native function was asked for something that only Salt's version does. It has done nothing yet."""

@@ -3,7 +3,8 @@
 from . import external, filters, functions, pipeline
 
 FUNCTIONS = functions.FUNCTIONS
-FILTERS = tuple(sorted([*filters.FILTERS, "load_yaml", "method_call"]))  # Beside Jinja's own.
+FILTERS = tuple(sorted([*filters.FILTERS, "http_query", "load_yaml", "method_call"]))  # Beside Jinja's own.
+SALTS_FILTERS = filters.ONLY_IN_SALT
 TESTS = tuple(sorted(filters.TESTS))
 RENDERERS = tuple(sorted(pipeline.RENDERERS))
 EXTERNAL_PILLARS = tuple(sorted(external.EXTERNAL_PILLARS))

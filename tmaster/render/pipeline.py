@@ -2,14 +2,19 @@
 
 import json
 import logging
+import os
 import posixpath
+import tempfile
 import traceback
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
+from pathlib import Path
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tmaster.config.salt_yaml import YamlError
+from tmaster.errors import TmasterError
 
 from .errors import RenderError
 from .sources import Source
@@ -176,10 +181,34 @@ def _python(scope: "Scope", data: Any, source: Source, how: Rendering) -> Any:
         return module["run"]()
     except MemoryError:
         raise
+    except ModuleNotFoundError as error:
+        return _python_under_salt(scope, source, how, str(error.name))
     except (Exception, SystemExit) as error:  # noqa: BLE001 (it is the site's code)
         lines = [line for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_globals is module]
         line = lines[-1] if lines else getattr(error, "lineno", None)
         raise RenderError(f"{type(error).__name__}: {error}", line, source.text, source.path) from None
+
+
+def _python_under_salt(scope: "Scope", source: Source, how: Rendering, module: str) -> Any:
+    cause = f"the file imports {module}, which tmaster's Python lacks"
+    renderer = scope.bound(scope.engine.site.salt.proxy("renderer", "py.render", cause))
+    try:
+        with _on_disk(source) as path:
+            return renderer(source.text, how.saltenv, how.sls, tmplpath=path, **how.variables)
+    except TmasterError as error:
+        raise RenderError(str(error), file=source.path) from None
+
+
+@contextmanager
+def _on_disk(source: Source) -> Iterator[str]:
+    """Salt's `py` renderer reads the file for itself, and one from git has no path."""
+    if os.path.isabs(source.path):
+        yield source.path
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, posixpath.basename(source.path))
+        path.write_text(source.text, "utf-8")
+        yield str(path)
 
 
 @lru_cache(maxsize=64)

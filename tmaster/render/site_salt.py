@@ -35,6 +35,9 @@ class SaltFunctions:
     def renderer(self, name: str) -> Function:
         return self.proxy("renderer", f"{name}.render")
 
+    def filter(self, name: str) -> Function:
+        return self.proxy("filter", name, "tmaster has no such filter")
+
     def has(self, kind: str, name: str) -> bool:
         entry = {"pillar": ".ext_pillar", "top": ".top", "renderer": ".render"}.get(kind, "")
         return not self.why_absent and bool(self._context.ask("salt.has", self._order(kind, name + entry)))

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import jinja2
+from jinja2.runtime import Context
 from jinja2.sandbox import SandboxedEnvironment
 
 from tmaster.config.pillar import JINJA_OPTIONS
@@ -22,7 +23,7 @@ from tmaster.config.salt_yaml import YamlError
 from .cache import SizedCache
 from .errors import RenderError
 from .fast_yaml import YamlCache
-from .filters import FILTERS, TESTS
+from .filters import FILTERS, ONLY_IN_SALT, TESTS, afresh
 from .filters.formats import printable, unshared
 from .sources import Source
 from .tags import SaltTags
@@ -34,6 +35,7 @@ MAX_ENVIRONMENTS = 16
 _HEADER = "#jinja2:"
 
 Reader = Callable[[str], Source | None]
+Filters = Mapping[str, Callable[..., Any]]
 Options = tuple[tuple[str, Any], ...]
 
 
@@ -55,9 +57,27 @@ def _method_call(environment: "_Environment", obj: Any, f_name: str, *args: Any,
     return environment.getattr(obj, f_name)(*args, **kwargs) if hasattr(obj, f_name) else None
 
 
+@jinja2.pass_context
+def _http_query(context: Context, /, *args: Any, **kwargs: Any) -> Any:
+    return (context.get("salt") or context["__salt__"])["http.query"](*args, **kwargs)
+
+
+@jinja2.pass_context
+def _full_context(context: Context) -> Any:
+    return _simple(context.get_all())
+
+
+def _simple(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _simple(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_simple(item) for item in value]
+    return value if isinstance(value, str | int | float | None) else repr(value)
+
+
 class _Environment(SandboxedEnvironment):
     def __init__(
-        self, options: Options, strict: bool, yaml: YamlCache, compiled: SizedCache[Any, jinja2.Template]
+        self, options: Options, strict: bool, yaml: YamlCache, compiled: SizedCache[Any, jinja2.Template], lent: Filters
     ) -> None:
         super().__init__(
             extensions=["jinja2.ext.do", "jinja2.ext.loopcontrols", SaltTags],
@@ -69,9 +89,10 @@ class _Environment(SandboxedEnvironment):
         self._yaml = yaml
         self._compiled = compiled
         self._frames: list[_Frame] = []
-        self.filters.update(FILTERS, load_yaml=self._load_yaml, method_call=_method_call)
+        self.filters.update(FILTERS, load_yaml=self._load_yaml, method_call=_method_call, http_query=_http_query)
+        self.filters.update(lent)
         self.tests.update(TESTS)
-        self.globals.update({"odict": OrderedDict, "raise": _raise})
+        self.globals.update({"odict": OrderedDict, "raise": _raise, "show_full_context": _full_context})
 
     def render(self, source: Source, variables: Mapping[str, Any], read: Reader) -> str:
         frame = _Frame({**self.globals, **variables}, read, {source.path: source.text})
@@ -161,8 +182,9 @@ def split_header(text: str) -> tuple[str, Options]:
 
 
 class Templates:
-    def __init__(self, yaml: YamlCache) -> None:
+    def __init__(self, yaml: YamlCache, salts_filter: Callable[[str], Callable[..., Any]]) -> None:
         self._yaml = yaml
+        self._lent = {name: afresh(salts_filter(name)) for name in ONLY_IN_SALT}
         self._compiled: SizedCache[Any, jinja2.Template] = SizedCache(TEMPLATE_CACHE_BYTES)
         self._environments: dict[tuple[Options, bool], _Environment] = {}
 
@@ -177,5 +199,5 @@ class Templates:
         if (options, strict) not in self._environments:
             if len(self._environments) >= MAX_ENVIRONMENTS:
                 self._environments.clear()
-            self._environments[options, strict] = _Environment(options, strict, self._yaml, self._compiled)
+            self._environments[options, strict] = _Environment(options, strict, self._yaml, self._compiled, self._lent)
         return self._environments[options, strict]

@@ -45,7 +45,7 @@ def plain(value: Any) -> Any:
         return list(value)
     if isinstance(value, datetime.date):
         return sys.modules["msgpack"].ExtType(78, value.strftime("%Y%m%dT%H:%M:%S.%f").encode())
-    if isinstance(value, int):
+    if isinstance(value, (int, str)):
         return str(value)
     raise TypeError(f"cannot pack {type(value).__name__}")
 
@@ -130,6 +130,14 @@ class Helper:
         if kind == "process":
             module, _, attribute = name.rpartition(".")
             return lambda: getattr(importlib.import_module(module), attribute)(self.opts).run()
+        if kind == "filter":
+            salt("utils.templates")  # It imports the modules that register them.
+            filters = (
+                importlib.import_module("jinja2")
+                .Environment(extensions=[salt("utils.jinja").SerializerExtension])
+                .filters
+            )
+            return salt("utils.decorators.jinja").JinjaFilter.salt_jinja_filters.get(name) or filters[name]
         self.notice_edits()
         functions = self.kept[kind] if kind in self.kept else self.functions(order, context)
         if kind in LONG_LIVED:

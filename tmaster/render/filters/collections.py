@@ -2,7 +2,6 @@
 
 import itertools
 import operator
-import random
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
@@ -63,8 +62,10 @@ def _exactly(iterable: Any, amount: int = 1) -> bool:
     return sum(map(bool, iterable)) == amount
 
 
-def _sample(value: Any, size: int, seed: Any = None) -> list[Any]:
-    return random.Random(seed).sample(value, size)
+def _json_query(data: Any, expr: str) -> Any:
+    import jmespath
+
+    return jmespath.search(expr, data)
 
 
 def _to_entries(data: Any) -> list[dict[str, Any]]:
@@ -114,12 +115,11 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "intersect": _set_filter(operator.and_, operator.and_),
     "is_iter": _is_iter,
     "is_list": is_list,
+    "json_query": _json_query,
     "max": max,
     "min": min,
     "permutations": itertools.permutations,
     "product": itertools.product,
-    "random_sample": _sample,
-    "random_shuffle": lambda value, seed=None: _sample(value, len(value), seed),
     "sequence": lambda data: data if isinstance(data, list | tuple | set | dict) else [data],
     "set_dict_key_value": _at_key("set", None),
     "sorted_ignorecase": lambda to_sort: sorted(to_sort, key=str.lower),

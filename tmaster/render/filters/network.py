@@ -1,4 +1,4 @@
-"""Filters on IP addresses."""
+"""Filters on network addresses."""
 
 import ipaddress
 from collections.abc import Callable, Mapping
@@ -62,6 +62,13 @@ def _filter_by_networks(values: Any, networks: Any) -> Any:
     return [ip for ip in values for network in networks if ipaddress.ip_address(ip) in ipaddress.ip_network(network)]
 
 
+def _mac_bytes(mac_str: str) -> bytes:
+    address = bytes.fromhex(mac_str.replace(mac_str[2], "") if len(mac_str) == 17 else mac_str)
+    if len(address) != 6:
+        raise ValueError("not a MAC address")
+    return address
+
+
 FILTERS: dict[str, Callable[..., Any]] = {
     "filter_by_networks": _filter_by_networks,
     "ip_host": _for_each(lambda address: str(ipaddress.ip_interface(address))),
@@ -72,6 +79,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "is_ip": lambda value, options=None: _address(value, None, options) is not None,
     "is_ipv4": lambda value, options=None: _address(value, 4, options) is not None,
     "is_ipv6": lambda value, options=None: _address(value, 6, options) is not None,
+    "mac_str_to_bytes": _mac_bytes,
     "network_hosts": _for_each(lambda network: [str(host) for host in ipaddress.ip_network(network, False).hosts()]),
     "network_size": _for_each(lambda network: ipaddress.ip_network(network, False).num_addresses),
 }

@@ -1,17 +1,12 @@
-"""Filters on text: patterns, digests, numbers, dates and paths."""
+"""Filters on text: patterns, digests, numbers and paths."""
 
 import base64
-import datetime
+import fnmatch
 import hashlib
 import hmac
-import os
 import posixpath
-import pwd
 import re
-import secrets
 import shlex
-import shutil
-import string
 import uuid
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -54,19 +49,6 @@ def hmac_compute(string: Any, shared_secret: Any) -> str:
 def hmac_matches(string: Any, shared_secret: Any, challenge_hmac: Any) -> bool:
     expected = base64.b64encode(bytes.fromhex(hmac_compute(string, shared_secret)))
     return hmac.compare_digest(expected, to_bytes(challenge_hmac))
-
-
-def file_hashsum(path: str, form: str = "sha256") -> str:
-    with open(path, "rb") as file:
-        return hashlib.file_digest(file, form).hexdigest()
-
-
-def _random_hash(size: int = 9999999999, hash_type: str | None = None) -> str:
-    return digester(hash_type or "md5")(str(secrets.randbelow(size + 1)))
-
-
-def _random_str(size: int = 32) -> str:
-    return "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(size))
 
 
 def _compiled(pattern: str, ignorecase: bool, multiline: bool) -> re.Pattern[str]:
@@ -128,54 +110,47 @@ def _to_camelcase(snake_input: str, uppercamel: bool = False) -> str:
     return "".join(word.capitalize() if index or uppercamel else word for index, word in enumerate(words))
 
 
-def _strftime(date: Any = None, format: str = "%Y-%m-%d") -> str:
-    if not isinstance(date, datetime.datetime):
-        date = datetime.datetime.now() if date is None else datetime.datetime.fromtimestamp(float(date))
-    return str(date.strftime(format))
-
-
 def _path_join(*parts: str) -> str:
     """Unlike Python's, a later absolute part does not start again."""
     return posixpath.normpath("/".join(map(posixpath.normpath, parts)).replace("//", "/")) if parts else ""
 
 
-def _get_uid(user: str | None = None) -> int | None:
-    try:
-        return os.geteuid() if user is None else pwd.getpwnam(user).pw_uid
-    except KeyError:
-        return None
+def _is_listed(value: str, patterns: Any) -> bool:
+    def fits(pattern: str) -> bool:
+        try:
+            return fnmatch.fnmatch(value, pattern) or re.fullmatch(pattern, value) is not None
+        except re.error:  # A glob need not be a valid expression.
+            return False
+
+    return any(map(fits, [patterns] if isinstance(patterns, str) else patterns or ()))
+
+
+def _is_admitted(value: str, whitelist: Any = None, blacklist: Any = None) -> bool:
+    return not _is_listed(value, blacklist) and (not whitelist or _is_listed(value, whitelist))
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
     **{algorithm: digester(algorithm) for algorithm in ("md5", "sha1", "sha256", "sha512")},
     "base64_decode": base64_decode,
     "base64_encode": base64_encode,
+    "check_whitelist_blacklist": _is_admitted,
     "contains_whitespace": lambda text: any(map(str.isspace, text)),
-    "date_format": _strftime,
-    "file_hashsum": file_hashsum,
-    "get_uid": _get_uid,
     "hmac": hmac_matches,
     "hmac_compute": hmac_compute,
     "human_to_bytes": _human_to_bytes,
-    "is_empty": lambda filename: os.path.exists(filename) and os.path.getsize(filename) == 0,
     "is_hex": _is_hex,
     "path_join": _path_join,
     "quote": shlex.quote,
-    "rand_str": _random_hash,
-    "random_hash": _random_hash,
-    "random_str": _random_str,
     "regex_escape": re.escape,
     "regex_match": regex_match,
     "regex_replace": _regex_replace,
     "regex_search": _regex_search,
     "skip": lambda data: "",
     "str_to_num": _to_num,
-    "strftime": _strftime,
     "to_bool": _to_bool,
     "to_bytes": lambda text, encoding=None: text.encode(encoding) if encoding else to_bytes(text),
     "to_camelcase": _to_camelcase,
     "to_num": _to_num,
     "to_snake_case": _to_snake_case,
     "uuid": lambda value: str(uuid.uuid5(_UUID_NAMESPACE, value)),
-    "which": shutil.which,
 }

@@ -3,10 +3,12 @@
 Templates pass arguments by Salt's names, so those are kept.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MethodType
 from typing import TYPE_CHECKING, Any
 
+from ..errors import LeftToSalt
 from . import data, host, matching, network, rendering
 
 if TYPE_CHECKING:
@@ -65,14 +67,37 @@ class SaltFunctions(Mapping[str, Function]):
             if function is not None:
                 self._found[name] = self._foreign(name, function)
             else:
-                self._found[name] = MethodType(_SCOPED[name], self._scope) if name in _SCOPED else _PLAIN.get(name)
+                native = MethodType(_SCOPED[name], self._scope) if name in _SCOPED else _PLAIN.get(name)
+                self._found[name] = native and self._or_salts(name, native)
         return self._found[name]
+
+    def _or_salts(self, name: str, native: Function) -> Function:
+        """A call with an argument that only Salt's version takes goes to that."""
+
+        def call(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return native(*args, **kwargs)
+            except TypeError:
+                if not (unknown := _unknown_keywords(native, kwargs)):
+                    raise
+                cause = f"tmaster's version lacks the argument {unknown[0]!r}"
+            except LeftToSalt as error:
+                cause = str(error)
+            return self._foreign(name, self._scope.engine.site.salt.proxy("module", name, cause))(*args, **kwargs)
+
+        return call
 
     def _foreign(self, name: str, function: Function) -> Function:
         bound = self._scope.bound(function)
         if name.startswith(_SECRET_STORES):
             return lambda *args, **kwargs: self._scope.keep_secret(bound(*args, **kwargs))
         return bound
+
+
+def _unknown_keywords(function: Function, names: Iterable[str]) -> list[str]:
+    parameters = inspect.signature(function).parameters
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+    return [] if takes_any else [name for name in names if name not in parameters]
 
 
 class _Module:

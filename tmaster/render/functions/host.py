@@ -2,9 +2,11 @@
 
 import datetime
 import fnmatch
+import functools
 import glob
 import logging
 import os
+import pwd
 import re
 import shlex
 import stat
@@ -15,6 +17,8 @@ from typing import Any
 
 from tmaster.errors import TmasterError
 
+from ..errors import LeftToSalt
+
 _log = logging.getLogger(__name__)
 
 
@@ -22,6 +26,7 @@ def run_command(
     cmd: Any,
     cwd: str | None = None,
     stdin: str | None = None,
+    runas: str | None = None,
     *,
     shell: str = "/bin/sh",
     python_shell: bool | None = False,
@@ -31,6 +36,7 @@ def run_command(
     timeout: float | None = None,
     redirect_stderr: bool = False,
     ignore_retcode: bool = False,
+    success_retcodes: Any = None,
     raise_err: bool = False,
     output_loglevel: str | None = None,  # Neither a command's arguments nor its output are ever logged.
 ) -> dict[str, Any]:
@@ -41,14 +47,20 @@ def run_command(
         for part in (env if isinstance(env, list) else [env or {}])
         for name, value in part.items()
     }
+    account = _account(runas)
+    own = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name} if account else {}
+    home = own.get("HOME") or os.path.expanduser("~")
     try:
         done = subprocess.run(
             words,
             input=(stdin or "").replace("\\n", "\n").encode(),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT if redirect_stderr else subprocess.PIPE,
-            cwd=cwd or next(filter(lambda folder: os.access(folder, os.X_OK), (os.path.expanduser("~"), "/"))),
-            env={**({} if clean_env else os.environ), "LC_ALL": "C", **added},
+            cwd=cwd or (home if os.access(home, os.X_OK) else "/"),
+            env={**({} if clean_env else os.environ), **own, "LC_ALL": "C", **added},
+            user=account.pw_uid if account else None,
+            group=account.pw_gid if account else None,
+            extra_groups=os.getgrouplist(account.pw_name, account.pw_gid) if account else None,
             timeout=timeout,
             check=False,
         )
@@ -56,6 +68,9 @@ def run_command(
         raise TmasterError(f"cannot run {words[0]!r}: {error.strerror}") from None
     except subprocess.TimeoutExpired:
         raise TmasterError(f"{words[0]!r} took more than {timeout} seconds") from None
+    harmless = success_retcodes if isinstance(success_retcodes, list) else str(success_retcodes or 0).split(",")
+    if done.returncode in map(int, harmless):
+        done.returncode = 0
     if done.returncode and not ignore_retcode:
         if raise_err:
             raise TmasterError(f"{words[0]!r} ended with status {done.returncode}")
@@ -68,8 +83,17 @@ def run_command(
     }
 
 
+def _account(name: str | None) -> pwd.struct_passwd | None:
+    """None for the master's own."""
+    try:
+        account = pwd.getpwnam(name) if name else None
+    except KeyError:
+        raise TmasterError(f"there is no user {name!r} to run a command as") from None
+    return account if account and account.pw_uid != os.geteuid() else None
+
+
 def _command(field: str, **defaults: Any) -> Callable[..., Any]:
-    return lambda *args, **kwargs: run_command(*args, **(defaults | kwargs))[field]
+    return functools.wraps(run_command)(lambda *args, **kwargs: run_command(*args, **(defaults | kwargs))[field])
 
 
 def _find(
@@ -84,7 +108,7 @@ def _find(
     print: str = "path",
 ) -> list[str]:
     if print not in ("path", "name"):
-        raise TmasterError("file.find can print only `path` or `name`")
+        raise LeftToSalt("tmaster's version prints only `path` or `name`")
     kinds = type.replace("f", "-")  # As `ls -l` spells them.
 
     def is_wanted(found: str) -> bool:
