@@ -131,7 +131,7 @@ def prepare(lab: Lab) -> Site:
         lab,
         auto_accept=True,
         tmaster={"salt_helper": {"python": lab.stock("python")}, "site_code": {"saltenvs": ["base"]}},
-        ext_pillar=[{"cmdb": {"rack": "r7"}}],
+        ext_pillar=[{"cmdb": {"rack": "r7"}}, {"extra_minion_data_in_pillar": {"include": "*"}}],
         peer_run={"web": ["deploy.*", "ask.*"]},
         reactor=[{"orchestrate/*": ["salt://react.sls"]}],
         engines=[{"beat": {"word": "thump"}}, "relay", "reactor"],  # `salt-run reactor.*` looks for the last.
@@ -146,7 +146,7 @@ def prepare(lab: Lab) -> Site:
     site.master.configure(module_dirs=[site.master.root / "modules"])
     site.master.configure(**{"rawfile_json.filename": site.master.root / "raw.jsonl"})
     site.master.start()
-    site.enrol(site.minion("web", grains={"role": "front"}))
+    site.enrol(site.minion("web", grains={"role": "front"}, aisle=4, pass_to_ext_pillars=["aisle"]))
     return site
 
 
@@ -170,6 +170,7 @@ def pillar_uses_workers_and_salt_and_sees_edits(site: Site) -> None:
         "shouted": "QUIET",
         "code": ["code", "web"],
         "cmdb": {"host": "web", "rack": "r7"},
+        "aisle": 4,
     }
     equal(pillar(site), expected)
     module = site.master.states / "_modules/salty.py"

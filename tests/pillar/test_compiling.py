@@ -132,3 +132,17 @@ class MergeTests(PillarTestCase):
     def test_pillar_opts(self):
         self.configure(pillar_opts=True, site_name="oslo")
         self.assertEqual(self.rendered("a: 1")["master"]["site_name"], "oslo")
+
+
+class RootsTests(PillarTestCase):
+    def test_a_glob_stands_for_its_matches_at_each_compile(self):
+        self.configure(pillar_roots={"base": [self.root, self.dir / "team-*"], "__env__": [self.dir / "__env__"]})
+        self.write({"top.sls": "base: {'*': ['*.data']}", "../team-b/b/data.sls": "b: 1"})
+        self.assertEqual(self.pillar(), {"b": 1})
+        self.assertEqual(self.pillar({"../team-a/a/data.sls": "a: 1"}), {"a": 1, "b": 1})
+
+    def test_a_pillarenv_is_no_glob(self):
+        self.configure(pillar_roots={"__env__": [self.dir / "envs/__env__"]})
+        self.write({"../envs/prod/top.sls": "'{{ saltenv }}': {'*': [a]}", "../envs/prod/a.sls": "a: 1"})
+        self.assertEqual(self.pillar(pillarenv="prod"), {"a": 1})
+        self.assertEqual(self.pillar(pillarenv="p*"), {})

@@ -7,6 +7,7 @@ import shutil
 import ssl
 import subprocess
 import threading
+from unittest import mock
 
 from tmaster.errors import TmasterError
 from tmaster.render import sources
@@ -99,6 +100,12 @@ class CommandTests(PillarTestCase):
         user = "nobody" if os.geteuid() == 0 else pwd.getpwuid(os.geteuid()).pw_name
         self.assertEqual(self.value(f"salt['cmd.run']('id -un', runas='{user}')"), user)
         self.assertEqual(self.rendered("a: {{ salt['cmd.run']('id', runas='no one') }}"), {"_errors": [failed("a")]})
+
+    def test_the_shell_is_that_of_the_masters_environment(self):
+        shell = write(self.dir, {"shell": "#!/bin/sh\necho mine"}) / "shell"
+        shell.chmod(0o755)
+        self.enterContext(mock.patch.dict(os.environ, SHELL=str(shell)))
+        self.assertEqual(self.value("salt['cmd.shell']('true')", grains={"shell": "/bin/false"}), "mine")
 
     def test_success_retcodes(self):
         self.assertEqual(self.value("salt['cmd.retcode']('false', success_retcodes=[1])"), 0)

@@ -60,7 +60,7 @@ class PillarConfig:
     pillar_roots: Mapping[str, tuple[str, ...]] = option(
         {"base": ["/srv/pillar", "/srv/spm/pillar"]},
         map_of(list_of(_folder)),
-        "The folders of each environment. `__env__` stands for the one that the minion asks for.",
+        "The folders of each environment, or globs of them. `__env__` stands for the one that the minion asks for.",
         live=True,
     )
     state_top: str = option("top.sls", text, "The name of the top file, for pillar and for states.", live=True)

@@ -47,7 +47,7 @@ quiet:
   - >
     winrepo_provider winrepo_source_dir master master_port master_type grains grains_cache grains_dirs
     enable_fqdns_grains enable_lspci providers proxy_host proxy_port proxy_username proxy_password no_proxy
-    states_dirs pillar pillarenv_from_saltenv pillar_raise_on_missing pass_to_ext_pillars minion_sign_messages
+    states_dirs pillarenv_from_saltenv pillar_raise_on_missing pass_to_ext_pillars minion_sign_messages
     signing_algorithm encryption_algorithm acceptance_wait_time auth_timeout auth_tries request_channel_timeout
     request_channel_tries
   # Salt's processes, locks and caches, which tmaster does not have.
@@ -60,7 +60,7 @@ quiet:
      memcache_max_items: 1024, memcache_full_cleanup: false, memcache_debug: false, roots_update_interval: 60,
      gitfs_global_lock: true, git_pillar_global_lock: true, gitfs_depth: 1, git_pillar_depth: 1,
      fileserver_verify_config: true, git_pillar_verify_config: true, gpg_cache: false, gpg_cache_ttl: 86400,
-     gpg_cache_backend: disk, pillar_cache: false, pillar_cache_ttl: 3600, pillar_cache_backend: disk,
+     gpg_cache_backend: disk, pillar_cache_ttl: 3600, pillar_cache_backend: disk,
      disable_aes_with_tls: false}
   - fileserver_list_cache_time gitfs_provider git_pillar_provider
   # Salt itself no longer acts on these.
@@ -138,8 +138,8 @@ warns:
      decrypt_pillar_renderers: [gpg], gpg_decrypt_must_succeed: true, renderer: jinja|yaml, jinja_env: {},
      jinja_sls_env: {}, jinja_trim_blocks: false, jinja_lstrip_blocks: false, state_top: top.sls,
      state_top_saltenv: null, default_top: base, top_file_merging_strategy: merge, env_order: [], master_tops: {},
-     failhard: false, state_auto_order: true, state_events: false, state_aggregate: false}
-  - ext_pillar_first exclude_ext_pillar gpg_keydir allow_undefined yaml_utf8
+     failhard: false, state_auto_order: true, state_events: false, state_aggregate: false, pillar_cache: false}
+  - ext_pillar_first exclude_ext_pillar gpg_keydir allow_undefined yaml_utf8 pillar
   # Site code and automation.
   - {module_dirs: [], runner_dirs: [], utils_dirs: [], reactor: [], reactor_worker_hwm: 10000, engines: [], schedule: {}}
   - extension_modules ext_processes

@@ -1,5 +1,6 @@
 """One minion's render: its grains, its pillar so far, its roots and its `salt` functions."""
 
+import glob
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
@@ -51,6 +52,11 @@ class Scope:
         own = {"id": subject.id, "saltenv": subject.saltenv, "pillarenv": subject.pillarenv, "pillar_roots": roots}
         return self.module_opts | own
 
+    @cached_property
+    def external_opts(self) -> dict[str, Any]:
+        """What external pillars see. In Salt these have the master's id, and the minion's as `minion_id`."""
+        return self.opts | {"id": self.engine.master_id}
+
     def files(self, env: str) -> Overlay:
         return self.roots.get(env, _NOWHERE)
 
@@ -92,7 +98,13 @@ class Scope:
         return call
 
 
-def _folders(configured: Mapping[str, Sequence[str]], subject: Subject) -> Mapping[str, Sequence[str]]:
+def _expanded(roots: Sequence[str]) -> list[str]:
+    return [folder for root in roots for folder in (sorted(glob.glob(root)) if glob.has_magic(root) else [root])]
+
+
+def _folders(patterns: Mapping[str, Sequence[str]], subject: Subject) -> Mapping[str, Sequence[str]]:
+    """Globs are expanded first, so that the environment which a minion names is never taken for one."""
+    configured = {env: _expanded(roots) for env, roots in patterns.items()}
     if "__env__" not in configured:
         return configured
     folders = {env: roots for env, roots in configured.items() if env != "__env__"}

@@ -15,6 +15,11 @@ def needs_salt(kind: str, name: str, why_absent: str, cause: str = "tmaster has 
     return NeedsSalt(f"the {label} {name!r} needs Salt ({cause}), but {why_absent}")
 
 
+def is_salts(function: Function) -> bool:
+    """Whether it stands for one in the helper, whose parameters are not known here."""
+    return function.__module__ == __name__
+
+
 class SaltFunctions:
     """Each method gives a callable, which raises NeedsSalt without a helper and NoSuchFunction if Salt lacks it."""
 

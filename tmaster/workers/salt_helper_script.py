@@ -174,14 +174,20 @@ class Helper:
         return {"return": result, "retcode": retcode}
 
 
+def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(getattr(function, "func", function)).parameters
+
+
 def invoke(function: Any, order: Mapping[str, Any]) -> Any:
     args, kwargs = list(order.get("args", ())), dict(order.get("kwargs", {}))
     if order.get("trim") or order.get("job"):
-        parameters = inspect.signature(getattr(function, "func", function)).parameters
+        parameters = parameters_of(function)
         if order.get("job") and "orchestration_jid" in parameters:
             kwargs.setdefault("orchestration_jid", order["job"]["jid"])
         if order.get("trim") and not any(one.kind is one.VAR_KEYWORD for one in parameters.values()):
             kwargs = {key: value for key, value in kwargs.items() if key in parameters}
+    if order["kind"] == "pillar" and "extra_minion_data" not in parameters_of(function):
+        kwargs.pop("extra_minion_data", None)
     if order["kind"] == "renderer" and isinstance(args[0], str):
         args[0] = io.StringIO(args[0])
     result = function(*args, **kwargs)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..scope import Scope
+from ..site_salt import is_salts
 from . import commands, file_tree, git, stack
 
 if TYPE_CHECKING:
@@ -103,9 +104,7 @@ def run(call: Call) -> Any:
         args = [] if arguments is None else args
         question = {"name": name, "id": subject.id, "pillar": call.pillar, "args": args, "kwargs": kwargs}
         return engine.ask("ext_pillar", {**question, "grains": scope.grains})
-    # In Salt, an external pillar's `__opts__` has the master's id, and the minion's as `minion_id`.
-    opts = {**scope.opts, "id": engine.master_id}
-    with engine.site.bind(opts=opts, salt=scope.salt, grains=scope.grains, pillar=scope.pillar):
+    with engine.site.bind(opts=scope.external_opts, salt=scope.salt, grains=scope.grains, pillar=scope.pillar):
         function = engine.site.ext_pillar(name)
         if function is None and name == "git":
             return git.git_pillar(call.compiler, call.position)
@@ -116,7 +115,10 @@ def run(call: Call) -> Any:
         if function is None:
             engine.warn_once(f"there is no external pillar {name!r}; it is skipped, as Salt does")
             return None
-        if subject.extra_minion_data and "extra_minion_data" in inspect.signature(function).parameters:
+        # The helper drops it again for a function that does not take it.
+        if subject.extra_minion_data and (
+            is_salts(function) or "extra_minion_data" in inspect.signature(function).parameters
+        ):
             kwargs["extra_minion_data"] = subject.extra_minion_data
         data = function(subject.id, call.pillar, *args, **kwargs)
     return scope.keep_secret(data) if "vault" in name else data

@@ -28,7 +28,7 @@ def _chosen(scope: Scope, pillar: Any, choices: dict[str, Any]) -> list[str]:
     """`grains:os: {Debian: [...]}` picks configuration files by a value."""
     subject = scope.subject
     env = subject.pillarenv or subject.saltenv or "base"
-    tables = {"pillar": pillar, "grains": scope.grains, "opts": scope.opts}
+    tables = {"pillar": pillar, "grains": scope.grains, "opts": scope.external_opts}
     paths: list[str] = []
     for selector, by_value in choices.items():
         table, _, key = selector.partition(":")
@@ -45,7 +45,7 @@ def _apply(scope: Scope, config: Source, data: dict[Any, Any], pillar: Any) -> d
     folder = os.path.dirname(config.path)
     files = Overlay([Folder(scope.engine.disk, folder or ".")])
     variables = {
-        "__opts__": scope.opts,
+        "__opts__": scope.external_opts,
         "__salt__": scope.salt,
         "__grains__": scope.grains,
         "__stack__": {"traverse": traverse, "cfg_path": config.path},

@@ -117,9 +117,10 @@ def _config_option(
     omit_grains: bool = False,
     omit_pillar: bool = False,
     omit_master: bool = False,
+    omit_all: bool = False,
     wildcard: bool = False,
 ) -> Any:
-    tables = _config_tables(scope, omit_opts, omit_grains, omit_pillar, omit_master)
+    tables = [] if omit_all else _config_tables(scope, omit_opts, omit_grains, omit_pillar, omit_master)
     if wildcard:
         found = {key: table[key] for table in reversed(tables) for key in table if fnmatch.fnmatch(str(key), value)}
         return found or ({} if default is None else default)

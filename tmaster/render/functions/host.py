@@ -28,7 +28,7 @@ def run_command(
     stdin: str | None = None,
     runas: str | None = None,
     *,
-    shell: str = "/bin/sh",
+    shell: str | None = None,
     python_shell: bool | None = False,
     env: Any = None,
     clean_env: bool = False,
@@ -39,8 +39,10 @@ def run_command(
     success_retcodes: Any = None,
     raise_err: bool = False,
     output_loglevel: str | None = None,  # Neither a command's arguments nor its output are ever logged.
+    quiet: bool = False,  # The older way to say so.
 ) -> dict[str, Any]:
     """There is a shell only if the template asks for one, as in Salt."""
+    shell = shell or os.environ.get("SHELL") or "/bin/sh"
     words = [shell, "-c", cmd] if python_shell else shlex.split(cmd) if isinstance(cmd, str) else list(map(str, cmd))
     added = {
         str(name): str(value)
@@ -102,6 +104,7 @@ def _find(
     name: str | None = None,
     iname: str | None = None,
     regex: str | None = None,
+    iregex: str | None = None,
     type: str = "",
     mindepth: int = 0,
     maxdepth: int | None = None,
@@ -117,6 +120,7 @@ def _find(
             (name is None or fnmatch.fnmatchcase(base, name))
             and (iname is None or fnmatch.fnmatchcase(base.lower(), iname.lower()))
             and (regex is None or re.match(regex, base) is not None)
+            and (iregex is None or re.match(iregex, base, re.IGNORECASE) is not None)
             and (not kinds or stat.filemode(os.stat(found, follow_symlinks=os.path.exists(found)).st_mode)[0] in kinds)
         )
 
