@@ -14,6 +14,7 @@ from tmaster.errors import BadMessage
 _DATETIME_CODE = 78
 _CONSTANT_CODE = 79
 _DATETIME_FORMAT = "%Y%m%dT%H:%M:%S.%f"
+_DATETIME_LENGTH = 24
 
 UNPACK_ERRORS = (ValueError, TypeError, RecursionError, msgpack.UnpackException)
 
@@ -63,7 +64,8 @@ def _decode(value: Any) -> Any:
 
 def _pack_other(value: object) -> object:
     if isinstance(value, datetime.date):
-        return msgpack.ExtType(_DATETIME_CODE, value.strftime(_DATETIME_FORMAT).encode())
+        # An early year is written without the zeros that it takes to read it back.
+        return msgpack.ExtType(_DATETIME_CODE, value.strftime(_DATETIME_FORMAT).zfill(_DATETIME_LENGTH).encode())
     if isinstance(value, set | frozenset):
         return list(value)
     if isinstance(value, int):  # Too large for msgpack.
@@ -74,4 +76,13 @@ def _pack_other(value: object) -> object:
 def _unpack_ext(code: int, body: bytes) -> object:
     if code == _DATETIME_CODE:
         return datetime.datetime.strptime(body.decode(), _DATETIME_FORMAT)
-    return msgpack.ExtType(code, body) if code == _CONSTANT_CODE else body
+    return msgpack.ExtType(code, body) if code == _CONSTANT_CODE and _is_constant(body) else body
+
+
+def _is_constant(body: bytes) -> bool:
+    """Passed on, any other body would make a whole event or mine reply unreadable to Salt."""
+    try:
+        pair = msgpack.unpackb(body, max_array_len=2, max_map_len=0, max_ext_len=0)
+    except UNPACK_ERRORS:
+        return False
+    return isinstance(pair, list) and len(pair) == 2 and not any(isinstance(part, list | dict) for part in pair)
