@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run test demo interop browser fuzz-api lint docs
+.PHONY: run test demo interop browser fuzz fuzz-api lint docs
 
 run: .venv/has-all
 	@mkdir -p state/states state/pillar
@@ -22,6 +22,10 @@ interop: .venv/has-test
 # Needs Chromium on PATH.
 browser: .venv/has-test .venv/has-browser
 	"$(BIN)/trial" $(or $(ARGS),browser)
+
+fuzz: .venv/has-test .venv/has-fuzz
+	FUZZ_SHARE=1 "$(BIN)/trial" tests.guards.test_fuzz
+	"$(BIN)/python" fuzz/parsers.py $(ARGS)
 
 fuzz-api: .venv/has-test .venv/has-fuzz
 	"$(BIN)/python" fuzz/api.py $(ARGS)

@@ -1,0 +1,36 @@
+"""Guards that hold only if many things at once stay in order."""
+
+from twisted.internet import reactor
+from twisted.internet.defer import Deferred, gatherResults
+
+from tmaster.auth.operator import system_operator
+from tmaster.client.minion import Tcp
+from tmaster.operations import Order
+from tmaster.targeting import Target
+
+from ..fleet import FleetCase
+from ..transports import test_sockets
+
+
+class SerialTests(test_sockets.SocketCase):
+    async def test_serials_rise_under_concurrent_publishing(self):
+        """CVE-2022-22936. This minion drops a publish that is unsigned, or whose serial is not above the last."""
+        self.start(transport="tcp", sign_pub_messages=True)
+        jobs = await self.serve(self.minion(Tcp(reactor)))
+        publish, order = self.parts.access.operations.publish, Order(Target("a"), "test.ping")
+        sent = await gatherResults([Deferred.fromCoroutine(publish(system_operator("x"), order)) for _ in range(40)])
+        last = await publish(system_operator("x"), order)
+        await self.until(lambda: jobs.pending[-1]["jid"] == last.jid)
+        self.assertEqual({job["jid"] for job in jobs.pending[-41:-1]}, {each.jid for each in sent})
+
+
+class RevocationTests(FleetCase):
+    def test_a_burst_of_revocations_costs_one_rotation(self):
+        self.start()
+        self.master.enrol("stays")
+        for session in [self.signed_in(id) for id in "abc"]:
+            self.assertIs(self.ask(session, self.load(session, "revoke_auth")), True)
+            self.master.advance(0.2)
+        self.master.advance(10)
+        self.assertEqual((self.keys("minions"), self.rotations()), (["stays"], 1))
+        self.assertEqual(self.master.returns(self.master.publish("*", "test.ping")), {"stays": True})
