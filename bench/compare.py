@@ -83,9 +83,9 @@ async def _drive(master: Master, size: int, chosen: Sequence[Operation]) -> Figu
             figures[SIGN_IN.name] = await measure(fleet, SIGN_IN)
             print(describe(SIGN_IN.name, figures[SIGN_IN.name]))
             await fleet.roll_call()
-            await warm_up(fleet)
             await master.settle()
             figures["connected_mb"] = master.footprint().pss_mb
+            await warm_up(fleet)
             for operation in chosen:
                 if operation is not SIGN_IN:
                     figures[operation.name] = await measure(fleet, operation)

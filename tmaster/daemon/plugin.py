@@ -15,6 +15,7 @@ from typing import Any, NoReturn, Protocol
 from twisted.application.service import IService, Service
 from twisted.internet.defer import Deferred, maybeDeferred
 from twisted.internet.error import CannotListenError
+from twisted.internet.task import LoopingCall
 from twisted.logger import ILogObserver, Logger, LogLevel, globalLogPublisher
 from twisted.python.failure import Failure
 from twisted.python.usage import Options
@@ -29,7 +30,9 @@ from tmaster.errors import ConfigError, Problem, TmasterError
 from .diagnostics import Diagnostics
 from .log_handlers import SyslogHandler, open_log
 from .logs import SaltLog
-from .process import PidFile, prepare_folders, raise_open_files_limit, reuse_large_buffers
+from .process import PidFile, prepare_folders, raise_open_files_limit, release_free_memory, reuse_large_buffers
+
+TRIM_SECONDS = 20
 
 _log = Logger(namespace="tmaster.daemon")
 
@@ -98,6 +101,7 @@ class Daemon(Service):
         self._after_fork = after_fork
         self._pidfile = pidfile
         self._is_bound = False
+        self._trimming: LoopingCall | None = None
 
     def setServiceParent(self, parent: Any) -> None:
         parent.setComponent(ILogObserver, self._salt_log)  # Where twistd looks for an application's own observer.
@@ -139,11 +143,16 @@ class Daemon(Service):
         Diagnostics(threads, self._process.state_dir / "diagnostics").install()
         self._master.startService()
         gc.freeze()  # What exists by now stays for good, so collections need not walk it.
+        gc.set_threshold(10_000)  # A burst's requests then mostly end before a collection has seen them.
+        self._trimming = LoopingCall(release_free_memory)
+        self._trimming.start(TRIM_SECONDS, now=False)
         for one in self._transports:
             ports = f"{one.publish_port} and {one.ret_port}"
             _log.info("serving {name} on {host}, ports {ports}", name=one.transport, host=one.host, ports=ports)
 
     async def _stop(self) -> None:
+        if self._trimming is not None:
+            self._trimming.stop()
         try:
             await self._master.stopService()
         finally:

@@ -45,6 +45,15 @@ def reuse_large_buffers() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 16 << 20)
 
 
+def release_free_memory() -> None:
+    """After a burst, glibc keeps whatever lies below a block that is still in use."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "malloc_trim"):
+        libc.malloc_trim(0)
+
+
 def prepare_folders(config: ProcessConfig, account: Account | None) -> None:
     for folder, mode in ((config.pki_dir, 0o700), (config.cachedir, 0o755), (config.sock_dir, 0o755)):
         make_folder(folder, mode)

@@ -16,6 +16,7 @@ from tmaster.errors import AuthenticationError, BadMessage, LimitExceeded, Stora
 from tmaster.minions.presence import Presence
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.pacer import Pacer
 from tmaster.runtime.threads import Threads
 from tmaster.wire.addresses import KnownAddresses
 from tmaster.wire.codec import pack
@@ -30,6 +31,11 @@ from .table import LocalCommand, MinionCommand, Packed
 C = TypeVar("C", LocalCommand[Any], MinionCommand[Any])
 
 THREAD_BYTES = 2 * 1024 * 1024  # Opening or sealing more than this would hold up the reactor.
+# Requests with grains or the result of states come from a whole fleet at once. They take a few milliseconds of each
+# turn of the reactor, so that short ones overtake them.
+BULKY_BYTES = 2048
+BULKY_BYTES_PER_TURN = 256 * 1024
+HANDLING_BYTES = 16 * 1024  # As many take as long to open as the rest of a request takes.
 MAX_IN_FLIGHT = 50_000
 MAX_IN_FLIGHT_BYTES = 1024 * 1024 * 1024
 
@@ -65,6 +71,7 @@ class Gateway:
         self.local_commands = _table(local_commands)
         self._crypto = crypto
         self._log = ThrottledLog(clock, Logger())
+        self._bulky = Pacer(clock, BULKY_BYTES_PER_TURN)
         self._in_flight = 0
         self._in_flight_bytes = 0
         self._seconds = metrics.histogram("request_seconds", "Time from a request to its answer.", "command")
@@ -143,6 +150,8 @@ class Gateway:
 
     async def _sealed(self, peer: Peer, envelope: Sealed) -> bytes:
         started = perf_counter()
+        if len(envelope.load) > BULKY_BYTES:
+            await self._bulky.admit(len(envelope.load) + HANDLING_BYTES)
         crypticle = self._verifier.crypticle_for(envelope)
         if len(envelope.load) < THREAD_BYTES:
             load = open_load(crypticle, envelope.load)

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from twisted.internet.interfaces import IReadDescriptor
+from twisted.internet.interfaces import IReadWriteDescriptor
 from zope.interface import implementer
 
 from tmaster.runtime.timer import Debouncer
@@ -33,7 +33,7 @@ class _Account:
     is_spared: bool = False
 
 
-@implementer(IReadDescriptor)
+@implementer(IReadWriteDescriptor)
 class Intake:
     """Calls `check` with the descriptors of the connections that have received something."""
 
@@ -44,6 +44,9 @@ class Intake:
         self._epoll = select.epoll()
         self._pause = Debouncer(reactor, PAUSE_SECONDS, lambda: reactor.addReader(self))
         reactor.addReader(self)
+        # An epoll is never writable. This keeps it in the reactor's own during a pause: to add it anew, the kernel
+        # would walk every connection.
+        reactor.addWriter(self)
 
     def watch(self, descriptor: int) -> None:
         self._accounts[descriptor] = _Account(self._reactor.seconds())
@@ -69,6 +72,7 @@ class Intake:
     def close(self) -> None:
         self._pause.cancel()
         self._reactor.removeReader(self)
+        self._reactor.removeWriter(self)
         self._epoll.close()
 
     def doRead(self) -> None:
@@ -82,6 +86,9 @@ class Intake:
                 account.is_spared = False
         if stuck:
             self._check(stuck)
+
+    def doWrite(self) -> None:
+        """Never called."""
 
     def fileno(self) -> int:
         return self._epoll.fileno()

@@ -147,7 +147,9 @@ class PublishServer(_Server):
         self.socket.set(zmq.RCVHWM, QUEUED_REQUESTS)
         self.socket.set(zmq.MAXMSGSIZE, MAX_SUBSCRIPTION_BYTES)
         self.socket.set(zmq.HEARTBEAT_IVL, HEARTBEAT_MS)
-        self.socket.set(zmq.HEARTBEAT_TIMEOUT, HEARTBEAT_TIMEOUT_MS)
+        # The kernel times the heartbeats out. libzmq would search all its timers for each answer.
+        self.socket.set(zmq.HEARTBEAT_TIMEOUT, 0)
+        self.socket.set(zmq.TCP_MAXRT, HEARTBEAT_TIMEOUT_MS)
         self._addresses = addresses
         self.monitor = Monitor(factory, self.socket, addresses, lambda: 0, report, self._objection, lambda _: None)
 

@@ -1,5 +1,6 @@
 """txzmq's connection, made fit for a busy reactor."""
 
+from time import perf_counter
 from typing import Any
 
 import zmq
@@ -7,7 +8,7 @@ from twisted.internet.interfaces import IDelayedCall
 from twisted.logger import Logger
 from txzmq import ZmqConnection, ZmqFactory
 
-READ_BATCH = 64  # Then the reactor gets a turn.
+READ_BATCH, READ_SECONDS = 64, 0.005  # After either, the reactor gets a turn.
 
 # As plain numbers: arithmetic on pyzmq's enums takes a microsecond.
 NOBLOCK = int(zmq.NOBLOCK)
@@ -39,11 +40,14 @@ class Socket(ZmqConnection):
         if self._reading:
             return
         self._reading = True
+        deadline = perf_counter() + READ_SECONDS
         try:
             for _ in range(READ_BATCH):
                 if self.socket is None:
                     return
                 self.read_one()
+                if perf_counter() > deadline:
+                    break
         except zmq.Again:
             return
         except Exception:  # noqa: BLE001 (the reactor would drop this reader for good)
