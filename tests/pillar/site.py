@@ -86,7 +86,7 @@ class PillarTestCase(SynchronousTestCase):
                 reload(config)
             return
         clock, self.metrics, threads = MemoryReactorClock(), Metrics(), InlineThreads()
-        events = EventBus(clock, self.metrics)
+        events = self.events = EventBus(clock, self.metrics)
         events.subscribe(self.fired.append)
         base = Base(config, clock, self.metrics, Tasks(clock, self.metrics), events, threads, threads, threads)
         self.workers = build_workers(base, InlineWorkers())

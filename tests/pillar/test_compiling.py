@@ -146,3 +146,28 @@ class RootsTests(PillarTestCase):
         self.write({"../envs/prod/top.sls": "'{{ saltenv }}': {'*': [a]}", "../envs/prod/a.sls": "a: 1"})
         self.assertEqual(self.pillar(pillarenv="prod"), {"a": 1})
         self.assertEqual(self.pillar(pillarenv="p*"), {})
+
+
+class TargetingTests(PillarTestCase):
+    def setUp(self):
+        super().setUp()
+        self.configure(pillar_roots={"__env__": [self.root]})
+        self.write({"top.sls": "{{ saltenv }}: {'*': [a]}", "a.sls": "env: {{ saltenv }}"})
+
+    def targeted_after(self, pillarenv):
+        self.assertEqual(self.pillar(pillarenv=pillarenv), {"env": pillarenv or "base"})
+        return self.result(self.minions.data.pillar("web1"))["env"]
+
+    def test_a_pillarenv_of_one_job_does_not_change_what_targets_see(self):
+        self.targeted_after(None)
+        self.events.fire("salt/minion/web1/start", {})
+        self.assertEqual(self.targeted_after("dev"), "base")
+
+    def test_the_minions_own_pillarenv_does(self):
+        self.assertEqual(self.targeted_after("dev"), "dev")
+
+    def test_so_does_one_that_it_starts_with_later(self):
+        self.targeted_after(None)
+        self.targeted_after("dev")
+        self.events.fire("salt/minion/web1/start", {})
+        self.assertEqual(self.targeted_after("dev"), "dev")

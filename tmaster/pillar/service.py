@@ -19,6 +19,7 @@ from tmaster.wire.codec import pack
 from tmaster.workers import Workers
 
 from .grains import GrainGuard
+from .habits import Habits
 
 MAX_RENDERS_PER_MINION = 64  # Running or waiting, so that one minion cannot fill the workers' queue.
 
@@ -44,6 +45,8 @@ class PillarService:
         self._guard = guard
         self._data = data
         self._events = events
+        self._habits = Habits()
+        events.subscribe(self._habits.on_minion_event, "salt/minion/")
         self._renders: Counter[str] = Counter()
         self._log = ThrottledLog(clock, Logger())
         self._served = metrics.counter("pillars_total", "Pillars that minions asked for.", "result")
@@ -64,7 +67,7 @@ class PillarService:
             return pack({"_errors": [f"The master could not compile the pillar: {error}"]})
         self._served.inc("errors" if has_errors else "ok")
         # A pillar that holds the minion's own additions must not become what targets are matched against.
-        if not claimed.override and not claimed.on_demand:
+        if not claimed.override and not claimed.on_demand and self._habits.is_own(claimed.id, claimed.pillarenv):
             await self._record(claimed.id, grains, packed, fingerprint)
         return bytes(packed)
 
