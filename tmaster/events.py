@@ -3,6 +3,7 @@
 import datetime
 import enum
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 from twisted.internet.interfaces import IReactorTime
@@ -20,15 +21,24 @@ class Origin(enum.Enum):
     CLUSTER = "cluster"  # Fired on another master, which has already acted on it.
 
 
+@dataclass(frozen=True, slots=True)
+class Secret:
+    """Fields of an event that are meant for the stock tool which asked at that time, and for no other listener."""
+
+    asked: float
+    fields: dict[str, Any] = field(repr=False)
+
+
 class Event:
     """Listeners share it, and must not change `data`."""
 
-    __slots__ = ("_packed", "data", "origin", "tag")
+    __slots__ = ("_packed", "data", "origin", "secret", "tag")
 
     def __init__(self, tag: str, data: dict[str, Any], origin: Origin, packed: bytes | None = None) -> None:
         self.tag = tag
         self.data = data
         self.origin = origin
+        self.secret: Secret | None = None
         self._packed = packed
 
     @property
@@ -59,11 +69,15 @@ class EventBus:
 
         return unsubscribe
 
-    def fire(self, tag: str, data: dict[str, Any], origin: Origin = Origin.MASTER) -> None:
+    def fire(
+        self, tag: str, data: dict[str, Any], origin: Origin = Origin.MASTER, secret: Secret | None = None
+    ) -> None:
         now = datetime.datetime.fromtimestamp(self._clock.seconds(), datetime.UTC)
         # Without a zone, as before 3008: the older tools cannot parse one.
         stamp = now.isoformat(timespec="microseconds").removesuffix("+00:00")
-        self.relay(Event(tag, {**data, "_stamp": stamp}, origin))
+        event = Event(tag, {**data, "_stamp": stamp}, origin)
+        event.secret = secret
+        self.relay(event)
 
     def relay(self, event: Event) -> None:
         """Passes on an event that already has its stamp."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from tmaster.auth import Operator
 from tmaster.errors import BadMessage, TmasterError
-from tmaster.events import EventBus
+from tmaster.events import EventBus, Secret
 from tmaster.runtime.threads import Threads
 
 if TYPE_CHECKING:
@@ -48,13 +48,14 @@ class Call:
     _operations: "Operations" = field(repr=False)
     _events: EventBus = field(repr=False)
     retcode: int = 0  # Set it to mark a result as a failure.
+    awaited_on_bus: float | None = None  # Since when a stock tool, which has no other way, listens for the result.
 
     @property
     def tag(self) -> str:
         return f"salt/{'run' if self.kind == 'runner' else 'wheel'}/{self.jid}"
 
-    def fire(self, suffix: str, data: dict[str, Any]) -> None:
-        self._events.fire(f"{self.tag}/{suffix}", data)
+    def fire(self, suffix: str, data: dict[str, Any], secret: Secret | None = None) -> None:
+        self._events.fire(f"{self.tag}/{suffix}", data, secret=secret)
 
     async def publish(self, order: "Order") -> "Published":
         return await self._operations.publish(self.operator.as_master(), order)

@@ -24,7 +24,6 @@ def prepare(lab: Lab) -> Site:
         external_auth={"file": {"^filename": passwords, **rights}},
         netapi_enable_clients=["local", "local_async", "runner", "wheel"],
         rest_cherrypy={"host": LOOPBACK, "port": free_port(), "disable_ssl": True},
-        tmaster={"access": {"secrets_on_bus": True}},
     )
     site.master.start()
     site.enrol(site.minion("web"))

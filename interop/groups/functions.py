@@ -25,7 +25,6 @@ def prepare(lab: Lab) -> Site:
         lab,
         auto_accept=True,
         external_auth={"file": {"^filename": passwords, "admin": [".*", "@runner", "@wheel"]}},
-        tmaster={"access": {"secrets_on_bus": True}},  # Salt's client reads `cache.pillar` from the bus.
         nodegroups={"back": "G@role:db"},
     )
     write_tree(site.master.states, {"motd.sls": "motd: test.nop", "app/files/é.txt": "café"})

@@ -117,14 +117,14 @@ class FunctionTests(GateCase):
         )
         self.assert_kept_secret("marker-of-a")
 
-    def test_a_token_is_on_the_bus_only_by_choice(self):
+    def test_a_token_rides_beside_its_event_only_for_a_stock_tool(self):
         self.start()
         self.functions.add_runner("auth.mk_token", lambda: {"token": "marker-of-a-token"}, secret=True)
         self.assertEqual(self.run_runner("auth.mk_token"), (True, {"token": "marker-of-a-token"}))
         self.assert_kept_secret("marker-of-a-token")
-        self.reload(tmaster={"access": {"secrets_on_bus": True}})
-        self.run_runner("auth.mk_token")
-        self.assertEqual(self.events.pop().data["return"], {"token": "marker-of-a-token"})
+        self.assertIsNone(self.events[-1].secret)
+        self.send("runner", fun="auth.mk_token", key=self.key())
+        self.assertEqual(self.events[-1].secret.fields, {"return": {"token": "marker-of-a-token"}})
         self.assert_kept_secret("marker-of-a-token")
 
     def test_runners_take_turns_and_end_when_the_master_stops(self):

@@ -83,8 +83,8 @@ class ReloadTests(EmbeddedCase):
         self.assertEqual(self.refused(), "the disk is full")
 
     def test_a_setting_that_needs_a_restart_is_named_each_time_and_shows_nowhere(self):
-        limits = QUICK | {"limits": {"request_bytes": 1_000_000}, "access": {"secrets_on_bus": True}}
-        for applied in (("tmaster.access.secrets_on_bus",), ()):
+        limits = QUICK | {"limits": {"request_bytes": 1_000_000}, "access": {"allow_from": ["127.0.0.9"]}}
+        for applied in (("tmaster.access.allow_from",), ()):
             changes = self.wait(self.reload(hash_type="sha512", tmaster=limits))
             self.assertEqual(changes.applied, applied)
             self.assertEqual(changes.need_restart, ("hash_type", "tmaster.limits.request_bytes"))

@@ -13,7 +13,7 @@ from twisted.trial.unittest import TestCase
 from tmaster.config.bus import BusConfig
 from tmaster.config.schema import section_of
 from tmaster.errors import ConfigError
-from tmaster.events import EventBus, Origin
+from tmaster.events import EventBus, Origin, Secret
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.threads import InlineThreads
 from tmaster.transports import event_publisher
@@ -80,6 +80,19 @@ class EventSocketTests(TestCase):
         self.bus.fire("first", {})
         await until(listener.read)
         self.assertEqual((listener.read(), listener.reader.framing), (["first"], Framing.BARE))
+
+    async def test_a_secret_goes_only_to_a_trusted_listener_that_came_with_the_call(self):
+        self.start()
+        stranger = Listener(self.connect(PUB_SOCKET))
+        self.bus.fire("first", {})
+        await until(stranger.read)
+        self.needs = Needs(Framing.PREFIXED, filler=False, trusted=True)
+        caller = Listener(self.connect(PUB_SOCKET))
+        for asked in (reactor.seconds(), reactor.seconds() + 3600):
+            self.bus.fire("ret", {"return": "withheld"}, secret=Secret(asked, {"return": "token"}))
+        await until(lambda: len(caller.read()) == 2 and len(stranger.read()) == 3)
+        self.assertEqual([data["return"] for _, data in caller.events], ["token", "withheld"])
+        self.assertEqual([data["return"] for _, data in stranger.events[1:]], ["withheld", "withheld"])
 
     async def test_option_overrides_the_framing(self):
         self.start(framing="prefixed")
@@ -163,7 +176,7 @@ class PeerTests(TestCase):
                 server.settimeout(20)
                 arguments = [str(library), str(int(family)), repr(server.getsockname())]
                 with Popen([sys.executable, "-S", "-c", tool, *arguments], stdin=PIPE), server.accept()[0] as end:
-                    self.assertEqual(needs_of(end), Needs(Framing.PREFIXED, filler=False))
+                    self.assertEqual(needs_of(end), Needs(Framing.PREFIXED, filler=False, trusted=True))
                     self.assertFalse(has_unread(end))
                     end.sendall(b"x")
                     self.assertTrue(has_unread(end))

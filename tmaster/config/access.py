@@ -199,12 +199,6 @@ class AccessConfig:
         "Networks from which tools may connect, besides this host.",
         name="tmaster.access.allow_from",
     )
-    secrets_on_bus: bool = _live(
-        False,
-        flag,
-        "Put the results of `auth.mk_token` and the pillar runners in `ret` events, where stock salt-api reads them.",
-        name="tmaster.access.secrets_on_bus",
-    )
     login_failures: int = _live(
         5,
         integer(1),

@@ -12,7 +12,7 @@ from tmaster.acl import Invocation
 from tmaster.auth.masking import HIDDEN, holds_private_key, masked, masked_call
 from tmaster.config.access import AccessConfig
 from tmaster.errors import LimitExceeded, TmasterError
-from tmaster.events import EventBus
+from tmaster.events import EventBus, Secret
 from tmaster.functions import BadArguments, Call, Functions, Kind, UnknownFunction
 from tmaster.jobs.cache import JobCache
 from tmaster.runtime.logs import ThrottledLog
@@ -27,7 +27,9 @@ MAX_WAITING_CALLS = 1000
 _ONLY_LOOK = frozenset(
     ("runner.master.status", "runner.master.minions", "runner.master.preview", "runner.held.list", "wheel.key.details")
 )
-_WITHHELD = "This result is secret, and kept out of events and the job cache. See tmaster.access.secrets_on_bus."
+_WITHHELD = (
+    "This result is secret, and goes to its caller alone. A stock tool must run as root or as the master's user."
+)
 
 
 class Caller:
@@ -44,6 +46,7 @@ class Caller:
         self._functions = functions
         self._cache = cache
         self._events = events
+        self._clock = clock
         self._log = ThrottledLog(clock, Logger())
         self._turns = {kind: Turns(config.running_functions) for kind in ("runner", "wheel")}
         self._running: dict[str, Deferred[Outcome]] = {}
@@ -57,7 +60,8 @@ class Caller:
         if len(self._turns[kind].waiting) >= MAX_WAITING_CALLS:
             raise LimitExceeded(f"{MAX_WAITING_CALLS} {kind} calls are waiting; see tmaster.limits.running_functions")
 
-    def start(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Deferred[Outcome]:
+    def start(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any], on_bus: bool) -> Deferred[Outcome]:
+        call.awaited_on_bus = self._clock.seconds() if on_bus else None
         running = self._running[call.jid] = Deferred.fromCoroutine(self._run(call, args, kwargs))
         finished: Deferred[Outcome] = Deferred()  # Apart, so that a caller who goes away cancels nothing.
 
@@ -103,8 +107,9 @@ class Caller:
                     await self._cache.save_master_result(call.jid, data)
         except (TmasterError, OSError, TypeError) as error:
             self._log.error("the result of {fun} is not in the job cache: {error}", fun=fun, error=error)
-        # Stock tools have no other way than this event to get a runner's result.
-        call.fire("ret", data | {"return": value} if call.kind == "runner" and self.config.secrets_on_bus else data)
+        asked = call.awaited_on_bus
+        secret = Secret(asked, {"return": value}) if asked is not None and data["return"] is not value else None
+        call.fire("ret", data, secret)
         self._ended.inc(call.kind, "success" if success else "failure")
         return Outcome(fun, call.jid, call.tag, user, value, success, call.retcode)
 

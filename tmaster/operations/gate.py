@@ -77,8 +77,11 @@ class Operations:
     async def run_runner(self, operator: Operator, fun: str, args: Args = (), kwargs: Kwargs = None) -> Outcome:
         return await self._start("runner", operator, fun, args, kwargs).finished
 
-    async def start_runner(self, operator: Operator, fun: str, args: Args = (), kwargs: Kwargs = None) -> Started:
-        return self._start("runner", operator, fun, args, kwargs)
+    async def start_runner(
+        self, operator: Operator, fun: str, args: Args = (), kwargs: Kwargs = None, *, on_bus: bool = False
+    ) -> Started:
+        """`on_bus` says that the caller is a stock tool, which reads the result from the event socket."""
+        return self._start("runner", operator, fun, args, kwargs, on_bus)
 
     async def run_wheel(self, operator: Operator, fun: str, args: Args = (), kwargs: Kwargs = None) -> Outcome:
         return await self._start("wheel", operator, fun, args, kwargs).finished
@@ -90,7 +93,9 @@ class Operations:
         """`earlier` is the view that this one replaces, whose jobs it goes on following."""
         return View(operator, await self._publisher.members_of(operator.rights.targets() - {ANY_TARGET}), earlier)
 
-    def _start(self, kind: Kind, operator: Operator, fun: str, args: Args, kwargs: Kwargs) -> Started:
+    def _start(
+        self, kind: Kind, operator: Operator, fun: str, args: Args, kwargs: Kwargs, on_bus: bool = False
+    ) -> Started:
         kwargs = kwargs or {}
         if not all(isinstance(name, str) for name in kwargs):
             raise BadMessage("the name of a keyword argument must be text")
@@ -103,4 +108,4 @@ class Operations:
         self._caller.admit(kind)
         call = Call(kind, fun, operator, self._cache.new_jid(), self, self._events)
         self._audit.allowed(operator, kind, shown, jid=call.jid)
-        return Started(call.jid, call.tag, self._caller.start(call, args, kwargs))
+        return Started(call.jid, call.tag, self._caller.start(call, args, kwargs, on_bus))

@@ -139,9 +139,12 @@ class OperatorCommands:
         except AuthenticationError:
             ending = {Proof.PASSWORD: f" for user {request.credentials.username}.", Proof.TOKEN: ".", Proof.KEY: ""}
             return _error(name, f"{failure} occurred{ending[proof]}")
-        start = self._operations.start_runner if kind == "runner" else self._operations.start_wheel
+        asked = (operator, request.fun, request.args, request.kwargs)
         try:
-            started = await start(operator, request.fun, request.args, request.kwargs)
+            if kind == "runner":
+                started = await self._operations.start_runner(*asked, on_bus=not request.wait)
+            else:
+                started = await self._operations.start_wheel(*asked)
         except AuthorizationError:
             return _error(name, f"{failure} occurred for user {operator.name}.")
         except BadMessage as error:

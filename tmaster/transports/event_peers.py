@@ -14,7 +14,7 @@ import socket
 import struct
 import termios
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tmaster.wire.events import Framing
@@ -29,13 +29,14 @@ _NEVER_POLLS = (b"salt-syndic", b"state.event")
 
 # From <linux/sock_diag.h> and <linux/inet_diag.h>.
 _NETLINK_SOCK_DIAG, _SOCK_DIAG_BY_FAMILY, _REQUEST = 4, 20, 1
-_DIAG_QUEUE_AND_INODE = struct.Struct("=72xI8xI")
+_DIAG_QUEUE_UID_AND_INODE = struct.Struct("=72xI4xII")
 
 
 @dataclass(frozen=True, slots=True)
 class Needs:
     framing: Framing
     filler: bool
+    trusted: bool = False  # It could read the master's own key anyway, and does not exist to pass events on.
 
 
 def needs_of(connection: socket.socket) -> Needs:
@@ -43,7 +44,8 @@ def needs_of(connection: socket.socket) -> Needs:
     pid = _pid_of(connection)
     command = _read(f"/proc/{pid}/cmdline")
     release = _release_in(_packages_of(pid, command)) or _release_in(_packages_of_host())
-    return needs_of_release(release, command)
+    trusted = _uid_of(connection) in (0, os.geteuid()) and not any(name in command for name in _NEVER_POLLS)
+    return replace(needs_of_release(release, command), trusted=trusted)
 
 
 def needs_of_release(release: Release | None, command: bytes = b"") -> Needs:
@@ -64,12 +66,27 @@ def has_unread(connection: socket.socket) -> bool:
     return False
 
 
+def _uid_of(connection: socket.socket) -> int | None:
+    with contextlib.suppress(OSError):
+        if connection.family == socket.AF_UNIX:
+            return _credentials_of(connection)[1]
+        _, uid, inode = _far_end(connection)
+        return uid if inode else None  # A socket that its process has closed counts as root's.
+    return None
+
+
+def _credentials_of(connection: socket.socket) -> tuple[int, int]:
+    """The pid and the uid."""
+    pid, uid, _ = struct.unpack("iII", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
+    return pid, uid
+
+
 def _pid_of(connection: socket.socket) -> int:
     """0 if it cannot be told."""
     with contextlib.suppress(OSError):
         if connection.family == socket.AF_UNIX:
-            return int(struct.unpack("3i", connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0])
-        wanted = f"socket:[{_far_end(connection)[1]}]"
+            return _credentials_of(connection)[0]
+        wanted = f"socket:[{_far_end(connection)[2]}]"
         # A tool is most likely among the newest processes.
         for pid in sorted((int(name) for name in os.listdir("/proc") if name.isdecimal()), reverse=True):
             if wanted in _descriptors_of(pid):
@@ -84,8 +101,8 @@ def _descriptors_of(pid: int) -> Iterator[str]:
                 yield os.readlink(f"/proc/{pid}/fd/{name}")
 
 
-def _far_end(connection: socket.socket) -> tuple[int, int]:
-    """The unread bytes and the inode of the other socket of a loopback connection."""
+def _far_end(connection: socket.socket) -> tuple[int, int, int]:
+    """The unread bytes, the owner and the inode of the other socket of a loopback connection."""
     family, theirs, ours = connection.family, connection.getpeername(), connection.getsockname()
     addresses = (socket.inet_pton(family, end[0]) for end in (theirs, ours))
     query = struct.pack("=BBxxi", family, socket.IPPROTO_TCP, -1)
@@ -95,8 +112,8 @@ def _far_end(connection: socket.socket) -> tuple[int, int]:
         reply = kernel.recv(1024, socket.MSG_DONTWAIT)
     if struct.unpack_from("=H", reply, 4)[0] != _SOCK_DIAG_BY_FAMILY:
         raise OSError("the kernel does not know the other end")
-    unread, inode = _DIAG_QUEUE_AND_INODE.unpack_from(reply)
-    return unread, inode
+    unread, uid, inode = _DIAG_QUEUE_UID_AND_INODE.unpack_from(reply)
+    return unread, uid, inode
 
 
 def _packages_of(pid: int, command: bytes) -> Iterator[str]:

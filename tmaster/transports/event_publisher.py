@@ -1,5 +1,6 @@
 """The socket on which tools read events."""
 
+import dataclasses
 import socket
 from collections.abc import Callable
 from typing import Any
@@ -17,7 +18,7 @@ from tmaster.runtime.threads import Threads
 from tmaster.wire.events import Framing, encode_frame, trim
 
 from .event_peers import Needs, needs_of, needs_of_release
-from .event_subscriber import Subscriber
+from .event_subscriber import SecretFrame, Subscriber
 
 MAX_LISTENERS = 2000
 _ACCEPT_PAUSE_SECONDS = 1
@@ -124,10 +125,16 @@ class EventPublisher:
     def _send_fresh(self) -> None:
         events, self._fresh = self._fresh, []
         if self._subscribers and events:
-            frames = [frame for event in events if (frame := self._encode(event))]
+            frames = [frame for event in events if (frame := self._frame(event))]
             about_a_job = any(event.tag.startswith(_JOB_TAGS) for event in events)
             for subscriber in list(self._subscribers):
                 subscriber.send(frames, about_a_job)
+
+    def _frame(self, event: Event) -> bytes | SecretFrame | None:
+        public, secret = self._encode(event), event.secret
+        if public and secret and (whole := self._encode(Event(event.tag, event.data | secret.fields, event.origin))):
+            return SecretFrame(secret.asked, public, whole)
+        return public
 
     def _encode(self, event: Event) -> bytes | None:
         try:
@@ -163,7 +170,7 @@ class EventPublisher:
 
     def _begin(self, needs: Needs, subscriber: Subscriber) -> None:
         if self._config.framing != "auto":
-            needs = Needs(Framing(self._config.framing), needs.filler)
+            needs = dataclasses.replace(needs, framing=Framing(self._config.framing))
         subscriber.begin(needs)
 
     def _forget(self, subscriber: Subscriber, lagging: bool) -> None:

@@ -7,6 +7,7 @@ here all listeners share each frame.
 import socket
 from collections import deque
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
 
@@ -20,10 +21,21 @@ from tmaster.wire.events import FILLER_TAG, Framing, encode_frame, length_prefix
 from .event_peers import Needs, has_unread
 
 STALLED_SECONDS = 60
+# A stock tool subscribes anew just before each runner that it calls. Whoever has listened for longer is somebody else.
+CALLER_SECONDS = 30
 _STALLED_SHARE = 16
 _PIECES_PER_SEND = 256
 _FIRST_FILLER_DELAY, _LAST_FILLER_DELAY = 0.01, 0.5
 _FILLER = encode_frame(FILLER_TAG, pack({"_stamp": "1970-01-01T00:00:00.000000"}))
+
+
+@dataclass(frozen=True, slots=True)
+class SecretFrame:
+    """An event in two forms. See `events.Secret`."""
+
+    asked: float
+    public: bytes
+    whole: bytes = field(repr=False)
 
 
 @implementer(IReadWriteDescriptor)
@@ -37,7 +49,9 @@ class Subscriber:
         self._connection = connection
         self._max_backlog = max_backlog
         self._on_close = on_close
-        self._needs: Needs | None = None  # Until it is known, frames wait without their prefix.
+        self._since: float = reactor.seconds()
+        self._needs: Needs | None = None
+        self._early: list[bytes | SecretFrame] = []  # Frames wait here until its needs are known.
         self._queue: deque[bytes | memoryview] = deque()
         self._blocked_since: float | None = None
         self._filler_timer: IDelayedCall | None = None
@@ -50,16 +64,17 @@ class Subscriber:
             return
         self._needs = needs
         self._reactor.addReader(self)
-        waiting = [bytes(frame) for frame in self._queue]
-        self._queue.clear()
-        self.backlog = 0
+        waiting, self._early, self.backlog = self._early, [], 0
         self.send(waiting, self._wants_filler)
 
-    def send(self, frames: Sequence[bytes], about_a_job: bool) -> None:
-        pieces = frames
-        if self._needs and self._needs.framing is Framing.PREFIXED:
-            pieces = [piece for frame in frames for piece in (length_prefix(frame), frame)]
-        self._queue += pieces
+    def send(self, frames: Sequence[bytes | SecretFrame], about_a_job: bool) -> None:
+        pieces = [self._form_of(frame) if isinstance(frame, SecretFrame) else frame for frame in frames]
+        if self._needs is None:
+            self._early += frames
+        else:
+            if self._needs.framing is Framing.PREFIXED:
+                pieces = [piece for frame in pieces for piece in (length_prefix(frame), frame)]
+            self._queue += pieces
         self.backlog += sum(map(len, pieces))
         self._wants_filler |= about_a_job
         if self._needs and self._blocked_since is None:
@@ -77,6 +92,7 @@ class Subscriber:
         self._reactor.removeWriter(self)
         self._connection.close()
         self._queue.clear()
+        self._early.clear()
         self.backlog = 0
         self._on_close(self, lagging)
 
@@ -107,6 +123,10 @@ class Subscriber:
         except OSError:
             pass
         self.close()
+
+    def _form_of(self, frame: SecretFrame) -> bytes:
+        may_be_caller = self._needs and self._needs.trusted and abs(frame.asked - self._since) <= CALLER_SECONDS
+        return frame.whole if may_be_caller else frame.public
 
     def _discard(self, sent: int) -> None:
         self.backlog -= sent
