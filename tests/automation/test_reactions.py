@@ -1,7 +1,7 @@
 from twisted.trial.unittest import SynchronousTestCase
 
 from tmaster.events import Origin
-from tmaster.reactions.service import FAILURE_TAG
+from tmaster.reactions.service import FAILURE_TAG, STOP_SECONDS
 from tmaster.testing import MemoryMaster
 
 from ..workers.support import new_folder, write
@@ -125,8 +125,21 @@ class FlowTests(ReactionCase):
         self.react("a: runner.note.hold\nb: runner.note.hold", reactor_worker_threads=1)
         self.fire("app/x")
         self.fire("app/x")
-        self.successResultOf(self.services.stopService())
+        stopped = self.services.stopService()
+        self.clock.advance(STOP_SECONDS)
+        self.successResultOf(stopped)
         self.assertEqual((len(self.held), self.clock.getDelayedCalls()), (1, []))
+
+    def test_the_backlog_is_worked_off_before_a_stop(self):
+        self.react("a: runner.note.hold", reactor_worker_threads=1)
+        for _ in range(3):
+            self.fire("app/x")
+        stopped = self.services.stopService()
+        for held in self.held:
+            self.assertNoResult(stopped)
+            held.callback(None)
+        self.successResultOf(stopped)
+        self.assertEqual((len(self.held), self.clock.getDelayedCalls()), (3, []))
 
     def test_reload(self):
         self.react(NOTE)

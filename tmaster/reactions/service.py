@@ -31,6 +31,7 @@ from .rules import Rules
 FAILURE_TAG = "tmaster/reaction/failed"
 MANAGE_TAG = "salt/reactors/manage/"
 MAX_BACKLOG_BYTES = 128 * 2**20
+STOP_SECONDS = 5
 
 Render = Callable[[str, Mapping[str, Any]], Awaitable[Any]]
 
@@ -70,6 +71,7 @@ class Reactions(Service):
         self._log = ThrottledLog(clock, Logger())
         self._lanes: dict[tuple[str, ...], _Lane] = {}
         self._bytes = 0
+        self._emptied: Deferred[None] | None = None
         self._unsubscribe: Callable[[], None] = lambda: None
         self._done = metrics.counter("reactions_total", "Actions done or failed, and events dropped.", "outcome")
         metrics.gauge("reactions_waiting", "Events that wait for their reactions.", self.backlog)
@@ -85,10 +87,19 @@ class Reactions(Service):
         super().startService()
         self._unsubscribe = self._events.subscribe(self._hear)
 
-    def stopService(self) -> None:
+    def stopService(self) -> Deferred[None] | None:
+        """The events that wait were acknowledged, and minions still get jobs at this point, so they get a moment."""
         super().stopService()
         self._unsubscribe()
+        if not self._lanes:
+            return None
+        self._emptied = Deferred()
+        return self._emptied.addTimeout(STOP_SECONDS, self._clock, lambda *_: self._give_up())
+
+    def _give_up(self) -> None:
+        self._emptied = None
         if waiting := self.backlog():
+            self._done.inc("dropped", by=waiting)
             self._log.warn("stopping before the reactions to {count} events", count=waiting)
         lanes, self._lanes, self._bytes = self._lanes, {}, 0
         for lane in lanes.values():
@@ -134,6 +145,9 @@ class Reactions(Service):
     def _retire(self, lane: _Lane) -> None:
         if lane.draining is None and not lane.events and lane.turns.tokens == lane.turns.limit:
             self._lanes.pop(lane.files, None)
+        if self._emptied is not None and not self._lanes:
+            emptied, self._emptied = self._emptied, None
+            emptied.callback(None)
 
     async def _actions(self, patterns: tuple[str, ...], event: Event) -> list[Action]:
         declared: dict[Any, tuple[str, Any]] = {}  # As in Salt, an id in a later file replaces an earlier one.
@@ -181,13 +195,13 @@ class Reactions(Service):
     async def _follow(self, started: Started, action: Action, event: Event, lane: _Lane) -> None:
         try:
             outcome = await started.finished
+            if outcome.success:
+                self._done.inc("done")
+            else:
+                self._report(event, action.file, action.id, f"{outcome.fun} failed, as job {outcome.jid}")
         finally:
             lane.turns.release()
             self._retire(lane)
-        if outcome.success:
-            self._done.inc("done")
-        else:
-            self._report(event, action.file, action.id, f"{outcome.fun} failed, as job {outcome.jid}")
 
     def _report(self, event: Event, file: str, id: str | None, reason: str) -> None:
         self._done.inc("failed")
