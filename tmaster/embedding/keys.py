@@ -1,5 +1,6 @@
 """Minions' keys, for an embedding application. Ids are exact here, never globs."""
 
+import builtins
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -37,7 +38,7 @@ class Keys:
         self._lifetime = lifetime
         self._wheel = wheel
 
-    def accept(self, fingerprints: Mapping[str, str]) -> Deferred[list[str]]:
+    def accept(self, fingerprints: Mapping[str, str]) -> Deferred[builtins.list[str]]:
         """Accepts each pending key that has the fingerprint given for its id. Returns the ids accepted with theirs."""
 
         async def accept() -> list[str]:
@@ -47,7 +48,7 @@ class Keys:
 
         return self._lifetime.call(accept)
 
-    def reject(self, *minions: str) -> Deferred[list[str]]:
+    def reject(self, *minions: str) -> Deferred[builtins.list[str]]:
         """Rejects their pending or accepted keys. Returns those of the ids that now have a rejected key."""
 
         async def reject() -> list[str]:
@@ -73,7 +74,7 @@ class Keys:
 
         return self._lifetime.call(preseed)
 
-    def list(self, state: State | None = None) -> Deferred[list[Key]]:
+    def list(self, state: State | None = None) -> Deferred[builtins.list[Key]]:
         """Every key, or those in one state, by id."""
         return self._lifetime.call(lambda: _listed(self._wheel, state))
 

@@ -4,6 +4,7 @@ A held job goes to a minion only when that minion has just answered a probe, and
 is no longer owed. So it is sent at most once, whatever happens to the master, and hardly ever to nobody.
 """
 
+import builtins
 import math
 from collections.abc import Collection
 from dataclasses import replace
@@ -121,7 +122,7 @@ class HeldJobs:
             await self._commit([HeldJob(job, now, now + seconds, owed)])
         self._prober.ask(owed, unless_within=0)
 
-    def list(self) -> list[dict[str, Any]]:
+    def list(self) -> builtins.list[dict[str, Any]]:
         now = self._clock.seconds()
         return [
             {
