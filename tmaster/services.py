@@ -45,7 +45,7 @@ def makeService(options: Options) -> IService:
         master = MasterService(config, reactor, _embedded=False)
     except ConfigError as error:
         raise SystemExit(f"tmaster cannot start:\n{error}") from None
-    return run_as_daemon(config, options, master)
+    return run_as_daemon(config, options, master, master._parts.base.metrics)
 
 
 class MasterService(OrderedService, Api):
