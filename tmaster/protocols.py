@@ -16,6 +16,7 @@ from zope.interface import implementer
 
 from tmaster.config.network import NetworkConfig
 from tmaster.errors import AuthenticationError, BadMessage, LimitExceeded, TmasterError
+from tmaster.runtime.descriptors import shortage
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.wire.addresses import KnownAddresses
@@ -66,6 +67,8 @@ class Connection(Protocol):
         self.transport.registerProducer(self, True)
         if not self.factory.addresses.admit(address):
             self.cut_off(LimitExceeded("too many connections (tmaster.limits.stranger_connections)"))
+        elif reason := shortage(self._descriptor(), is_local=self.factory.addresses.is_own(address)):
+            self.cut_off(reason)
         elif self.must_show_itself():
             late = LimitExceeded("nothing came in time (tmaster.limits.handshake_seconds)")
             self._deadline = self.factory.clock.callLater(self.factory.config.handshake_seconds, self.cut_off, late)
@@ -119,6 +122,9 @@ class Connection(Protocol):
 
     def stopProducing(self) -> None:
         """`connectionLost` follows."""
+
+    def _descriptor(self) -> int:
+        return int(self.transport.fileno()) if hasattr(self.transport, "fileno") else -1  # None, if it is in memory.
 
 
 class RequestProtocol(Connection):

@@ -192,6 +192,13 @@ class NetworkConfig:
     def host(self) -> str:
         return "::" if self.ipv6 and self.interface == "0.0.0.0" else self.interface.strip("[]")
 
+    @property
+    def unanswered_milliseconds(self) -> int:
+        """The kernel sends no keepalive while data waits for its receipt, so that gets as long. 0 for the system's."""
+        idle, count, interval = self.tcp_keepalive_idle, self.tcp_keepalive_cnt, self.tcp_keepalive_intvl
+        is_set = self.tcp_keepalive and min(idle, count, interval) > 0
+        return min(1000 * (idle + count * interval), 2**31 - 1) if is_set else 0
+
     @cached_property
     def listeners(self) -> tuple["NetworkConfig", ...]:
         """This section as each transport sees it. The one that stock tools use comes first."""

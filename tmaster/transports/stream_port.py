@@ -69,6 +69,7 @@ def _set_options(listener: socket.socket, config: NetworkConfig) -> None:
     """Each accepted connection inherits them."""
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, config.tcp_keepalive)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, config.unanswered_milliseconds)
     for option, value in (
         (socket.TCP_KEEPIDLE, config.tcp_keepalive_idle),
         (socket.TCP_KEEPCNT, config.tcp_keepalive_cnt),

@@ -39,6 +39,9 @@ class KnownAddresses:
         """It has offered an accepted public key, which proves nothing yet."""
         _put_last(self._signed_in, address, None, MAX_KNOWN)
 
+    def is_own(self, address: str) -> bool:
+        return address in self._own
+
     def is_known(self, address: str) -> bool:
         return address in self._known or address in self._own
 

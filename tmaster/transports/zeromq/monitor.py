@@ -1,6 +1,7 @@
 """The connections behind a ZeroMQ socket, which libzmq otherwise hides."""
 
 import contextlib
+import errno
 import os
 import socket
 import struct
@@ -11,6 +12,7 @@ import zmq
 from txzmq import ZmqEndpoint, ZmqFactory
 
 from tmaster.errors import LimitExceeded, TmasterError
+from tmaster.runtime.descriptors import shortage
 from tmaster.wire.addresses import KnownAddresses
 from tmaster.wire.peer import Peer, plain_address
 
@@ -84,7 +86,7 @@ class Monitor(Socket):
             self.intake.watch(descriptor)
             if not self._addresses.admit(peer.address):
                 self._cut_off(peer, LimitExceeded("too many connections (tmaster.limits.stranger_connections)"))
-            elif reason := self._objection(peer, 0):
+            elif reason := shortage(descriptor, self._addresses.is_own(peer.address)) or self._objection(peer, 0):
                 self._cut_off(peer, reason)
 
     def shutdown(self) -> None:
@@ -115,13 +117,15 @@ class Monitor(Socket):
 @contextlib.contextmanager
 def _borrowed(descriptor: int) -> Iterator[socket.socket]:
     """A duplicate, which stays the same socket even if libzmq closes the original and the number is reused."""
-    duplicate = os.dup(descriptor)
-    try:
-        connection = socket.socket(fileno=duplicate)
-    except OSError:
-        os.close(duplicate)
-        raise
-    with connection:
+    with contextlib.ExitStack() as undo:
+        try:
+            descriptor = os.dup(descriptor)
+            undo.callback(os.close, descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EMFILE, errno.ENFILE):  # Then the original must do, or none would come free.
+                raise
+        connection = socket.socket(fileno=descriptor)
+        undo.callback(connection.detach)
         yield connection
 
 

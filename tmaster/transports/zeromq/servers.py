@@ -40,6 +40,7 @@ class _Server(Socket):
         self.tcpKeepaliveInterval = config.tcp_keepalive_intvl or -1
         self._config = config
         super().__init__(factory)
+        self.socket.set(zmq.TCP_MAXRT, config.unanswered_milliseconds)
         self.socket.set(zmq.BACKLOG, config.zmq_backlog)
         self.socket.set(zmq.IPV6, ":" in config.host)
         self.socket.set(zmq.HANDSHAKE_IVL, int(1000 * config.handshake_seconds))
