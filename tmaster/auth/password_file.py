@@ -13,9 +13,10 @@ MAX_FILE_BYTES = 16 * 2**20
 
 def check_password_file(file: PasswordFile, username: str, password: str) -> bool:
     try:
-        lines = [line.strip() for line in decode_text(read_regular(file.filename, MAX_FILE_BYTES)).split("\n")]
+        text = decode_text(read_regular(file.filename, MAX_FILE_BYTES))
     except (OSError, YamlError) as error:
         raise BackendError(f"cannot read the password file {file.filename}: {error}") from None
+    lines = [line.strip() for line in text.replace("\r", "\n").split("\n")]
     if file.filetype == "htpasswd":
         known = _find(lines, ":", {0: username}, 1)
         return known is not None and _matches_htpasswd(password, known)

@@ -59,11 +59,15 @@ class SlsFiles:
             return Rendered(None, [self._report(f"Rendering SLS '{sls}'", error)], [])
         own = self._done[sls] = Part(source.path, data)
         if not isinstance(data, dict):
-            return Rendered(data, [_logged(f"SLS '{sls}' does not render to a dictionary")] if data else [], [])
+            fault = f"SLS '{sls}' does not render to a dictionary"
+            return Rendered(data, [_logged(fault, source.path)] if data else [], [])
+        if data.get("include", ...) is None:  # Every line under it is commented out. Salt fails the whole pillar.
+            del data["include"]
         if "include" not in data:
             return Rendered(data, [], [own])
         if not isinstance(data["include"], list) or not all(map(_is_include, data["include"])):
-            return Rendered(data, [_logged(f"Include Declaration in SLS '{sls}' is not formed as a list")], [own])
+            fault = f"Include Declaration in SLS '{sls}' is not formed as a list"
+            return Rendered(data, [_logged(fault, source.path)], [own])
         included = self._included(sls, source, data.pop("include"), defaults, depth)
         return self._combined(Rendered(data, [], [own]), included)
 
@@ -135,6 +139,6 @@ def _ordered(value: Any) -> Any:
     return [_ordered(item) for item in value] if isinstance(value, list) else value
 
 
-def _logged(error: str) -> str:
-    _log.error("%r", error)
+def _logged(error: str, file: str = "") -> str:
+    _log.error("%r", f"{file}: {error}" if file else error)
     return error
