@@ -151,5 +151,6 @@ class Verifier:
             sent = load.get("ts")
             if not isinstance(sent, int | float) or not abs(now - sent) <= ttl + 1:  # It is in whole seconds.
                 raise AuthenticationError(f"a request of {minion!r} is past request_server_ttl; check its clock")
-        if nonce and not self._replays.is_fresh(minion, nonce, now):
+        admits = self._replays.admits_pillar if load.get("cmd") == "_pillar" else self._replays.is_fresh
+        if nonce and not admits(minion, nonce, now):
             raise AuthenticationError(f"a request of {minion!r} is a replay")

@@ -10,6 +10,7 @@ from tmaster.jobs.publisher import Publisher
 from tmaster.jobs.resend import Resender
 from tmaster.jobs.roll_call import RollCall
 from tmaster.keys.eviction import Eviction
+from tmaster.minions.departures import Departures
 from tmaster.minions.presence import Presence
 from tmaster.minions.presence_events import PresenceEvents
 from tmaster.runtime.service import Lifecycle
@@ -38,6 +39,7 @@ def build_delivery(
     config, clock, ring, events, metrics = base.config.keys, base.reactor, keys.directory, base.events, base.metrics
     has_syndics = base.config.jobs.order_masters
     presence = Presence(metrics)
+    presence.subscribe(Departures(clock, metrics).note)
     eviction = Eviction(clock, ring, presence, outlets)
     publisher = Publisher(
         clock,

@@ -10,6 +10,7 @@ from tmaster.jobs.waiting import ReturnWaiter
 from tmaster.keys.directory import KeyDirectory
 from tmaster.requests.events import EventCommands
 from tmaster.requests.returns import ReturnCommands
+from tmaster.runtime.damage import DamageLog
 from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
 from tmaster.storage.files.disk import make_folder
@@ -33,7 +34,8 @@ def build_jobs(
 ) -> JobsArea:
     """`owner_of` names the minion that registered a resource."""
     process, config, clock = base.config.process, base.config.jobs, base.reactor
-    store = store or FileJobStore(process.cachedir, process.state_dir, process.hash_type, clock.seconds)
+    damage = DamageLog(clock, base.metrics.counter("job_cache_damaged_total", "Reads that met a damaged file."))
+    store = store or FileJobStore(process.cachedir, process.state_dir, process.hash_type, clock.seconds, damage.note)
     cache = JobCache(config, process.id, store, base.disk, clock, base.metrics)
     returns = Returns(cache, base.events, clock, base.metrics)
     waiter = ReturnWaiter(cache, base.events, clock)
@@ -51,6 +53,7 @@ def build_jobs(
         chores=[
             Chore("expire-jobs", process.loop_interval, cache.expire, once_per_cluster=True),
             Chore("checkpoint-jobs", CHECKPOINT_SECONDS, cache.checkpoint),
+            Chore("report-damage", 1, damage.report),
         ],
         minion_commands=[
             *ReturnCommands(returns, cache, senders, clock, base.metrics).commands(),

@@ -29,9 +29,17 @@ _RESULT = ReturnWrite._fields.index("result")
 
 
 class FileJobStore:
-    def __init__(self, cachedir: Path, state_dir: Path, hash_type: str, now: Callable[[], float] = time.time) -> None:
+    def __init__(
+        self,
+        cachedir: Path,
+        state_dir: Path,
+        hash_type: str,
+        now: Callable[[], float] = time.time,
+        on_damage: Callable[[str], object] = lambda path: None,
+    ) -> None:
+        self._on_damage = on_damage
         self._state_dir = state_dir
-        self._layout = JobLayout(cachedir / "jobs", hash_type)
+        self._layout = JobLayout(cachedir / "jobs", hash_type, on_damage)
         self._writer = JobWriter(self._layout, cachedir / "syndics", now)
         self._journal = Journal(state_dir / "journal")
         self._closing = threading.Event()
@@ -43,7 +51,7 @@ class FileJobStore:
         with _reporting("cannot open the job cache"):
             self._writer.prepare()
             make_folder(self._state_dir, 0o700)
-            for record in self._journal.recover():
+            for record in self._journal.recover(self._on_damage):
                 self._recover(_decode(record))
 
     def write(self, writes: Sequence[Write]) -> list[bool | Exception]:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import stat
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,9 @@ OUT = "out.p"
 
 
 class JobLayout:
-    def __init__(self, root: Path, hash_type: str) -> None:
+    def __init__(self, root: Path, hash_type: str, on_damage: Callable[[str], object] = lambda path: None) -> None:
         self.root = root
+        self._on_damage = on_damage
         self._hash_type = hash_type
 
     def folder(self, jid: str) -> str:
@@ -33,6 +35,7 @@ class JobLayout:
         folder = self.folder(jid)
         load = read_load(folder)
         if load is None:
+            self._note_if_damaged(f"{folder}/{LOAD}", read_load)
             return None
         endtime = read_bytes(f"{folder}/{ENDTIME}") or b""
         return StoredJob(jid, load, [], endtime.decode(errors="replace").strip())
@@ -49,11 +52,20 @@ class JobLayout:
         folder = self.folder(jid)
         found = {}
         for minion in sorted(entries(folder)):
-            if not minion.startswith(".") and (result := read_result(f"{folder}/{minion}")) is not None:
-                if (out := read_packed(f"{folder}/{minion}/{OUT}")) is not None:
-                    result["out"] = out
-                found[minion] = result
+            if minion.startswith("."):
+                continue
+            if (result := read_result(f"{folder}/{minion}")) is None:
+                self._note_if_damaged(f"{folder}/{minion}/{RETURN}", read_result)
+                continue
+            if isinstance(out := read_packed(f"{folder}/{minion}/{OUT}"), str):
+                result["out"] = out
+            found[minion] = result
         return found
+
+    def _note_if_damaged(self, path: str, read: Callable[[str], object]) -> None:
+        """It is read again, since it may have been written just now."""
+        if os.path.isfile(path) and read(os.path.dirname(path)) is None:
+            self._on_damage(path)
 
 
 def entries(folder: Path | str) -> list[str]:

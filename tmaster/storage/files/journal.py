@@ -10,7 +10,7 @@ import os
 import struct
 import threading
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from tmaster.errors import StorageError
@@ -33,13 +33,13 @@ class Journal:
         # The writer holds it from `append` until the batch is applied, so a sealed segment is wholly applied.
         self.lock = threading.Lock()
 
-    def recover(self) -> Iterator[bytes]:
+    def recover(self, on_damage: Callable[[str], object]) -> Iterator[bytes]:
         """Every whole record that an earlier run left. They stay until the next checkpoint."""
         make_folder(self._folder, 0o700)
         self._segments = sorted(int(name) for name in os.listdir(self._folder) if name.isdecimal())
         self._last = max(self._segments, default=0)
         for number in self._segments:
-            yield from _records(self._folder / str(number))
+            yield from _records(self._folder / str(number), on_damage)
 
     def append(self, parts: Sequence[bytes]) -> None:
         """One record. It comes in parts because copying large ones together costs more than writing them."""
@@ -98,17 +98,20 @@ def _write_parts(descriptor: int, parts: Sequence[bytes]) -> None:
         write_all(descriptor, b"".join(parts)[written:])
 
 
-def _records(path: Path) -> Iterator[bytes]:
+def _records(path: Path, on_damage: Callable[[str], object]) -> Iterator[bytes]:
     with open(open_regular(path), "rb") as file:
         header = file.readline(64)
         if header != _HEADER:
             if header.startswith(_NAME) and header.endswith(b"\n"):
                 raise StorageError(f"{path} was written by a newer tmaster")
+            if header:
+                on_damage(str(path))
             return
         end = os.fstat(file.fileno()).st_size
         while len(start := file.read(_RECORD.size)) == _RECORD.size:
             size, checksum = _RECORD.unpack(start)
             if not 0 < size <= end - file.tell() or zlib.crc32(record := file.read(size)) != checksum:
+                on_damage(str(path))
                 return
             yield record
 
