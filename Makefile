@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run test demo interop browser fuzz fuzz-api lint docs
+.PHONY: run test demo interop browser faults fuzz fuzz-api lint docs
 
 run: .venv/has-all
 	@mkdir -p state/states state/pillar
@@ -26,6 +26,10 @@ browser: .venv/has-test .venv/has-browser
 fuzz: .venv/has-test .venv/has-fuzz
 	FUZZ_SHARE=1 "$(BIN)/trial" tests.guards.test_fuzz
 	"$(BIN)/python" fuzz/parsers.py $(ARGS)
+
+# Needs unshare, iproute2 and libfaketime.
+faults: .venv/has-test
+	"$(BIN)/python" -m faults $(ARGS)
 
 fuzz-api: .venv/has-test .venv/has-fuzz
 	"$(BIN)/python" fuzz/api.py $(ARGS)

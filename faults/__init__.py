@@ -1,0 +1,1 @@
+"""Faults, done to a real master on loopback. See docs/reliability.md."""
