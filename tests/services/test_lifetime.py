@@ -65,8 +65,10 @@ class LifetimeTests(RealCase):
         await second.keys.preseed({"a": key_for("a").public.pem})
         await first.disownServiceParent()
         minion = MinionClient(reactor, Tcp(reactor), "127.0.0.1", second.ports["tcp"].request, "a", key_for("a"))
-        await minion.sign_in()
-        await minion.close()
+        await minion.subscribe(lambda job: None)
+        await minion.close()  # While it still connects to the publish port.
+        del minion
+        gc.collect()  # A failure that was dropped would be logged now.
         await application.stopService()
         self.assertFalse(first.running or second.running)
 

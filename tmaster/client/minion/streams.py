@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 from twisted.internet import protocol
 from twisted.internet.defer import CancelledError, Deferred, DeferredList, succeed
-from twisted.internet.error import ConnectError, DNSLookupError
+from twisted.internet.error import ConnectError, ConnectingCancelledError, DNSLookupError
 from twisted.internet.interfaces import IReactorTime
 from twisted.internet.task import deferLater
 from twisted.logger import Logger
@@ -121,7 +121,7 @@ class StreamLink:
     def close(self) -> Deferred[Any]:
         self._closed = True
         if self._subscription is not None:
-            self._subscription.addErrback(lambda failure: failure.trap(CancelledError))
+            self._subscription.addErrback(lambda failure: failure.trap(CancelledError, ConnectingCancelledError))
             self._subscription.cancel()
         closing = [stream.when_closed() for stream in self._streams]
         for stream in self._streams:
