@@ -16,7 +16,8 @@ read nothing more. When the two conflict, publishes wait.
 
 It is quiet when no request has come for QUIET_SECONDS, so that a burst of any length costs one rotation unless a
 job has to go out meanwhile. The fleet has settled when everyone who was sent a publish under this key has been
-handed the key, or when none of those has signed in for PATIENCE_SECONDS. `jobs/resend.py` looks after the slower.
+handed the key, or when none of those has signed in for PATIENCE_SECONDS. A crowd, or a slow wave, gets the time to
+repeat a sign-in. `jobs/resend.py` looks after whoever is slower still.
 """
 
 import enum
@@ -29,6 +30,7 @@ EXPOSURE_SECONDS = 4.0
 QUIET_SECONDS = 3.0
 LONGEST_BURST_SECONDS = 60.0
 PATIENCE_SECONDS = 3.0
+STRAINED_SECONDS = 4.5  # In a wave of sign-ins this long, answers arrive after their minions have stopped waiting.
 CROWD = 10  # When this many are silent they are more likely overloaded than dead, and get the time to ask again.
 MARGIN_SECONDS = 0.3  # For the last answer to reach its minion.
 RETRY_SECONDS = 6.0  # A minion repeats an unanswered sign-in after five.
@@ -49,7 +51,8 @@ class Rotation:
         self._publish_waits = False
         self._unaware: set[str] = set()  # Have neither the current key nor a reason to ask for it.
         self._awaited: set[str] = set()  # Have been sent something under it, and have not signed in yet.
-        self._progress = -math.inf
+        self._wave_began = self._progress = -math.inf
+        self._wave_size = 0
         self._restarted_mid_wave = -math.inf
 
     def phase(self, now: float) -> Phase:
@@ -82,13 +85,17 @@ class Rotation:
 
     def published(self, audience: Set[str], now: float) -> None:
         if woken := {minion for minion in self._unaware if minion in audience}:
+            if not self._awaited:
+                self._wave_began = now
             self._unaware -= woken
             self._awaited |= woken
+            self._wave_size += len(woken)
             self._progress = now
 
     def handed_out(self, minion: str, now: float) -> None:
         self._unaware.discard(minion)
-        if minion in self._awaited:
+        may_be_a_repeat = self._is_strained and elapsed(self._wave_began, now) < 10 * RETRY_SECONDS
+        if minion in self._awaited or may_be_a_repeat:
             self._awaited.discard(minion)
             self._progress = now
 
@@ -103,7 +110,9 @@ class Rotation:
 
     def has_settled(self, now: float) -> bool:
         awaited = len(self._awaited)
-        wait = RETRY_SECONDS if awaited >= CROWD else PATIENCE_SECONDS if awaited else MARGIN_SECONDS
+        wait = PATIENCE_SECONDS if awaited else MARGIN_SECONDS
+        if awaited >= CROWD or self._is_strained:
+            wait = RETRY_SECONDS
         return elapsed(self._progress, now) >= wait and elapsed(self._restarted_mid_wave, now) >= RETRY_SECONDS
 
     def rotated(self, accepted: Iterable[str]) -> None:
@@ -111,4 +120,9 @@ class Rotation:
         self._first_request = None
         self._barred = self._publish_waits = False
         self._unaware, self._awaited = set(accepted), set()
-        self._progress = -math.inf
+        self._wave_began = self._progress = -math.inf
+        self._wave_size = 0
+
+    @property
+    def _is_strained(self) -> bool:
+        return self._wave_size >= CROWD and self._progress - self._wave_began >= STRAINED_SECONDS
