@@ -15,7 +15,7 @@ from tmaster.events import EventBus
 from tmaster.keys.directory import Change, KeyChange
 from tmaster.keys.fleet import FleetKeys, new_secrets
 from tmaster.keys.ring import KeyRing
-from tmaster.keys.rotation import Phase, Rotation
+from tmaster.keys.rotation import LONGEST_WAVE_SECONDS, MAX_EXPOSED, Phase, Rotation
 from tmaster.runtime.clock import elapsed
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
@@ -25,8 +25,6 @@ from tmaster.storage.secrets import Secrets, SecretStore
 
 ROTATION_TICK_SECONDS = 0.2
 SAVE_RETRY_SECONDS = 1.0
-LONGEST_WAVE_SECONDS = 60.0  # Of sign-ins, after a rotation.
-MAX_EXPOSED = 10_000  # Without `rotate_aes_key` these ids are left out of every job, which cannot go on for ever.
 
 
 class MaintenanceService(Service):
@@ -101,7 +99,7 @@ class KeyRotationService(Service):
         self._save_failed_at = -SAVE_RETRY_SECONDS
         self._rotations = metrics.counter("key_rotations_total", "Replacements of the publish key.")
         ring.subscribe(self._on_key_change)
-        fleet.on_hand_out(lambda minion: rotation.handed_out(minion, clock.seconds()))
+        fleet.on_hand_out(lambda minion, epoch: rotation.handed_out(minion, clock.seconds()))
 
     def startService(self) -> None:
         super().startService()

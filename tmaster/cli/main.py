@@ -27,6 +27,7 @@ COMMANDS = {
     "status": "Show how the master is doing",
     "reload": "Make the master apply its changed configuration",
     "check": "Check a configuration without starting the master",
+    "store": "Copy the files into PostgreSQL, or back",
     "completion": "Print the completion script for bash, zsh or fish",
 }
 

@@ -1,5 +1,6 @@
 """Jobs and their returns. Whatever is awaited here is on disk, where stock tools look, when the wait ends."""
 
+import datetime
 import os
 from collections.abc import Awaitable, Collection, Mapping
 from typing import Any, Protocol
@@ -59,6 +60,8 @@ class JobCache:
         self._scanning = DeferredLock()  # So that a long scan takes one thread, however many callers wait.
         self._mirrors: list[Mirror] = []
         self._last_microsecond = 0
+        self.keeps_events = False  # Whether the store wants each return's event with it.
+        self.jid_slot: int | None = None  # The last two digits of every jid, so that no two masters make the same.
         self._saved = metrics.counter("jobs_saved_total", "Jobs written to the job cache.")
         self._expired = metrics.counter("jobs_expired_total", "Jobs removed from the job cache.")
         metrics.gauge("job_cache_writes_waiting", "Jobs and returns waiting to be stored.", lambda: len(self._writes))
@@ -72,6 +75,8 @@ class JobCache:
     def new_jid(self) -> str:
         """Always higher than the last, even if the clock goes back."""
         self._last_microsecond = max(self._last_microsecond + 1, int(self._clock.seconds() * 1_000_000))
+        if self.jid_slot is not None:
+            self._last_microsecond += (self.jid_slot - self._last_microsecond) % 100
         jid = jid_at(self._last_microsecond)
         return f"{jid}_{os.getpid()}" if self._config.unique_jid else jid
 
@@ -93,7 +98,7 @@ class JobCache:
         for mirror in self._mirrors:
             await mirror.save_minions(jid, minions, syndic)
 
-    def save_return(self, load: Load, packed_return: bytes, syndic: str = "") -> Deferred[bool]:
+    def save_return(self, load: Load, packed_return: bytes, syndic: str = "", is_event: bool = True) -> Deferred[bool]:
         """False if that minion's return is already there. The caller has checked `jid` and `id`."""
         if not self._config.job_cache:
             return succeed(True)
@@ -108,6 +113,7 @@ class JobCache:
                 out if isinstance(out, str) else "",
                 time_of(self.new_jid()) if self._config.job_cache_store_endtime else "",
                 syndic,
+                self._event_details(load) if self.keeps_events and is_event else b"",
             )
         )
         return Deferred.fromCoroutine(self._mirror_return(written, load, packed_return)) if self._mirrors else written
@@ -115,7 +121,8 @@ class JobCache:
     async def save_master_result(self, jid: str, data: Load) -> None:
         """Stores a runner or wheel call as Salt does. `data` is that of its `ret` event."""
         load = {"jid": _checked(jid), "id": self._master_id, "return": data}
-        await self.save_return(load | {name: data[name] for name in ("fun", "user") if name in data}, pack(data))
+        load |= {name: data[name] for name in ("fun", "user") if name in data}
+        await self.save_return(load, pack(data), is_event=False)
 
     async def load(self, jid: str) -> StoredJob | None:
         return await self._threads.run(self._store.job, jid) if is_jid(jid) else None
@@ -143,6 +150,12 @@ class JobCache:
     async def close(self) -> None:
         await self._writes.when_idle()
         await self._threads.run(self._store.close)
+
+    def _event_details(self, load: Load) -> bytes:
+        now = datetime.datetime.fromtimestamp(self._clock.seconds(), datetime.UTC)
+        details = {**load, "_stamp": now.isoformat(timespec="microseconds").removesuffix("+00:00")}
+        details.pop("return", None)
+        return pack(details)
 
     async def _mirror_return(self, written: Deferred[bool], load: Load, packed_return: bytes) -> bool:
         if not await written:

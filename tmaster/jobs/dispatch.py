@@ -1,6 +1,6 @@
 """Where a saved job is handed over for delivery."""
 
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 
 from tmaster.config.keys import KeysConfig
 from tmaster.errors import BadMessage
@@ -23,6 +23,7 @@ class Dispatcher:
         held: HeldJobs,
         *,
         has_syndics: bool,
+        confirm: Callable[[], Awaitable[object]] | None = None,
     ) -> None:
         self._config = config
         self._keys = keys
@@ -30,6 +31,7 @@ class Dispatcher:
         self._publisher = publisher
         self._held = held
         self._has_syndics = has_syndics
+        self._confirm = confirm  # Waits until the job no longer depends on this master alone.
 
     def admit(self, job: Job, minions: Collection[str] = ()) -> None:
         """Raises what `dispatch` would, so that a job can be refused before it is saved and announced."""
@@ -43,6 +45,8 @@ class Dispatcher:
         seconds = hold_seconds(job, self._config.hold_seconds)
         if not seconds or not minions:
             self._publisher.send(Delivery(job, set(minions)))
+            if self._confirm:
+                await self._confirm()
             return
         await self._held.hold(job, minions, seconds)
         if self._has_syndics and (for_lower_masters := narrowing.without(job, minions)):

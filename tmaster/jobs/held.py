@@ -24,6 +24,7 @@ from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import Threads
 from tmaster.runtime.timer import Debouncer
 from tmaster.runtime.turns import Turns
+from tmaster.storage.conflict import Conflict
 from tmaster.storage.held import HeldJob, HeldStore
 from tmaster.wire.job import Job
 
@@ -103,7 +104,7 @@ class HeldJobs:
     async def stop(self) -> None:
         self._soon.flush()
         async with self._changing:
-            pass
+            self._soon.cancel()
 
     def require_room(self, job: Job) -> None:
         if job.jid not in self._jobs and len(self._jobs) >= self._config.held_jobs:
@@ -119,8 +120,16 @@ class HeldJobs:
                 raise BadMessage(f"another job is held under the id {job.jid}")
             if earlier:
                 job, owed = replace(job, tgt=[], tgt_type="list"), earlier.owed | owed
-            await self._commit([HeldJob(job, now, now + seconds, owed)])
+            await self._commit([HeldJob(job, now, now + seconds, owed, earlier.version if earlier else 0)])
         self._prober.ask(owed, unless_within=0)
+
+    async def stored_elsewhere(self, jid: str, held: HeldJob | None, version: int) -> None:
+        """Takes in another master's change."""
+        async with self._changing:
+            if jid not in self._jobs or self._jobs[jid].version < version:
+                self._jobs.pop(jid, None)
+                if held:
+                    self._jobs[jid] = held
 
     def list(self) -> builtins.list[dict[str, Any]]:
         now = self._clock.seconds()
@@ -163,7 +172,10 @@ class HeldJobs:
                 self._prober.ask([minion])
         async with self._changing:
             expired = [held for held in self._jobs.values() if now >= held.expires]
-            await self._commit([replace(held, owed={}) for held in expired])
+            try:
+                await self._commit([replace(held, owed={}) for held in expired])
+            except Conflict:
+                return
         for held in expired:
             self._events.fire(
                 f"tmaster/held/{held.job.jid}/expired", {"jid": held.job.jid, "minions": sorted(held.owed)}
@@ -214,7 +226,12 @@ class HeldJobs:
                     changed.append(replace(held, owed={id: key for id, key in held.owed.items() if id not in leaving}))
                     due.append(replace(held, owed={id: held.owed[id] for id in leaving - revoked}))
             self._publisher.require_room()
-            await self._commit(changed)
+            try:
+                await self._commit(changed)
+            except Conflict:  # Its news is on the way.
+                self._alive |= alive
+                self._soon.start()
+                return
             self._revoked -= revoked
             for held in due:
                 if minions := set(self._still_owed(held)):
@@ -225,7 +242,7 @@ class HeldJobs:
         if not jobs:
             return
         try:
-            await self._disk.run(self._store.save, tuple(jobs))
+            jobs = await self._disk.run(self._store.save, tuple(jobs))
         except OSError as error:
             raise StorageError(f"cannot store a held job: {error}") from None
         for held in jobs:

@@ -1,30 +1,26 @@
-"""The one queue through which every publish goes: narrowed, numbered, sealed, signed and sent, in order."""
+"""The one queue through which every publish goes, in order. It is narrowed here, and then handed to a carrier."""
 
 import math
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
 
 from twisted.internet.defer import Deferred, succeed
 from twisted.internet.interfaces import IReactorTime
 
-from tmaster.config.keys import KeysConfig
-from tmaster.crypto.rsa import PrivateKey
 from tmaster.errors import LimitExceeded
 from tmaster.keys.directory import Change, KeyChange, KeyDirectory
 from tmaster.keys.fleet import FleetKeys
 from tmaster.keys.rotation import Phase, Rotation
-from tmaster.minions.presence import Presence
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
-from tmaster.runtime.threads import Threads
-from tmaster.wire.codec import pack
 from tmaster.wire.job import Job
-from tmaster.wire.peer import Outlet
 
 from . import narrowing
 
 MAX_WAITING = 10_000
+LONGEST_WAIT_SECONDS = 600.0  # Only a lost database takes that long, and by then nobody expects the job.
 _BATCH = 16
 
 
@@ -37,43 +33,45 @@ class Delivery:
     # Whether, and for how long, a minion's memory of recent jids may be relied on: see resend.py.
     repeatable: bool = True
     first_sent: dict[str, int] = field(default_factory=dict)
+    give_up_at: float = math.inf
+
+
+class Addressed(NamedTuple):
+    job: Job
+    recipients: Collection[str] | None  # Whose connections need it. None is for all.
+
+
+class Carrier(Protocol):
+    async def carry(self, jobs: list[Addressed], sent: Callable[[int], None]) -> None:
+        """Calls `sent` with the epoch of the key as the jobs go out. If it does not, they are addressed anew."""
 
 
 class Publisher:
     def __init__(
         self,
         clock: IReactorTime,
-        config: KeysConfig,
-        master_key: Callable[[], PrivateKey],
         keys: KeyDirectory,
         fleet: FleetKeys,
         rotation: Rotation,
-        presence: Presence,
-        outlets: Sequence[Outlet],
         hosts_of: Callable[[Iterable[str]], Collection[str]],
-        crypto: Threads,
+        carrier: Carrier,
         tasks: Tasks,
         metrics: Metrics,
         *,
         has_syndics: bool,
     ) -> None:
         self._clock = clock
-        self._config = config
-        self._master_key = master_key
         self._keys = keys
-        self._fleet = fleet
         self._rotation = rotation
-        self._presence = presence
-        self._outlets = outlets
         self._hosts_of = hosts_of
-        self._crypto = crypto
+        self._carrier = carrier
         self._tasks = tasks
         self._has_syndics = has_syndics
         self._waiting: deque[Delivery] = deque()
+        self._carried: list[Delivery] = []  # With the carrier, and not yet sent.
         self._pumping = False
         self._idle_waiters: list[Deferred[None]] = []
-        self._listeners: list[Callable[[Delivery], object]] = []
-        self._sent = metrics.counter("publishes_total", "Publishes that were sent.")
+        self._listeners: list[Callable[[Delivery, int], object]] = []
         metrics.gauge("publishes_waiting", "Publishes that wait, mostly for a rotation.", self.__len__)
         keys.subscribe(self._on_key_change)
         fleet.on_rotation(self._resume)
@@ -81,7 +79,8 @@ class Publisher:
     def __len__(self) -> int:
         return len(self._waiting)
 
-    def on_sent(self, listener: Callable[[Delivery], object]) -> None:
+    def on_sent(self, listener: Callable[[Delivery, int], object]) -> None:
+        """The listener also gets the epoch of the key."""
         self._listeners.append(listener)
 
     def require_room(self) -> None:
@@ -90,6 +89,8 @@ class Publisher:
 
     def send(self, delivery: Delivery) -> None:
         self.require_room()
+        if delivery.expires == math.inf:
+            delivery.give_up_at = self._clock.seconds() + LONGEST_WAIT_SECONDS
         self._waiting.append(delivery)
         self._resume()
 
@@ -105,7 +106,7 @@ class Publisher:
 
     def _on_key_change(self, key: KeyChange) -> None:
         if key.change is Change.REVOKED:
-            for delivery in self._waiting:
+            for delivery in (*self._carried, *self._waiting):
                 delivery.minions.discard(key.minion)
 
     def _resume(self) -> None:
@@ -115,40 +116,35 @@ class Publisher:
 
     async def _pump(self) -> None:
         try:
-            while batch := self._seal_batch():
-                loads = [load for load, _ in batch]
-                envelopes = await self._crypto.run(self._wrap, loads) if self._signs else self._wrap(loads)
-                for envelope, (_, recipients) in zip(envelopes, batch, strict=True):
-                    self._sent.inc()
-                    for outlet in self._outlets:
-                        outlet.publish(envelope, recipients)
+            while batch := self._next_batch():
+                await self._carrier.carry(batch, self._note_sent)
+                self._waiting.extendleft(reversed(self._carried))
+                self._carried = []
         finally:
+            self._carried = []
             self._pumping = False
             waiters, self._idle_waiters = self._idle_waiters, []
             for waiter in waiters:
                 waiter.callback(None)
 
-    @property
-    def _signs(self) -> bool:
-        return self._config.sign_pub_messages
-
-    def _seal_batch(self) -> list[tuple[bytes, Collection[str] | None]]:
-        batch: list[tuple[bytes, Collection[str] | None]] = []
+    def _next_batch(self) -> list[Addressed]:
+        batch: list[Addressed] = []
         accepted = self._keys.accepted()
         now = self._clock.seconds()
         while self._waiting and len(batch) < _BATCH:
             delivery = self._waiting[0]
             delivery.minions -= {minion for minion in self._rotation.exposed if minion not in accepted}
-            if now >= delivery.expires or not (delivery.minions or (self._has_syndics and not delivery.exclusive)):
+            is_late = now >= min(delivery.expires, delivery.give_up_at)
+            if is_late or not (delivery.minions or (self._has_syndics and not delivery.exclusive)):
                 self._waiting.popleft()
                 continue
             job = self._addressed(delivery, delivery.minions <= accepted, now)
             if job is None:
                 self._rotation.publish_waits()
                 break
-            self._waiting.popleft()
-            load = self._fleet.current.seal(pack({**job.to_wire(), "serial": self._fleet.next_serial()}))
-            batch.append((load, self._record(delivery, now)))
+            self._carried.append(self._waiting.popleft())
+            is_for_all = self._has_syndics and not delivery.exclusive
+            batch.append(Addressed(job, None if is_for_all else set(self._hosts_of(delivery.minions))))
         return batch
 
     def _addressed(self, delivery: Delivery, only_minions: bool, now: float) -> Job | None:
@@ -168,23 +164,8 @@ class Publisher:
         narrowed = None if narrowing.is_by_id(job) else narrowing.without(job, exposed)
         return narrowed or narrowing.only(job, delivery.minions)
 
-    def _record(self, delivery: Delivery, now: float) -> Collection[str] | None:
-        """Tells those who keep track, and returns whose connections need it."""
-        recipients = None if self._has_syndics and not delivery.exclusive else set(self._hosts_of(delivery.minions))
-        connected = self._presence.connected()
-        if recipients is None or any(outlet.anonymous_subscribers for outlet in self._outlets):
-            self._rotation.published(connected if self._presence.is_complete() else self._keys.accepted(), now)
-        else:
-            self._rotation.published(recipients & connected, now)
-        for listener in self._listeners:
-            listener(delivery)
-        return recipients
-
-    def _wrap(self, loads: list[bytes]) -> list[bytes]:
-        if not self._signs:
-            return [pack({"enc": "aes", "load": load}) for load in loads]
-        algorithm, key = self._config.publish_signing_algorithm, self._master_key()
-        return [
-            pack({"enc": "aes", "load": load, "sig": key.sign(algorithm, load), "sig_algo": algorithm})
-            for load in loads
-        ]
+    def _note_sent(self, epoch: int) -> None:
+        sent, self._carried = self._carried, []
+        for delivery in sent:
+            for listener in self._listeners:
+                listener(delivery, epoch)

@@ -81,8 +81,8 @@ class Resender:
         self._soon = Debouncer(clock, GATHER_SECONDS, self._send_again)
         self._resent = metrics.counter("resends_total", "Jobs sent again to a minion after a rotation.", "case")
         publisher.on_sent(self._on_sent)
-        prober.on_answer(self._on_probe_answer)
-        fleet.on_hand_out(self._on_hand_out)
+        prober.on_answer(self.probe_answered)
+        fleet.on_hand_out(self.handed_out)
         fleet.on_rotation(self._on_rotation)
         keys.subscribe(self._on_key_change)
         events.subscribe(self._on_minion_event, "salt/minion/")
@@ -134,7 +134,7 @@ class Resender:
         }
         self._prober.ask(doubtful, unless_within=REPEAT_SECONDS)
 
-    def _on_sent(self, delivery: Delivery) -> None:
+    def _on_sent(self, delivery: Delivery, epoch: int) -> None:
         accepted = self._keys.accepted()
         counts = self._jobs_sent
         waiting = {minion: counts.get(minion, 0) + 1 for minion in delivery.minions if minion in accepted}
@@ -144,7 +144,7 @@ class Resender:
             return
         if waiting:
             away = set(self._presence.away(waiting))
-            sent = _Sent(delivery, self._fleet.epoch, self._clock.seconds(), waiting, away=away)
+            sent = _Sent(delivery, epoch, self._clock.seconds(), waiting, away=away)
             self._sent.setdefault(delivery.job.jid, []).append(sent)
             if len(self._sent) > MAX_REMEMBERED:
                 del self._sent[next(iter(self._sent))]
@@ -152,17 +152,29 @@ class Resender:
     def _on_rotation(self) -> None:
         self._rotated_at = self._clock.seconds()
 
-    def _on_hand_out(self, minion: str) -> None:
+    def lose_track(self) -> None:
+        """Another master may have handed out any key so far without saying so. What was lost is now only in doubt."""
+        self._first_epoch = epoch = self._fleet.epoch
+        now = self._clock.seconds()
+        unsure = {minion for sent in self._near_a_rotation() for minion in sent.waiting}
+        self._handed = dict.fromkeys(unsure, (epoch, now))
+        for sent in self._near_a_rotation():
+            sent.lost.clear()
+
+    def handed_out(self, minion: str, epoch: int) -> None:
         before, _ = self._last_handed(minion)
-        epoch = self._fleet.epoch
-        self._handed[minion] = (epoch, self._clock.seconds())
-        if before < epoch - 1:
+        self._handed[minion] = (max(before, epoch), self._clock.seconds())
+        if epoch < before:  # Late news from another master.
+            for sent in self._unreturned_by(minion):
+                if sent.epoch == epoch:
+                    sent.lost.discard(minion)
+        elif before < epoch - 1:
             for sent in self._unreturned_by(minion):
                 if before < sent.epoch < epoch:
                     sent.lost.add(minion)
                     self._prober.forget(minion)  # It could not read the earlier probes either.
 
-    def _on_probe_answer(self, minion: str) -> None:
+    def probe_answered(self, minion: str) -> None:
         for sent in self._near_a_rotation():
             if minion not in sent.waiting:
                 continue

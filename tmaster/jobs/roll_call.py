@@ -4,7 +4,7 @@ On ZeroMQ and WebSocket a minion shows itself only by its requests, and after a 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Set
 
 from twisted.internet.interfaces import IReactorTime
 
@@ -13,8 +13,6 @@ from tmaster.minions.presence import Presence
 from tmaster.runtime.clock import elapsed
 from tmaster.wire.peer import Outlet
 
-from .probe import Prober
-
 GRACE_SECONDS = 2.0  # A starting minion subscribes, and then asks for its pillar.
 ANSWER_SECONDS = 8.0
 LONGEST_PAUSE_SECONDS = 600.0
@@ -22,13 +20,18 @@ LONGEST_PAUSE_SECONDS = 600.0
 
 class RollCall:
     def __init__(
-        self, clock: IReactorTime, keys: KeyDirectory, presence: Presence, outlets: Sequence[Outlet], prober: Prober
+        self,
+        clock: IReactorTime,
+        keys: KeyDirectory,
+        presence: Presence,
+        outlets: Sequence[Outlet],
+        ask: Callable[[Set[str]], object],
     ) -> None:
         self._clock = clock
         self._keys = keys
         self._presence = presence
         self._outlets = outlets
-        self._prober = prober
+        self._ask = ask
         self._noticed_at: float | None = None
         self._called_at = -math.inf
         self._silent = 0  # Subscribers that did not answer the last call: strangers, or revoked minions.
@@ -47,7 +50,7 @@ class RollCall:
             if is_new or (self._noticed_at is None and elapsed(self._called_at, now) >= self._pause):
                 self._pause = ANSWER_SECONDS * 2 if is_new else min(2 * self._pause, LONGEST_PAUSE_SECONDS)
                 self._noticed_at, self._called_at, self._silent = None, now, unidentified
-                self._prober.ask(self._keys.accepted() - self._presence.connected())
+                self._ask(self._keys.accepted() - self._presence.connected())
 
     def is_complete(self) -> bool:
         unidentified = self._unidentified()

@@ -9,6 +9,7 @@ from twisted.logger import Logger
 
 from tmaster.config.keys import KeysConfig
 from tmaster.crypto.rsa import PublicKey
+from tmaster.errors import StorageError
 from tmaster.runtime.clock import elapsed
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
@@ -68,7 +69,7 @@ class Enrolment:
             try:
                 # Decided anew, since an operator may have acted meanwhile.
                 return await self._apply(self.verdict(minion, key), wanted, minion, key, address)
-            except OSError as error:
+            except (OSError, StorageError) as error:
                 self._log.error("cannot store the key of {minion!r}: {error}", minion=minion, error=error)
                 return Outcome.PEND
 

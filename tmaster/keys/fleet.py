@@ -36,7 +36,7 @@ class FleetKeys:
         self._session_seconds = session_seconds
         self._sessions: dict[str, Session] = {}
         self._rotation_listeners: list[Callable[[], object]] = []
-        self._hand_out_listeners: list[Callable[[str], object]] = []
+        self._hand_out_listeners: list[Callable[[str, int], object]] = []
 
     def restore(self, secrets: Secrets, now: float, *, is_new: bool) -> None:
         # The newest key that a minion can hold without having signed in since this start.
@@ -76,8 +76,14 @@ class FleetKeys:
         return self._serial
 
     def rotate(self, now: float) -> None:
-        self.recent = [Crypticle(new_key()), *self.recent[: KEPT_PUBLISH_KEYS - 1]]
-        self.epoch += 1
+        self._replace_publish_keys(self.next_publish_keys(), self.epoch + 1, now)
+
+    def next_publish_keys(self) -> list[str]:
+        return [new_key(), *(crypticle.key for crypticle in self.recent[: KEPT_PUBLISH_KEYS - 1])]
+
+    def _replace_publish_keys(self, keys: list[str], epoch: int, now: float) -> None:
+        self.recent = [Crypticle(key) for key in keys]
+        self.epoch = epoch
         self.rotated_at = now
         for listener in self._rotation_listeners:
             listener()
@@ -87,10 +93,10 @@ class FleetKeys:
 
     def handed_out(self, minion: str) -> None:
         for listener in self._hand_out_listeners:
-            listener(minion)
+            listener(minion, self.epoch)
 
-    def on_hand_out(self, listener: Callable[[str], object]) -> None:
-        """Called whenever a sign-in is answered with the current publish key."""
+    def on_hand_out(self, listener: Callable[[str, int], object]) -> None:
+        """Called with the id and the epoch whenever a sign-in is answered with the current publish key."""
         self._hand_out_listeners.append(listener)
 
     def session(self, minion: str, key: PublicKey, now: float) -> Session:
@@ -106,6 +112,10 @@ class FleetKeys:
         if len(self._revocations) > MAX_REMEMBERED_REVOCATIONS:
             del self._revocations[next(iter(self._revocations))]
 
+    def _generation(self, minion: str) -> int:
+        """It differs each time that a key is accepted under the id."""
+        return self._revocations.get(minion, 0)
+
     def _derive(self, minion: str, key: PublicKey, now: float) -> Session:
         period, expires = 0, math.inf
         if lifetime := self._session_seconds:
@@ -114,6 +124,6 @@ class FleetKeys:
             period = max(0, int((now - origin) // lifetime))
             expires = origin + (period + 1) * lifetime
         fingerprint = key.fingerprint
-        label = f"{fingerprint}/{period}/{self._revocations.get(minion, 0)}/{minion}"
+        label = f"{fingerprint}/{period}/{self._generation(minion)}/{minion}"
         material = hmac.digest(self._secrets.session_secret.encode(), label.encode(), hashlib.sha512)
         return Session(key, fingerprint, Crypticle(key_from(material)), expires)

@@ -53,6 +53,7 @@ class KeyRing:
         self._accepted: dict[str, PublicKey] = {}
         self._doubtful: dict[tuple[KeyState, str], float] = {}  # Files to read again, and since when.
         self._listeners: list[Callable[[KeyChange], object]] = []
+        self._file_listeners: list[Callable[[KeyState, str], object]] = []
         self._watches = {state: partial(self._on_change, state) for state in KeyState}
         self._all_watched = False
         self._rescanning = False
@@ -62,11 +63,12 @@ class KeyRing:
     def start(self) -> None:
         self._store.prepare()
         self._watch()
-        listeners, self._listeners = self._listeners, []  # What is there at start is no change.
+        listeners = self._listeners, self._file_listeners
+        self._listeners, self._file_listeners = [], []  # What is there at start is no change.
         for state in KeyState:
             for minion in self._store.stamps(state):
                 self._read(state, minion)
-        self._listeners = listeners
+        self._listeners, self._file_listeners = listeners
 
     def accepted(self) -> Set[str]:
         self._watcher.poll()
@@ -92,6 +94,16 @@ class KeyRing:
 
     def subscribe(self, listener: Callable[[KeyChange], object]) -> None:
         self._listeners.append(listener)
+
+    def on_file_read(self, listener: Callable[[KeyState, str], object]) -> None:
+        """Called for each key file, in any state, that may have changed."""
+        self._file_listeners.append(listener)
+
+    def refresh(self, state: KeyState, minion: str) -> None:
+        """For a file that this master has changed, so that it counts also where nothing can be watched."""
+        self._watcher.poll()
+        if not self._all_watched:
+            self._read(state, minion)
 
     def announce_departed(self, before: Mapping[str, str]) -> None:
         for minion, fingerprint in before.items():
@@ -171,6 +183,8 @@ class KeyRing:
 
     def _read(self, state: KeyState, minion: str) -> None:
         now = self._clock.seconds()
+        for listener in self._file_listeners:
+            listener(state, minion)
         try:
             found = self._store.read(state, minion)
         except OSError as error:  # Such as no descriptor left: that says nothing about the key.

@@ -34,6 +34,8 @@ STRAINED_SECONDS = 4.5  # In a wave of sign-ins this long, answers arrive after 
 CROWD = 10  # When this many are silent they are more likely overloaded than dead, and get the time to ask again.
 MARGIN_SECONDS = 0.3  # For the last answer to reach its minion.
 RETRY_SECONDS = 6.0  # A minion repeats an unanswered sign-in after five.
+LONGEST_WAVE_SECONDS = 60.0  # Of sign-ins, after a rotation.
+MAX_EXPOSED = 10_000  # Without `rotate_aes_key` these ids are left out of every job, which cannot go on for ever.
 
 
 class Phase(enum.Enum):
@@ -74,6 +76,10 @@ class Rotation:
 
     def publish_waits(self) -> None:
         self._barred = self._publish_waits = True
+
+    @property
+    def is_publish_waiting(self) -> bool:
+        return self._publish_waits
 
     def restarted(self, now: float, *, mid_wave: bool) -> None:
         """Nobody knows how long ago the exposed keys went, or who was still signing in."""

@@ -1,6 +1,6 @@
 """Who is connected, from the connections themselves."""
 
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 
 from tmaster.runtime.metrics import Metrics
 from tmaster.wire.peer import Peer
@@ -51,6 +51,9 @@ class Presence:
             del self._peers[minion]
         if self._connected.get(minion) is peer:
             self._show(minion, next((other for other in peers if other.shows_presence), None))
+
+    def peers_of(self, minion: str) -> Sequence[Peer]:
+        return self._peers.get(minion, ())
 
     def drop(self, minion: str) -> list[Peer]:
         """Forgets the minion's connections, and returns them."""

@@ -111,6 +111,13 @@ class Resources:
             self._replace(host, resources)
             await self._data.write(host, {Document.RESOURCES: packed if entries else None})
 
+    async def stored_elsewhere(self, host: str, packed: bytes | None) -> None:
+        """Takes in what the minion has registered with another master."""
+        document = unpack(packed) if packed else None
+        resources = await self._threads.run(_parse, host, document) if document else {}
+        if not document or document["fingerprint"] == self._keys.fingerprint(host):
+            self._replace(host, resources)
+
     def key_changed(self, change: KeyChange) -> None:
         if change.change is Change.REVOKED and change.minion in self._by_host:
             self._forget(change.minion)

@@ -13,14 +13,15 @@ class HeldJob:
     held_at: float
     expires: float
     owed: dict[str, str]  # The minions that have not been sent it, each with the fingerprint of its key.
+    version: int = 0  # In a shared store: the one that this was read as, or made from.
 
 
 class HeldStore(Protocol):
     def load(self) -> tuple[list[HeldJob], list[str]]:
         """The jobs, and a message for each that is unreadable."""
 
-    def save(self, jobs: Sequence[HeldJob]) -> None:
-        """Durably. A job that is owed to nobody is removed."""
+    def save(self, jobs: Sequence[HeldJob]) -> Sequence[HeldJob]:
+        """Durably, and gives them as stored. A job that is owed to nobody is removed. It may raise Conflict."""
 
 
 @dataclass(frozen=True, slots=True)

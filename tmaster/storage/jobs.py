@@ -34,6 +34,7 @@ class ReturnWrite(NamedTuple):
     out: str = ""
     endtime: str = ""
     syndic: str = ""
+    details: bytes = b""  # Packed. The rest of its event, for a store that passes the event on to other masters.
 
 
 Write = JobWrite | MinionsWrite | ReturnWrite

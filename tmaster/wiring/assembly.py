@@ -8,11 +8,12 @@ from twisted.application.service import IService
 
 from tmaster.config.model import Config
 from tmaster.config.network import NetworkConfig
+from tmaster.errors import ConfigError, Problem
 from tmaster.events import EventBus
 from tmaster.maintenance import MaintenanceService
 from tmaster.requests.gateway import Gateway
 from tmaster.runtime.metrics import Metrics
-from tmaster.runtime.service import OrderedService
+from tmaster.runtime.service import Lifecycle, OrderedService
 from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import ThreadPoolService, Threads
 from tmaster.wire.addresses import KnownAddresses
@@ -33,6 +34,7 @@ from .minions import MinionsArea, build_minions
 from .pillar import PillarArea, build_pillar
 from .ports import Ports, build_ports, keep_addresses, known_addresses
 from .rotation_ping import ping_on_rotate
+from .sharing import Sharing
 from .status import build_status
 from .web import WebArea, build_web
 from .workers import WorkersArea, build_workers
@@ -63,6 +65,7 @@ class Assembly:
     access: AccessArea
     pillar: PillarArea
     web: WebArea
+    sharing: Sharing
     ports: Sequence[Ports]
     gateway: Gateway
     areas: Sequence[Area]
@@ -74,46 +77,92 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes) -> Assembly
     addresses = known_addresses(config.network)
     ports = [substitutes.ports(base, one, addresses) for one in config.network.listeners]
 
-    keys = build_keys(base)
-    minions = build_minions(base, keys.directory)
+    sharing = _build_sharing(base, substitutes.threads)
+    keys = build_keys(base, sharing)
+    minions = build_minions(base, keys.directory, sharing.minion_storage())
     files = build_files(base)
     workers = build_workers(base, substitutes.workers, files=files.server)
-    jobs = build_jobs(base, keys.directory, minions.resources.owner_of)
-    delivery = build_delivery(base, keys, minions, jobs, [one.outlet for one in ports])
-    access = build_access(base, minions, jobs, delivery, workers)
+    jobs = build_jobs(base, keys.directory, minions.resources.owner_of, sharing.job_store())
+    delivery = build_delivery(base, keys, minions, jobs, [one.outlet for one in ports], sharing)
+    access = build_access(base, minions, jobs, delivery, workers, sharing.token_store(), sharing.peer_store())
     pillar = build_pillar(base, workers, files, minions, access)
     functions = build_functions(base, keys, minions, jobs, delivery, files, pillar, access)
-    ping_on_rotate(base, keys, access)
+    ping_on_rotate(base, keys, access, sharing.is_leader)
+    batches = build_batches(base, jobs.cache, access.operations, delivery.presence.connected, sharing.batch_files())
     automation = [
         build_status(base, keys, access, ports),
-        build_batches(base, jobs.cache, access.operations, delivery.presence.connected),
-        build_automation(base, workers, access.operations, pillar.renderer.render_file, jobs.cache),
+        batches,
+        build_automation(base, workers, access.operations, pillar.renderer.render_file, jobs.cache, sharing.is_leader),
     ]
-    web = build_web(base, keys, minions, jobs, delivery, access, lambda: _closed_ports(ports))
+    web = build_web(base, keys, minions, jobs, delivery, access, lambda: _closed_ports(ports) + sharing.problems())
     fronts = [build_bus(base), web] if substitutes.event_sockets else [web]
 
     kept = keep_addresses(base, addresses)
-    areas = [kept, keys, minions, files, workers, jobs, delivery, access, pillar, functions, *automation, *fronts]
+    shared = sharing.connect(keys, minions, jobs, delivery, access, batches)
+    areas = [
+        shared,
+        kept,
+        keys,
+        minions,
+        files,
+        workers,
+        jobs,
+        delivery,
+        access,
+        pillar,
+        functions,
+        *automation,
+        *fronts,
+    ]
     gateway = build_gateway(base, keys, delivery, addresses, areas)
+    receiver = sharing.receiver(gateway, addresses)
     for one in ports:
-        one.connect(gateway)
+        one.connect(receiver)
     services = [
         OrderedService("threads", *pools),
-        OrderedService("storage", *keys.services, *minions.services, *jobs.services, *kept.services),
+        OrderedService("storage", *shared.services, *keys.services, *minions.services, *jobs.services, *kept.services),
         OrderedService("fileserver", *files.services),
         OrderedService("workers", *workers.services, *pillar.services),
         keys.rotation_service,
-        OrderedService("publish", *(one.publish for one in ports), *delivery.listeners),
+        OrderedService("publish", *(one.publish for one in ports), *shared.listeners, *delivery.listeners),
         OrderedService("access", *access.services),
-        MaintenanceService(reactor, [chore for area in areas for chore in area.chores], base.tasks),
+        MaintenanceService(reactor, [chore for area in areas for chore in area.chores], base.tasks, sharing.is_leader),
         OrderedService("automation", *(service for area in automation for service in area.services)),
         OrderedService(
-            "listeners", *(service for area in fronts for service in area.listeners), *(one.request for one in ports)
+            "listeners",
+            *(service for area in fronts for service in area.listeners),
+            *(one.request for one in ports),
+            Lifecycle("closing", stop=sharing.closing),
         ),
     ]
     return Assembly(
-        base, keys, minions, files, workers, jobs, delivery, access, pillar, web, ports, gateway, areas, services
+        base,
+        keys,
+        minions,
+        files,
+        workers,
+        jobs,
+        delivery,
+        access,
+        pillar,
+        web,
+        sharing,
+        ports,
+        gateway,
+        areas,
+        services,
     )
+
+
+def _build_sharing(base: Base, threads: Threads | None) -> Sharing:
+    if base.config.cluster.database is None:
+        return Sharing(base)
+    try:
+        from .cluster import Cluster
+    except ImportError:
+        problem = Problem("tmaster.database needs the extra `postgres`: pip install 'psycopg[binary]'")
+        raise ConfigError([problem]) from None
+    return Cluster(base, threads)
 
 
 def _closed_ports(ports: Sequence[Ports]) -> list[str]:

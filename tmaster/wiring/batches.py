@@ -17,14 +17,20 @@ from .base import Area, Base
 INDEX_SECONDS = 5
 
 
-def build_batches(base: Base, cache: JobCache, operations: Operations, connected: Callable[[], Set[str]]) -> Area:
+def build_batches(
+    base: Base,
+    cache: JobCache,
+    operations: Operations,
+    connected: Callable[[], Set[str]],
+    files: BatchFiles | None = None,
+) -> Area:
     async def publish(batch: Batch, minions: list[str]) -> None:
         """With every right, as in Salt: whoever can write a batch's file can also read the master's user key."""
         arg = [*batch.arg, {**batch.kwargs, "__kwarg__": True}] if batch.kwargs else batch.arg
         order = Order(Target(minions, "list"), batch.fun, arg, batch.ret, batch.jid, timeout=batch.timeout)
         await operations.publish(system_operator(batch.user), order)
 
-    files = BatchFiles(base.config.process.cachedir, base.config.process.hash_type)
+    files = files or BatchFiles(base.config.process.cachedir, base.config.process.hash_type)
     batches = Batches(files, cache, publish, connected, base.events, base.disk, base.tasks, base.reactor, base.metrics)
     return Area(
         services=[Lifecycle("batches", start=batches.start, stop=batches.stop)],

@@ -3,25 +3,29 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from twisted.internet.defer import maybeDeferred
+
 from tmaster.jobs.dispatch import Dispatcher
 from tmaster.jobs.held import HeldJobs
 from tmaster.jobs.probe import Prober
 from tmaster.jobs.publisher import Publisher
 from tmaster.jobs.resend import Resender
 from tmaster.jobs.roll_call import RollCall
+from tmaster.jobs.transmitter import Transmitter
 from tmaster.keys.eviction import Eviction
 from tmaster.minions.departures import Departures
 from tmaster.minions.presence import Presence
 from tmaster.minions.presence_events import PresenceEvents
 from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
-from tmaster.storage.files.held import FileHeldStore, FileUnreadStore
+from tmaster.storage.files.held import FileUnreadStore
 from tmaster.wire.peer import Outlet
 
 from .base import Area, Base
 from .jobs import JobsArea
 from .keys import KeysArea
 from .minions import MinionsArea
+from .sharing import Sharing
 
 
 @dataclass(kw_only=True)
@@ -31,17 +35,21 @@ class DeliveryArea(Area):
     dispatcher: Dispatcher
     held: HeldJobs
     presence: Presence
+    publisher: Publisher
+    prober: Prober
+    resender: Resender
 
 
 def build_delivery(
-    base: Base, keys: KeysArea, minions: MinionsArea, jobs: JobsArea, outlets: Sequence[Outlet]
+    base: Base, keys: KeysArea, minions: MinionsArea, jobs: JobsArea, outlets: Sequence[Outlet], sharing: Sharing
 ) -> DeliveryArea:
     config, clock, ring, events, metrics = base.config.keys, base.reactor, keys.directory, base.events, base.metrics
     has_syndics = base.config.jobs.order_masters
-    presence = Presence(metrics)
+    presence = sharing.presence(outlets)
     presence.subscribe(Departures(clock, metrics).note)
     eviction = Eviction(clock, ring, presence, outlets)
-    publisher = Publisher(
+    all_outlets = [*outlets, *sharing.other_outlets()]
+    transmitter = Transmitter(
         clock,
         config,
         lambda: keys.master_keys().key,
@@ -49,21 +57,24 @@ def build_delivery(
         keys.fleet,
         keys.rotation,
         presence,
-        outlets,
-        minions.resources.hosts_of,
+        all_outlets,
         base.crypto,
-        base.tasks,
         metrics,
-        has_syndics=has_syndics,
+    )
+    hosts_of, carrier = minions.resources.hosts_of, sharing.carrier(transmitter)
+    publisher = Publisher(
+        clock, ring, keys.fleet, keys.rotation, hosts_of, carrier, base.tasks, metrics, has_syndics=has_syndics
     )
     prober = Prober(clock, publisher, metrics)
-    store, unread = FileHeldStore(base.config.process.state_dir), FileUnreadStore(base.config.process.state_dir)
+    store, unread = sharing.held_store(), FileUnreadStore(base.config.process.state_dir)
     resender = Resender(clock, ring, keys.fleet, presence, publisher, prober, unread, base.disk, events, metrics)
     held = HeldJobs(
         clock, config, store, ring, presence, publisher, prober, resender, base.disk, base.tasks, events, metrics
     )
-    roll_call = RollCall(clock, ring, presence, outlets, prober)
-    presence.is_complete = roll_call.is_complete
+    roll_call = RollCall(
+        clock, ring, presence, all_outlets, lambda absent: prober.ask(absent if sharing.is_leader() else ())
+    )
+    presence.is_complete = lambda: sharing.knows_everyone() and roll_call.is_complete()
 
     def on_return(minion: str, jid: str) -> bool:
         resender.returned(minion, jid)
@@ -79,15 +90,19 @@ def build_delivery(
         eviction.stop()
         await publisher.when_idle()
         if len(publisher):
-            keys.rotation_service.rotate()
+            await maybeDeferred(keys.rotation_service.rotate)
             await publisher.when_idle()
         await resender.stop()
 
     jobs.returns.intercept(on_return)
+    confirm = sharing.confirmation(publisher)
     return DeliveryArea(
-        dispatcher=Dispatcher(config, ring, presence, publisher, held, has_syndics=has_syndics),
+        dispatcher=Dispatcher(config, ring, presence, publisher, held, has_syndics=has_syndics, confirm=confirm),
         held=held,
         presence=presence,
+        publisher=publisher,
+        prober=prober,
+        resender=resender,
         listeners=[Lifecycle("delivery", start=start, stop=drain)],
         chores=[
             Chore("roll-call", 1, roll_call.check),
@@ -101,6 +116,6 @@ def build_delivery(
 def _presence_chores(base: Base, presence: Presence) -> list[Chore]:
     events = PresenceEvents(presence, base.events)
     return [
-        Chore("presence-changes", 1, events.report_changes),
-        Chore("presence", base.config.process.loop_interval, events.report),
+        Chore("presence-changes", 1, events.report_changes, once_per_cluster=True),
+        Chore("presence", base.config.process.loop_interval, events.report, once_per_cluster=True),
     ]

@@ -12,18 +12,16 @@ from tmaster.keys.enrolment import Enrolment
 from tmaster.keys.fleet import FleetKeys
 from tmaster.keys.ring import KeyRing
 from tmaster.keys.rotation import Rotation
-from tmaster.maintenance import KeyRotationService
 from tmaster.requests.keys import key_commands
 from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
 from tmaster.runtime.watcher import Watcher
-from tmaster.storage.files.keys import FileKeyStore
 from tmaster.storage.files.master_keys import MasterKeys, load_master_keys
-from tmaster.storage.files.secrets import FileSecretStore
 from tmaster.storage.keys import KeyStore
 from tmaster.wire.envelope import CURRENT_VERSION
 
 from .base import Area, Base
+from .sharing import RotationService, Sharing
 
 
 @dataclass(kw_only=True)
@@ -32,34 +30,22 @@ class KeysArea(Area):
     master_keys: Callable[[], MasterKeys]  # Loaded at start, once the folders are ours.
     fleet: FleetKeys
     rotation: Rotation
-    rotation_service: KeyRotationService  # Starts after all that listens to the directory.
+    rotation_service: RotationService  # Starts after all that listens to the directory.
     enrolment: Enrolment
 
     def master_public_pem(self) -> str:
         return self.master_keys().public_pem
 
 
-def build_keys(base: Base) -> KeysArea:
+def build_keys(base: Base, sharing: Sharing) -> KeysArea:
     config, process, clock = base.config.keys, base.config.process, base.reactor
     master_keys = cache(partial(load_master_keys, process, config))
-    store = FileKeyStore(process.pki_dir, process.state_dir)
+    store = sharing.key_store()
     watcher = Watcher(base.reactor, "key-watcher")
     ring = KeyRing(clock, store, watcher, base.disk, base.tasks, base.events, base.metrics)
     autosign = Autosign(config, process.pki_dir)
-    fleet, rotation = FleetKeys(config.publish_session), Rotation()
-    rotation_service = KeyRotationService(
-        clock,
-        config,
-        lambda: master_keys().key.public.fingerprint,
-        ring,
-        fleet,
-        rotation,
-        FileSecretStore(process.cachedir, process.state_dir),
-        base.disk,
-        base.tasks,
-        base.events,
-        base.metrics,
-    )
+    fleet, rotation = sharing.fleet_keys(), Rotation()
+    rotation_service = sharing.rotation_service(lambda: master_keys().key.public.fingerprint, ring, fleet, rotation)
 
     def start() -> None:
         master_keys()

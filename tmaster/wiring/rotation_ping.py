@@ -1,5 +1,7 @@
 """`ping_on_rotate`"""
 
+from collections.abc import Callable
+
 from tmaster.auth.operator import system_operator
 from tmaster.operations import Order
 from tmaster.targeting.target import Target
@@ -9,11 +11,11 @@ from .base import Base
 from .keys import KeysArea
 
 
-def ping_on_rotate(base: Base, keys: KeysArea, access: AccessArea) -> None:
+def ping_on_rotate(base: Base, keys: KeysArea, access: AccessArea, is_leader: Callable[[], bool]) -> None:
     operator = system_operator(base.config.process.user or "root")
 
     def ping() -> None:
-        if access.services[-1].running:  # Not for a rotation that is part of the start or the stop.
+        if access.services[-1].running and is_leader():  # Not for a rotation that is part of the start or the stop.
             base.tasks.spawn("ping-on-rotate", access.operations.publish(operator, Order(Target("*"), "test.ping")))
 
     if base.config.keys.ping_on_rotate:

@@ -35,7 +35,7 @@ class FileHeldStore:
                 problems.append(f"{file} is unreadable: {error}")
         return sorted(jobs, key=lambda held: held.held_at), problems
 
-    def save(self, jobs: Sequence[HeldJob]) -> None:
+    def save(self, jobs: Sequence[HeldJob]) -> Sequence[HeldJob]:
         make_folder(self._folder.parent, 0o700)
         make_folder(self._folder, 0o700)
         for held in jobs:
@@ -54,6 +54,7 @@ class FileHeldStore:
                 with contextlib.suppress(FileNotFoundError):
                     file.unlink()
         sync_folder(self._folder)
+        return jobs
 
 
 class FileUnreadStore:

@@ -66,7 +66,7 @@ class Journal:
 
     def drop(self, sealed: list[int], applied_in: Path) -> None:
         """First syncs the file system that their records were applied to. Appending goes on meanwhile."""
-        _sync_file_system(applied_in)
+        sync_file_system(applied_in)
         for number in sealed:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(self._folder / str(number))
@@ -116,7 +116,7 @@ def _records(path: Path, on_damage: Callable[[str], object]) -> Iterator[bytes]:
             yield record
 
 
-def _sync_file_system(folder: Path) -> None:
+def sync_file_system(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
         if ctypes.CDLL(None, use_errno=True).syncfs(descriptor) != 0:

@@ -35,6 +35,9 @@ class FileSecretStore:
         stored = {field.name: getattr(secrets, field.name) for field in fields(Secrets)}
         write_atomically(self._file, pack({"format": _FORMAT, **stored}), sync=True)
 
+    def drop(self) -> None:
+        self._file.unlink(missing_ok=True)
+
     def take_dropfile(self) -> bool:
         # Whatever it holds: while it exists, no tool writes another.
         if not os.path.lexists(self._dropfile):

@@ -1,0 +1,1 @@
+"""Several masters on one database: what each hears, says and leaves to the leader."""

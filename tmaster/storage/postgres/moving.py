@@ -1,0 +1,43 @@
+"""`tmaster store import` and `export`."""
+
+import contextlib
+
+from tmaster.config.model import Config
+from tmaster.errors import StorageError
+
+from .feed import Feed
+from .records import Kind
+from .store import SharedStore
+from .transfer import Progress, download_held, download_jobs, upload_jobs, upload_state
+
+
+def import_store(config: Config) -> Progress:
+    """It only reads the files, so a master may be running on them, and others on the database."""
+    store = SharedStore(config)
+    if not config.process.pki_dir.is_dir():
+        raise StorageError(f"there is nothing to import: {config.process.pki_dir} does not exist")
+    with contextlib.closing(store.database):
+        with store.database.starting():
+            store.records.open()
+            store.master_keys.download()
+            yield from upload_state(store)
+            store.master_keys.upload()
+        yield from upload_jobs(store)
+
+
+def export_store(config: Config) -> Progress:
+    store = SharedStore(config)
+    with contextlib.closing(store.database):
+        with store.database.starting():
+            store.records.open()
+            if not store.master_keys.is_stored():
+                raise StorageError("there is nothing to export: no master has used this database")
+        yield "keys", 0
+        Feed(store).join()
+        yield "keys", len(store.key_replica.known)
+        yield "tokens", len(store.token_replica.known)
+        yield "minion data", store.records.count(Kind.MINION)
+        yield from download_held(store)
+        store.job_files.open()
+        with contextlib.closing(store.job_files):
+            yield from download_jobs(store)
