@@ -11,10 +11,9 @@ from typing import Any
 from twisted.internet.task import react
 
 from bench.master import stock_program
-from bench.waiting import Wrong
 
 from . import corruption, disks, kills, peers, process
-from .rig import Plan
+from .rig import REFUSALS, Plan
 
 Fault = Callable[[Plan], Coroutine[Any, Any, str]]
 
@@ -79,7 +78,7 @@ async def run(options: argparse.Namespace) -> None:
             began = monotonic()
             try:
                 verdict, remark = "ok", await FAULTS[name](plan)
-            except (Wrong, OSError) as error:
+            except (*REFUSALS, OSError) as error:
                 verdict, remark = "FAIL", str(error) or repr(error)
                 failed += 1
             print(f"{verdict:4} {name}.{transport} ({monotonic() - began:.0f} s): {remark}", flush=True)

@@ -6,22 +6,39 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from bench.fleet import Minion
 from bench.waiting import Wrong, expect
+from tmaster.client.minion import KeyPending
 
 from .rig import Plan, Rig, is_refused, new_jid, send_return
 
 
 async def full_disk(plan: Plan) -> str:
+    """It holds the cache, the log and the pending keys."""
     rig = Rig(plan)
-    cache = rig.master.cachedir
-    cache.mkdir(parents=True)
-    with _mounted(cache, "-t", "tmpfs", "-o", "size=4m,mode=755", "tmpfs"):
+    cache, pending = rig.master.cachedir, rig.master.pki_dir / "minions_pre"
+    rig.master.configure(log_file=str(cache / "log"))
+    with contextlib.ExitStack() as mounts:
+        cache.mkdir(parents=True)
+        mounts.enter_context(_mounted(cache, "-t", "tmpfs", "-o", "size=4m,mode=755", "tmpfs"))
+        for folder in (pending, cache / "pending"):
+            folder.mkdir()
+        mounts.enter_context(_mounted(pending, "--bind", str(cache / "pending")))
         async with rig.running():
+            (cache / "log").write_bytes(b"")  # Else its last page would have room.
             _fill(cache / "filler")
             jid = await _goes_on_without_writes(rig, "No space left on device")
+            await rig.logs("log_file: lines are being lost")
+            newcomer = rig.newcomer()
+            await _is_told_to_wait(newcomer)
+            await rig.logs("cannot store the key")
+            await rig.shows("key_write_failures_total")
             (cache / "filler").unlink()
             await _stores_the_repeat(rig, jid)
-    return "writes are refused, reads go on, and a repeated return is stored"
+            await _is_told_to_wait(newcomer)
+            expect([file.name for file in pending.iterdir()], [newcomer.id], "the pending keys")
+            await newcomer.close()
+    return "writes are refused, reads go on, and a repeated return and key are stored"
 
 
 async def read_only_cache(plan: Plan) -> str:
@@ -60,6 +77,13 @@ async def _revokes(rig: Rig) -> None:
     await is_refused(minion.refresh_pillar(), "the pillar of a deleted minion")
     await minion.close()
     await rig.shows("key_rotations_total")
+
+
+async def _is_told_to_wait(minion: Minion) -> None:
+    """On a refusal a stock minion would exit."""
+    with contextlib.suppress(KeyPending):
+        await minion.sign_in()
+        raise Wrong(f"{minion.id} signed in with a key that nobody accepted")
 
 
 async def _stores_the_repeat(rig: Rig, jid: str) -> None:

@@ -1,5 +1,6 @@
 """Faults that a master in memory can show. `python -m faults` does the rest to a real one."""
 
+from tmaster.client.minion import KeyPending
 from tmaster.errors import AuthenticationError
 from tmaster.requests.replays import PILLAR_REPEATS
 
@@ -38,6 +39,19 @@ class DamageTests(FleetCase):
         self.master.start()
         self.assertEqual(self.returns(), ["a", "b"])
         self.assertIn(f"{str(segment)!r} is damaged", self.log())
+
+
+class UnwritableKeyTests(FleetCase):
+    def test_the_minion_is_told_to_wait_and_its_next_try_is_stored(self):
+        self.start()
+        minion, pending = self.master.minion("a"), self.pki / "minions_pre"
+        pending.rmdir()
+        pending.symlink_to("nowhere")
+        self.assertRaises(KeyPending, self.master.wait, minion.sign_in())
+        self.assertEqual(self.count("key_write_failures_total"), 1)
+        pending.unlink()
+        self.assertRaises(KeyPending, self.master.wait, minion.sign_in())
+        self.assertEqual(self.keys("minions_pre"), ["a"])
 
 
 class DepartureTests(FleetCase):

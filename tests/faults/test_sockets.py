@@ -3,6 +3,7 @@ import os
 import resource
 import socket
 
+import zmq
 from twisted.internet import reactor
 from twisted.trial.unittest import SynchronousTestCase
 
@@ -48,6 +49,11 @@ class PortTests(SocketCase):
         await old.sign_in()
         patch.restore()
         await new.sign_in()
+
+    def test_no_subscriber_is_ever_paused(self):
+        """libzmq aborts the process when it sends a heartbeat to a paused peer that has hung up."""
+        self.start(transport="zeromq")
+        self.assertEqual(self.parts.ports[0].publish._server.socket.get(zmq.RCVHWM), 0)
 
     def test_unanswered_data_gets_as_long_as_keepalive(self):
         self.start(transport="tcp", **KEEPALIVE)

@@ -55,6 +55,7 @@ class Enrolment:
         self._stored_from: dict[str, int] = {}
         self._counted_since = 0.0
         self._unstored = metrics.counter("keys_over_limit_total", "New keys that were not stored, for a limit.")
+        self._unwritten = metrics.counter("key_write_failures_total", "Keys that could not be written.")
 
     def verdict(self, minion: str, key: PublicKey) -> Verdict:
         return decide(key, self._ring.known(minion), open_mode=self._config.open_mode)
@@ -70,6 +71,7 @@ class Enrolment:
                 # Decided anew, since an operator may have acted meanwhile.
                 return await self._apply(self.verdict(minion, key), wanted, minion, key, address)
             except (OSError, StorageError) as error:
+                self._unwritten.inc()
                 self._log.error("cannot store the key of {minion!r}: {error}", minion=minion, error=error)
                 return Outcome.PEND
 

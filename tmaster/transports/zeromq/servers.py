@@ -145,7 +145,9 @@ class PublishServer(_Server):
     def __init__(self, factory: ZmqFactory, config: NetworkConfig, addresses: KnownAddresses, report: Report) -> None:
         super().__init__(factory, config)
         self.socket.set(zmq.SNDHWM, config.pub_hwm)
-        self.socket.set(zmq.RCVHWM, QUEUED_REQUESTS)
+        # With a mark, libzmq 4.3.5 aborts the process if it sends a heartbeat to a paused peer that has hung up.
+        # `Intake` bounds what a subscriber may send.
+        self.socket.set(zmq.RCVHWM, 0)
         self.socket.set(zmq.MAXMSGSIZE, MAX_SUBSCRIPTION_BYTES)
         self.socket.set(zmq.HEARTBEAT_IVL, HEARTBEAT_MS)
         # The kernel times the heartbeats out. libzmq would search all its timers for each answer.
