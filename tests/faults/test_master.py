@@ -39,6 +39,7 @@ class DamageTests(FleetCase):
         self.master.start()
         self.assertEqual(self.returns(), ["a", "b"])
         self.assertIn(f"{str(segment)!r} is damaged", self.log())
+        self.assertFalse(segment.exists())  # Long before the next regular checkpoint.
 
 
 class UnwritableKeyTests(FleetCase):

@@ -40,6 +40,12 @@ def build_jobs(
     returns = Returns(cache, base.events, clock, base.metrics)
     waiter = ReturnWaiter(cache, base.events, clock)
     senders = Senders(config, keys, owner_of)
+
+    def open_cache() -> None:
+        store.open()
+        # At once, or the journal of a master that keeps crashing would grow, and slow each start.
+        base.tasks.spawn("checkpoint-jobs", cache.checkpoint(clock.seconds()))
+
     return JobsArea(
         cache=cache,
         returns=returns,
@@ -47,7 +53,7 @@ def build_jobs(
         services=[
             # `salt-run` of 3008 notes its own jobs there, and fails without the folder.
             Lifecycle("proc-folder", start=lambda: make_folder(process.cachedir / "proc", 0o755)),
-            Lifecycle("job-cache", start=store.open, stop=cache.close),
+            Lifecycle("job-cache", start=open_cache, stop=cache.close),
             Lifecycle("returns", start=senders.warn_if_open, stop=waiter.stop),
         ],
         chores=[
