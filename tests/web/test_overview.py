@@ -53,6 +53,12 @@ class Keys(WebCase):
         self.assertRefused(self.call("GET", "/master/keys", token=self.log_in("intern")), 403)
         self.assertEqual(self.audit()[-1]["outcome"], "refused")
 
+    def test_a_change_by_salt_key_shows_at_once(self):
+        self.serve("web1")
+        self.assertEqual(self.get("/master/keys?state=rejected")["keys"], [])
+        (self.pki / "minions/web1").rename(self.pki / "minions_rejected/web1")
+        self.assertEqual([key["id"] for key in self.get("/master/keys?state=rejected")["keys"]], ["web1"])
+
 
 class Jobs(WebCase):
     def start_job(self, token, text):

@@ -3,9 +3,8 @@
 Each answer is cut down to the caller's View.
 """
 
-from collections import Counter
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 from tmaster import __version__
 from tmaster.auth.audit import AuditLog
@@ -14,12 +13,13 @@ from tmaster.crypto.fingerprints import fingerprint
 from tmaster.errors import BadMessage
 from tmaster.jobs.cache import JobCache
 from tmaster.keys.directory import KeyDirectory
+from tmaster.keys.ring import KeyRing
 from tmaster.minions.data import MinionData
 from tmaster.minions.presence import Presence
 from tmaster.minions.resolver import TargetResolver
 from tmaster.operations import Operations, View
-from tmaster.runtime.tasks import SingleFlight
 from tmaster.runtime.threads import Threads
+from tmaster.runtime.turns import Turns
 from tmaster.storage.jobs import JobFilter, StoredJob
 from tmaster.storage.keys import KeyRecord, KeyState
 from tmaster.targeting import Target
@@ -37,15 +37,12 @@ LISTED_GRAINS = ("os", "osrelease", "kernelrelease", "saltversion", "num_cpus", 
 _LISTED_BYTES = 2048  # Of a job's arguments, or its target, in a list of jobs.
 _CHATTER = ("saltutil.find_job",)
 
+KeyListing = dict[str, list[Load]]  # By state.
+
 
 def _page(request: Request, items: list[Any]) -> list[Any]:
     offset = request.count("offset", 0, 0, 10**9)
     return items[offset : offset + request.count("limit", DEFAULT_PAGE, 1, MAX_PAGE)]
-
-
-def _refuse(audit: AuditLog, request: Request, what: str) -> NoReturn:
-    audit.refused(request.operator, "read", f"the ACL hides {what}")
-    raise HttpError(403, f"the ACL hides {what}")
 
 
 class MinionOverview:
@@ -157,46 +154,56 @@ def _sees_key_details(view: View) -> bool:
 
 
 class KeyOverview:
+    """Reading 10,000 key files takes half a second, so the listing is kept until one of them changes."""
+
     def __init__(
-        self, operations: Operations, keys: KeyDirectory, hash_type: str, audit: AuditLog, threads: Threads
+        self, operations: Operations, keys: KeyRing, hash_type: str, audit: AuditLog, threads: Threads
     ) -> None:
         self._operations = operations
         self._keys = keys
         self._hash_type = hash_type
         self._audit = audit
         self._threads = threads
-        self._reading: SingleFlight[None, list[KeyRecord]] = SingleFlight()
+        self._listing: KeyListing = {}
+        self._is_current = False
+        self._reading = Turns(1)
 
     def routes(self) -> list[Route]:
         return [Route("GET", "/master/keys", self._list)]
 
+    def key_changed(self, state: KeyState, minion: str) -> None:
+        self._is_current = False
+
     async def _list(self, request: Request) -> Reply:
         if not _sees_key_details(await self._operations.view(request.operator)):
-            _refuse(self._audit, request, "the keys")
-        state = KeyState.__members__.get(request.query.get("state", "pending").upper())
-        if state is None:
+            self._audit.refused(request.operator, "read", "the ACL hides the keys")
+            raise HttpError(403, "the ACL hides the keys")
+        state, part = request.query.get("state", "pending"), request.query.get("search", "").strip().lower()
+        found = {
+            name: [row for row in rows if part in row["id"].lower() or part in row["fingerprint"]] if part else rows
+            for name, rows in (await self._current()).items()
+        }
+        if state not in found:
             raise BadMessage("parameter 'state' is accepted, pending, rejected or denied")
-        records = await self._reading.run(None, self._keys.records)
-        return Reply(await self._threads.run(self._select, request, records, state))
+        counts = {name: len(rows) for name, rows in found.items()}
+        return Reply({"keys": _page(request, found[state]), "total": counts[state], "counts": counts})
 
-    def _select(self, request: Request, records: list[KeyRecord], state: KeyState) -> Load:
-        if part := request.query.get("search", "").strip().lower():
-            records = [each for each in records if part in each.minion.lower() or part in self._finger(each)]
-        counts = Counter(record.state for record in records)
-        chosen = sorted((record for record in records if record.state is state), key=lambda record: record.minion)
-        rows = [
-            {
-                "id": each.minion,
-                "fingerprint": self._finger(each),
-                "address": each.address,
-                "first_seen": each.first_seen,
-            }
-            for each in _page(request, chosen)
-        ]
-        return {"keys": rows, "total": len(chosen), "counts": {each.name.lower(): counts[each] for each in KeyState}}
+    async def _current(self) -> KeyListing:
+        async with self._reading:
+            self._keys.accepted()  # It takes in what the watcher has seen.
+            if not (self._is_current and self._listing):
+                self._is_current, self._listing = True, {}  # First, so that a change during the read counts.
+                self._listing = await self._threads.run(self._arrange, await self._keys.records())
+            return self._listing
 
-    def _finger(self, record: KeyRecord) -> str:
-        return fingerprint(record.pem, self._hash_type)
+    def _arrange(self, records: list[KeyRecord]) -> KeyListing:
+        listing: KeyListing = {state.name.lower(): [] for state in KeyState}
+        for record in sorted(records, key=lambda each: each.minion):
+            row = {"id": record.minion, "fingerprint": fingerprint(record.pem, self._hash_type)}
+            listing[record.state.name.lower()].append(
+                {**row, "address": record.address, "first_seen": record.first_seen}
+            )
+        return listing
 
 
 class JobOverview:

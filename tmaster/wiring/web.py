@@ -58,6 +58,8 @@ def build_web(
     fleet = MinionOverview(
         config, process.id, operations, ring, delivery.presence, minions.data, minions.resolver, audit
     )
+    key_overview = KeyOverview(operations, ring, process.hash_type, audit, base.slow)
+    ring.on_file_read(key_overview.key_changed)
     routes = [
         *sessions.routes(),
         *SaltApi(clients, sessions, operations, jobs.cache, base.slow, pages.front_page).routes(),
@@ -65,7 +67,7 @@ def build_web(
         *streams.routes(),
         *monitoring.routes(),
         *fleet.routes(),
-        *KeyOverview(operations, ring, process.hash_type, audit, base.slow).routes(),
+        *key_overview.routes(),
         *JobOverview(operations, jobs.cache, audit, base.slow).routes(),
         *pages.routes(),
     ]
