@@ -4,6 +4,7 @@ import argparse
 import gc
 import importlib
 import json
+import os
 import resource
 import sys
 from pathlib import Path
@@ -35,6 +36,7 @@ async def run(options: argparse.Namespace) -> None:
     except Wrong as error:
         print(f"FAILED: {error}")
         raise SystemExit(1) from None
+    print(f"The machine's load average over the last five minutes was {os.getloadavg()[1]:.1f}.")
     if options.json:
         options.json.write_text(json.dumps(results, indent=1) + "\n")
     print("PASSED" if results["passed"] else "FAILED")

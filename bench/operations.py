@@ -14,6 +14,7 @@ Figures = dict[str, Any]
 
 PILLARS_AT_ONCE = 20
 LARGE_FILES = 20
+REPEATED_COUNT = 5000
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Operation:
     title: str
     target: float  # Times less CPU than the best stock master.
     run: Callable[[Fleet], Awaitable[list[float]]]
-    at_least: int = 1  # For tmaster, whose figures are small enough to drown in noise.
+    repeats: bool = False  # For tmaster, whose figures would drown in noise.
     journal: bool = False
 
 
@@ -56,10 +57,10 @@ SIGN_IN = Operation("sign-in", "Sign-in", 2, _sign_in)
 PILLAR = Operation("pillar", "Pillar of ten Jinja files", 30, _pillar)
 OPERATIONS = (
     SIGN_IN,
-    Operation("ping", "test.ping return", 12, _ping, at_least=5000, journal=True),
+    Operation("ping", "test.ping return", 12, _ping, repeats=True, journal=True),
     Operation("highstate", "50 KB highstate return", 5, _highstate, journal=True),
     PILLAR,
-    Operation("small-file", "Small file: hash and fetch", 8, _small_file, at_least=5000),
+    Operation("small-file", "Small file: hash and fetch", 8, _small_file, repeats=True),
     Operation("large-file", "20 MB file", 2, _large_file),
 )
 
@@ -77,7 +78,8 @@ async def measure(fleet: Fleet, operation: Operation) -> Figures:
     fleet.return_seconds = PATIENCE_SECONDS  # A return that is sent again would count against the slower master.
     await master.settle(journal=operation.journal)
     before = usage.cpu_parts(master.pid)
-    while not seconds or (master.kind == TMASTER and len(seconds) < operation.at_least):
+    at_least = max(REPEATED_COUNT, 3 * len(fleet)) if operation.repeats and master.kind == TMASTER else 1
+    while len(seconds) < at_least:
         seconds += await operation.run(fleet)
     await master.settle(journal=operation.journal)
     parts = {name: 1000 * (now - before[name]) / len(seconds) for name, now in usage.cpu_parts(master.pid).items()}

@@ -1,15 +1,16 @@
-"""Whether cost and memory for each minion stay level as the fleet grows, after all of it has signed in at once."""
+"""Whether cost and memory for each minion stay level as the fleet grows, and whether all can sign in at once."""
 
 import argparse
-from dataclasses import replace
 from time import monotonic
 from typing import Any
 
+from tmaster.daemon.plugin import TRIM_SECONDS
+
 from .fleet import Fleet, Minion, light_transport
-from .master import TMASTER
+from .master import TMASTER, Master
 from .operations import OPERATIONS, SIGN_IN, Figures, describe, measure, stocked_master, warm_up
 from .usage import pss_mb
-from .waiting import each
+from .waiting import each, sleep
 
 LEVEL = 1.2
 _MEASURED = ("ping", "pillar", "small-file")
@@ -23,13 +24,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 async def main(options: argparse.Namespace) -> dict[str, Any]:
-    runs = {size: await _drive(options, size) for size in options.sizes}
+    storm, empty_mb = await _storm(options.transport, max(options.sizes)), await _empty_mb(options.transport)
+    runs = {size: await _drive(options, size, empty_mb) for size in options.sizes}
     first, *others = (_costs(figures) for figures in runs.values())
     print("\n| | " + " | ".join(f"{size:,} minions" for size in runs) + " |\n" + "|---" * (len(runs) + 1) + "|")
     for name, base in first.items():
         cells = [f"{base:.2f}", *(f"{other[name]:.2f} ({other[name] / base - 1:+.0%})" for other in others)]
         print(f"| {name} | " + " | ".join(cells) + " |")
-    return {"passed": all(other[name] <= LEVEL * first[name] for other in others for name in first), "runs": runs}
+    is_level = all(other[name] <= LEVEL * first[name] for other in others for name in first)
+    return {"passed": is_level, "storm": storm, "runs": runs}
 
 
 def _costs(figures: Figures) -> dict[str, float]:
@@ -37,18 +40,25 @@ def _costs(figures: Figures) -> dict[str, float]:
     return {**costs, "Memory for each minion, KB": figures["kb_each"]}
 
 
-async def _storm(fleet: Fleet) -> list[float]:
-    began = monotonic()
-    seconds = await each(fleet, Minion.join, len(fleet))
-    print(f"  all signed in within {monotonic() - began:.1f} s")
-    return seconds
+def _fleet(transport: str, size: int) -> Fleet:
+    return Fleet(stocked_master(TMASTER, transport), size, light_transport(transport))
 
 
-async def _drive(options: argparse.Namespace, size: int) -> Figures:
+async def _storm(transport: str, size: int) -> Figures:
+    """Every minion asks at the same moment, as soon as the master listens, and repeats as a stock one does."""
+    async with _fleet(transport, size).running() as fleet:
+        began, before = monotonic(), fleet.master.cpu_seconds()
+        await each(fleet, Minion.join, size)
+        seconds, cpu = monotonic() - began, fleet.master.cpu_seconds() - before
+        await fleet.roll_call()
+    print(f"{size:,} minions signed in at once on {transport}, in {seconds:.1f} s with {cpu:.1f} s of the master's CPU")
+    return {"minions": size, "seconds": seconds, "cpu_seconds": cpu}
+
+
+async def _drive(options: argparse.Namespace, size: int, empty_mb: float) -> Figures:
     print(f"tmaster on {options.transport}, {size:,} minions")
-    master = stocked_master(TMASTER, options.transport)
-    async with Fleet(master, size, light_transport(options.transport)).running() as fleet:
-        figures = {SIGN_IN.name: await measure(fleet, replace(SIGN_IN, run=_storm))}
+    async with _fleet(options.transport, size).running() as fleet:
+        master, figures = fleet.master, {SIGN_IN.name: await measure(fleet, SIGN_IN)}
         print(describe(SIGN_IN.name, figures[SIGN_IN.name]))
         await fleet.roll_call()
         await warm_up(fleet)
@@ -56,15 +66,21 @@ async def _drive(options: argparse.Namespace, size: int) -> Figures:
             if operation.name in options.operations:
                 figures[operation.name] = await measure(fleet, operation)
                 print(describe(operation.name, figures[operation.name]))
-        now, own_mb = master.footprint(), pss_mb(master.pid)
-    kb_each = 1024 * (own_mb - await _empty_mb(options.transport)) / size
-    print(f"  memory     {now.pss_mb:.0f} MB, of which {own_mb:.0f} without workers; {now.descriptors:,} descriptors")
-    return {**figures, "pss_mb": now.pss_mb, "kb_each": kb_each}
+        idle, own_mb = await _rest(master)
+    print(f"  at rest    {100 * idle:.1f}% of a core, {own_mb:.0f} MB of PSS without workers")
+    return {**figures, "idle_cores": idle, "pss_mb": own_mb, "kb_each": 1024 * (own_mb - empty_mb) / size}
+
+
+async def _rest(master: Master) -> tuple[float, float]:
+    """Its share of a core, and its memory once it has given back what it does not need."""
+    before = master.cpu_seconds()
+    await sleep(TRIM_SECONDS)
+    return (master.cpu_seconds() - before) / TRIM_SECONDS, pss_mb(master.pid)
 
 
 async def _empty_mb(transport: str) -> float:
-    """The same master with ten minions, which has loaded the same code."""
-    async with Fleet(stocked_master(TMASTER, transport), 10).running() as fleet:
+    """The same master with one minion, which has loaded the same code."""
+    async with _fleet(transport, 1).running() as fleet:
         await fleet.join()
-        await warm_up(fleet)
+        await fleet.minions[0].check_pillar()
         return pss_mb(fleet.master.pid)

@@ -44,9 +44,13 @@ class Crypticle:
         self._decryptor = cipher.decryptor()
 
     def seal(self, packed: bytes, nonce: bytes = b"") -> bytes:
+        return b"".join(self.seal_in_parts(packed, nonce))
+
+    def seal_in_parts(self, packed: bytes, nonce: bytes = b"") -> tuple[bytes, bytes]:
+        """For a caller that copies them anyway."""
         padding = _PADDINGS[(len(_MAGIC) + len(nonce) + len(packed)) % _BLOCK]
         encrypted = self._encryptor.update(b"".join((os.urandom(_BLOCK), _MAGIC, nonce, packed, padding)))
-        return encrypted + self._mac_of(encrypted)
+        return encrypted, self._mac_of(encrypted)
 
     def open(self, sealed: bytes, nonce: bytes = b"") -> bytes:
         encrypted = memoryview(sealed)[:-_MAC_BYTES]

@@ -11,6 +11,7 @@ from itertools import groupby, islice, takewhile
 
 from twisted.internet.defer import Deferred, DeferredLock
 from twisted.internet.interfaces import IDelayedCall, IReactorTime
+from twisted.internet.task import deferLater
 
 from tmaster.errors import BadMessage, StorageError
 from tmaster.keys.directory import KeyDirectory
@@ -24,6 +25,7 @@ from .values import NO_ROW, Pool, Row
 
 _MINIONS_PER_CHECK = 128
 _CHECK_DELAY_SECONDS = 0.1
+_LINGER_SECONDS = 0.008  # Under load, many writes then share a trip to the thread, and their replies a turn.
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +63,9 @@ class Mirror:
         self._tasks = tasks
         self._changed = changed
         self._report = report
-        self._queue: Batcher[Update | _Check, list[_Finding]] = Batcher("minion data", disk, self._perform)
+        self._queue: Batcher[Update | _Check, list[_Finding]] = Batcher(
+            "minion data", disk, self._perform, linger=lambda: deferLater(clock, _LINGER_SECONDS)
+        )
         self._pool = Pool()  # Used in the queue's thread only.
         self._versions: dict[str, Versions] = {}
         self._stale: dict[str, int] = {}  # The number of the doubt, oldest first.

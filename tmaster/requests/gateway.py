@@ -19,7 +19,7 @@ from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.pacer import Pacer
 from tmaster.runtime.threads import Threads
 from tmaster.wire.addresses import KnownAddresses
-from tmaster.wire.codec import pack
+from tmaster.wire.codec import pack, pack_bytes
 from tmaster.wire.envelope import BAD_LOAD, TRY_AGAIN, Clear, Sealed, parse_envelope
 from tmaster.wire.peer import Peer, Reply
 
@@ -163,9 +163,9 @@ class Gateway:
         name = load.get("cmd")
         if not isinstance(name, str) or (command := self.minion_commands.get(name)) is None:
             self._refuse(peer, BadMessage(f"there is no minion command {name!r:.80}"))
-            return pack(crypticle.seal(_UNKNOWN_COMMAND, proven.nonce.encode()))
+            return _seal(crypticle, _UNKNOWN_COMMAND, proven.nonce)
         if name == "_return" and not self._verifier.is_signed_as_required(proven, envelope):
-            return pack(crypticle.seal(pack(False), proven.nonce.encode()))
+            return _seal(crypticle, pack(False), proven.nonce)
         try:
             result = await _result(command.handle(proven.caller, command.parse(load)))
             packed = result.content if isinstance(result, Packed) else pack(result)
@@ -177,9 +177,9 @@ class Gateway:
         if command.private:
             answer = await self._private(proven, envelope, packed)
         elif len(packed) < THREAD_BYTES:
-            answer = pack(crypticle.seal(packed, proven.nonce.encode()))
+            answer = _seal(crypticle, packed, proven.nonce)
         else:
-            answer = pack(await self._crypto.run(Crypticle(crypticle.key).seal, packed, proven.nonce.encode()))
+            answer = await self._crypto.run(_seal, Crypticle(crypticle.key), packed, proven.nonce)
         self._seconds.observe(perf_counter() - started, name)
         return answer
 
@@ -211,6 +211,10 @@ class Gateway:
             )
         else:
             self._log.failure("{command} from {caller!r} failed", command=command, caller=caller)
+
+
+def _seal(crypticle: Crypticle, packed: bytes, nonce: str) -> bytes:
+    return pack_bytes(*crypticle.seal_in_parts(packed, nonce.encode()))
 
 
 async def _result(outcome: Awaitable[object] | object) -> object:

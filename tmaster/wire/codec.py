@@ -28,6 +28,11 @@ def pack(value: object) -> bytes:
     return packed
 
 
+def pack_bytes(first: bytes, second: bytes) -> bytes:
+    """The two as one byte string, with one copy where `pack(first + second)` makes three."""
+    return b"".join((b"\xc6", (len(first) + len(second)).to_bytes(4), first, second))
+
+
 def unpack(packed: bytes, **limits: Any) -> Any:
     """Salt sends no msgpack timestamp. One becomes a float: as objects, any number can be given the same hash."""
     try:
