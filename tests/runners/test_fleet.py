@@ -56,7 +56,7 @@ class JobTests(FleetTestCase):
     def test_bad_arguments_are_named(self):
         self.assert_refused("'start_time'", "runner", "jobs.list_jobs", start_time="soon")
         self.assert_refused("'count'", "runner", "jobs.list_jobs_filter", "many")
-        self.assert_refused("'ext_source'", "runner", "jobs.list_job", "1", ext_source="mysql")
+        self.assert_refused("'ext_source'", "runner", "jobs.list_job", "1", ext_source="my.sql")
 
     def test_active_jobs_survive_a_minion_that_talks_nonsense(self):
         jid = self.job("db", "test.ping")

@@ -73,3 +73,35 @@ class OtherTests(FunctionTestCase):
         self.assertIs(self.runner("test.stream"), True)
         self.assertEqual(len(self.master.fired("salt/run/*/progress")), 99)
         self.assert_refused("Oops: on purpose", "wheel", "error.error", "Oops", "on purpose")
+
+
+class ExternalJobTests(FunctionTestCase):
+    OLD, OLDER = "20200102000000000000", "20200101000000000000"
+    RETURNER = f"""
+def save_load(jid, load): pass
+def returner(ret): pass
+def get_load(jid): return {{"fun": "test.echo", "tgt": "web", "key": "marker"}} if jid == "{OLD}" else {{}}
+def get_jid(jid): return {{"web": {{"return": "then", "tok": "marker"}}}} if jid == "{OLD}" else {{}}
+def get_jids(): return {{"{OLDER}": {{"Function": "cmd.run"}}, "{OLD}": {{"Function": "test.echo"}}}}
+"""
+
+    def start(self, **config):
+        (self.folder / "returners").mkdir()
+        (self.folder / "returners/db.py").write_text(self.RETURNER)
+        super().start(module_dirs=[str(self.folder)], **config)
+
+    def test_a_job_from_before_the_switch_is_found_in_the_returner(self):
+        self.start(master_job_cache="db")
+        self.assertEqual(self.runner("jobs.lookup_jid", self.OLD), {"web": "then"})
+        self.assertNotIn("marker", repr(self.runner("jobs.list_job", self.OLD)))
+        self.assertIn("Error", self.runner("jobs.list_job", self.OLDER))
+
+    def test_ext_source(self):
+        self.start()
+        self.assertEqual(self.runner("jobs.lookup_jid", self.OLD), {})
+        self.assertEqual(self.runner("jobs.lookup_jid", self.OLD, ext_source="db"), {"web": "then"})
+        self.assertEqual(list(self.runner("jobs.list_jobs", ext_source="db")), [self.OLDER, self.OLD])
+        self.assertEqual(list(self.runner("jobs.list_jobs", "db", search_function="cmd.*")), [self.OLDER])
+        self.assertEqual([job["JID"] for job in self.runner("jobs.list_jobs_filter", 1, ext_source="db")], [self.OLD])
+        self.assert_refused("name of a returner", "runner", "jobs.list_jobs", "../db")
+        self.assert_refused("not available", "runner", "jobs.list_jobs", "absent")

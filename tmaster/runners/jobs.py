@@ -1,8 +1,10 @@
 """`jobs.*`: the job cache, and what is running."""
 
 import datetime
+from collections.abc import Callable
 from typing import Any
 
+from tmaster.automation.returner_jobs import ReturnerJobs
 from tmaster.config.schema import integer
 from tmaster.events import Event, Origin
 from tmaster.functions import BadArguments, Call, Functions
@@ -18,11 +20,16 @@ from . import arguments
 Summary = dict[str, Any]
 
 _MAX_ACTIVE_JOBS_PER_MINION = 1000
+_LOCAL = "local_cache"
 
 
 class JobRunners:
-    def __init__(self, cache: JobCache) -> None:
+    """A job that the master's own cache lacks is sought in the returner `external`, whose records may be older."""
+
+    def __init__(self, cache: JobCache, returner: Callable[[str], ReturnerJobs], external: str) -> None:
         self._cache = cache
+        self._returner = returner
+        self._external = external
         self._running_here: dict[str, dict[str, Any]] = {}
 
     def register(self, functions: Functions) -> None:
@@ -66,7 +73,7 @@ class JobRunners:
 
     async def list_job(self, call: Call, jid: Any, ext_source: Any = None, display_progress: Any = False) -> Summary:
         jid = arguments.text("jid", jid)
-        _progress(call, display_progress, "Querying returner: local_cache")
+        _progress(call, display_progress, f"Querying returner: {ext_source or _LOCAL}")
         return {"jid": jid, **await self._details(jid, ext_source)}
 
     async def print_job(self, jid: Any, ext_source: Any = None) -> dict[str, Summary]:
@@ -154,15 +161,22 @@ class JobRunners:
         return _for_outputter(outputter, await self.print_job(jobs[0].jid)) if jobs else False
 
     async def _search(self, call: Call, wanted: JobFilter, source: Any, display_progress: Any) -> list[StoredJob]:
-        _check_source(source)
-        _progress(call, display_progress, "Querying returner local_cache for jobs.")
-        return await self._cache.search(wanted)
+        _progress(call, display_progress, f"Querying returner {source or _LOCAL} for jobs.")
+        return await self._source(source).search(wanted)
 
     async def _details(self, jid: str, source: Any) -> Summary:
-        _check_source(source)
-        job = await self._cache.load(jid)
+        jobs = self._source(source)
+        job = await jobs.load(jid)
+        if job is None and not source and (external := self._source(self._external)) is not jobs:
+            jobs, job = external, await external.load(jid)
         unknown = {"Error": "Cannot contact returner or no job with this jid", "StartTime": time_of(jid)}
-        return (summary_of(job) if job else unknown) | {"Result": await self._cache.returns(jid)}
+        return (summary_of(job) if job else unknown) | {"Result": await jobs.returns(jid)}
+
+    def _source(self, source: Any) -> JobCache | ReturnerJobs:
+        name = arguments.maybe_text("ext_source", source) or _LOCAL
+        if not name.isidentifier():
+            raise BadArguments("Argument 'ext_source': expected the name of a returner.")
+        return self._cache if name == _LOCAL else self._returner(name)
 
 
 def summary_of(job: StoredJob) -> Summary:
@@ -190,11 +204,6 @@ def _jid_at(name: str, value: Any) -> str:
         return f"{when.astimezone(datetime.UTC) if when.tzinfo else when:%Y%m%d%H%M%S%f}".zfill(20)
     except (ValueError, OverflowError):
         raise BadArguments(f"Argument {name!r}: {value!r:.100} is not a date or time.") from None
-
-
-def _check_source(source: Any) -> None:
-    if source not in (None, "", "local_cache"):
-        raise BadArguments("Argument 'ext_source': the master reads only its own job cache; use a local salt-run.")
 
 
 def _for_outputter(outputter: Any, data: Any) -> Any:

@@ -86,7 +86,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes) -> Assembly
     delivery = build_delivery(base, keys, minions, jobs, [one.outlet for one in ports], sharing)
     access = build_access(base, minions, jobs, delivery, workers, sharing.token_store(), sharing.peer_store())
     pillar = build_pillar(base, workers, files, minions, access)
-    functions = build_functions(base, keys, minions, jobs, delivery, files, pillar, access)
+    functions = build_functions(base, keys, minions, jobs, delivery, files, pillar, access, workers)
     ping_on_rotate(base, keys, access, sharing.is_leader)
     batches = build_batches(base, jobs.cache, access.operations, delivery.presence.connected, sharing.batch_files())
     automation = [

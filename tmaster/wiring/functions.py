@@ -1,5 +1,8 @@
 """The native runners and wheel functions."""
 
+from functools import partial
+
+from tmaster.automation.returner_jobs import ReturnerJobs
 from tmaster.config.model import Config
 from tmaster.runners.auth import AuthRunners
 from tmaster.runners.cache import CacheRunners
@@ -26,6 +29,7 @@ from .jobs import JobsArea
 from .keys import KeysArea
 from .minions import MinionsArea
 from .pillar import PillarArea
+from .workers import WorkersArea
 
 
 def build_functions(
@@ -37,6 +41,7 @@ def build_functions(
     files: FilesArea,
     pillar: PillarArea,
     access: AccessArea,
+    workers: WorkersArea,
 ) -> Area:
     config, process, functions = base.config, base.config.process, access.functions
     private = (process.pki_dir, process.cachedir)
@@ -45,7 +50,8 @@ def build_functions(
         nonlocal config
         config = new
 
-    job_runners = JobRunners(jobs.cache)
+    external = config.automation.ext_job_cache or config.automation.master_job_cache
+    job_runners = JobRunners(jobs.cache, partial(ReturnerJobs, workers.site), external)
     base.events.subscribe(job_runners.runner_event, "salt/run/")
     for module in (
         job_runners,
