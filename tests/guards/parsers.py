@@ -11,6 +11,8 @@ from tmaster.config.loader import load_config
 from tmaster.config.salt_yaml import YamlError, load_yaml
 from tmaster.crypto.crypticle import Crypticle, key_from
 from tmaster.errors import AuthenticationError, ConfigError, TmasterError
+from tmaster.render.fast_yaml import assemble
+from tmaster.render.yaml_lines import Unusual
 from tmaster.targeting import KINDS, BadTarget, Target, TargetTooCostly, matches
 from tmaster.wire import events, frames
 from tmaster.wire.codec import pack, unpack
@@ -119,6 +121,17 @@ def check_acl(data):
     assert not acl.allows_function("runner", calls[0]) or "@" in repr(entries)
 
 
+def check_yaml(data):
+    """The quick reader gives what the full parser gives, or hands over to it."""
+    text = data.decode(errors="replace")
+    try:
+        full = repr(load_yaml(text))
+    except YamlError:
+        full = None
+    with contextlib.suppress(Unusual):
+        assert repr(assemble(text, {})) == full
+
+
 def check_config(data):
     if b"include" in data or b"sdb" in data:  # These would read the machine's files.
         return
@@ -172,6 +185,9 @@ PARSERS = {
     "acl": Parser(
         check_acl,
         [b"[[test.*, '@jobs', {'web*': [{cmd.run: {args: [ls, ~], kwargs: {a: 1}}}]}], [ls, a=1, {__kwarg__: true}]]"],
+    ),
+    "yaml": Parser(
+        check_yaml, [b"a: &p\n  - b: 'c'\n    d: [1, {e: 1.5}] # f\n  - |\n    g\nh: *p\n", *_CONFIG.splitlines()]
     ),
     "config": Parser(check_config, [_CONFIG, *_CONFIG.splitlines()]),
 }

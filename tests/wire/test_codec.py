@@ -1,4 +1,5 @@
 import datetime
+import tracemalloc
 
 import msgpack
 from twisted.trial.unittest import SynchronousTestCase
@@ -35,6 +36,16 @@ class LimitTests(SynchronousTestCase):
         padding = "x" * 2_000_000
         self.assertEqual(len(limits.unpack_untrusted(pack([padding, *[[]] * 400]))), 401)
         self.assertRaises(LimitExceeded, limits.unpack_untrusted, pack([padding, *[[]] * 600]))
+
+    def test_long_lists_within_each_other_are_refused_before_they_are_built(self):
+        self.patch(limits, "MAX_ITEMS", 100_000)
+        nested = {"long": [-20] * 40_000, "padding": "x" * 2_000_000}
+        self.assertEqual(limits.unpack_untrusted(pack(nested)), nested)
+        packed = (b"\xdc\x9c\x40" + b"\xec" * 39_999) * 100 + b"\x00"
+        tracemalloc.start()
+        self.addCleanup(tracemalloc.stop)
+        self.assertRaises(LimitExceeded, limits.unpack_untrusted, packed)
+        self.assertLess(tracemalloc.get_traced_memory()[1], 5 * len(packed))
 
 
 class EnvelopeTests(SynchronousTestCase):
