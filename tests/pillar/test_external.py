@@ -71,6 +71,15 @@ class ExternalTests(PillarTestCase):
             )
         return PillarTree(env, str(folder / ".git"), done.stdout.strip(), mountpoint)
 
+    def test_file_exists_looks_in_the_remote_that_is_being_rendered(self):
+        self.write({"local.sls": ""})
+        asking = "v: {{ [salt.pillar.file_exists('hosts/web1.sls'), salt.pillar.file_exists('local.sls')] }}"
+        tree = self.git_tree("main", {"top.sls": TOP, "a.sls": asking, "hosts/web1.sls": ""})
+        self.configure()
+        self.workers.workers.serve("git_trees", lambda asked: [tree])
+        self.configure(ext_pillar=[{"git": []}])
+        self.assertEqual(self.pillar(), {"v": [True, False]})
+
     def test_git_remotes_include_from_those_of_their_environment(self):
         """CVE-2023-20898"""
         trees = [

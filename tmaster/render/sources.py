@@ -38,6 +38,8 @@ class Source(NamedTuple):
 class Tree(Protocol):
     def read(self, name: str) -> Source | None: ...
 
+    def has(self, name: str) -> bool: ...
+
     def sls_names(self, prefix: str) -> Iterable[str]:
         """The dotted names that start with `prefix`."""
 
@@ -149,6 +151,9 @@ class Folder:
 
     def read(self, name: str) -> Source | None:
         return self._disk.read(f"{self.root}/{name}")
+
+    def has(self, name: str) -> bool:
+        return os.path.isfile(f"{self.root}/{name}")
 
     def sls_names(self, prefix: str) -> Iterable[str]:
         return self._disk.sls_names(self.root, prefix)

@@ -31,6 +31,9 @@ class GitTree:
             self._sources.put(name, source, len(content))
         return source
 
+    def has(self, name: str) -> bool:
+        return self._reader.find(name) is not None
+
     def sls_names(self, prefix: str) -> Iterable[str]:
         if self._names is None:
             self._names = [sls_name(path) for path in self._reader.listing().files if path.endswith(".sls")]

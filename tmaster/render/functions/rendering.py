@@ -84,8 +84,8 @@ def _renderer(
 
 
 def _pillar_file_exists(scope: "Scope", path: str, saltenv: str | None = None) -> bool:
-    roots = [root for env, roots in scope.folders.items() if saltenv in (None, env) for root in roots]
-    return stays_inside(path) and any(os.path.isfile(os.path.join(root, path)) for root in roots)
+    trees = [tree for env, files in scope.roots.items() if saltenv in (None, env) for tree in files.trees]
+    return stays_inside(path) and any(tree.has(path) for tree in trees)
 
 
 def _runner(
