@@ -60,8 +60,8 @@ class Rig:
     async def running(self) -> AsyncIterator["Rig"]:
         """All must work before the fault and after it, and no fault is a reason for a traceback."""
         async with self.fleet.running():
-            await self.fleet.join()
-            await self.all_is_well()
+            await together(*map(Minion.join, self.fleet))
+            await eventually(self.all_is_well)
             yield self
             await self.heals()
             expect("Traceback" in self.log(), False, "whether the log has a traceback")
