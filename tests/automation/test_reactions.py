@@ -61,6 +61,22 @@ class ActionTests(ReactionCase):
         self.assertEqual(self.notes, [*expected, [{"name": "x"}], [{"name": "y"}], ["z"]])
         self.assertEqual([event["it"] for event in self.events("said")], [[[1, 2], {}], [[], {"k": 1}]])
 
+    def test_a_caller_needs_no_salt_for_files_and_sees_the_masters_grains(self):
+        self.react(
+            """
+            {% set root = opts['root_dir'] %}
+            a: {caller.file.touch: [{args: [{name: {{ root }}/touched}, {mtime: 5}]}]}
+            b: {caller.file.write: [{args: [{{ root }}/written, {{ grains['site'] }}]}]}
+            c: {caller.file.append: [{args: [{path: {{ root }}/log}, {args: [{{ grains['kernel'] }}, 2]}]}]}
+            """,
+            grains={"site": "oslo"},
+        )
+        (self.folder / "log").write_text("unfinished")
+        self.fire("app/x")
+        self.assertEqual((self.failures(), (self.folder / "touched").stat().st_mtime), ([], 5))
+        texts = [(self.folder / name).read_text() for name in ("written", "log")]
+        self.assertEqual(texts, ["oslo\n", "unfinished\nLinux\n2\n"])
+
     def test_files_from_the_file_server_and_globs_and_edits(self):
         write(self.states / "r.sls", NOTE)
         write(self.folder / "r.d/1.sls", "m: {runner.note.down: [{arg: [glob]}]}")

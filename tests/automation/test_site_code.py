@@ -47,6 +47,10 @@ class RunnerTests(AutomationCase):
         )
         self.assertEqual((self.runner("deploy.go", "web", size=3).retcode, self.notes), (2, [[2], [6]]))
 
+    def test_salts_queue_runners_find_their_folder(self):
+        self.start()
+        self.assertTrue((self.base.config.process.cachedir / "queues").is_dir())
+
     def test_without_salt_the_error_names_the_runner_and_the_remedy(self):
         self.start()
         outcome = self.runner("state.orchestrate", "rollout")

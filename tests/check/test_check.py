@@ -95,6 +95,8 @@ class CheckTests(SynchronousTestCase):
 
     def test_reactions_and_the_schedule(self):
         files = {"states/react.sls": "a:\n  runner.jobs.list_jobs: []\nb:\n  runner.state.orchestrate:\n    - mods: x"}
+        for number, action in enumerate(("wheel.key.accept", "caller.file.touch", "caller.pkg.install")):
+            files["states/react.sls"] += f"\nid{number}:\n  {action}: []"
         root = site_with(
             self,
             files,
@@ -106,6 +108,9 @@ class CheckTests(SynchronousTestCase):
         self.assert_reported(
             "native runner jobs.list_jobs",
             "needs Salt runner state.orchestrate (states/react.sls:4)",
+            "native wheel function key.accept",
+            "native function file.touch",
+            "needs Salt function pkg.install",
             "needs Salt runner winrepo.genrepo",
             "broken gone.sls does not exist",
             "What needs Salt runs under",

@@ -33,15 +33,15 @@ def run(config_path: str | os.PathLike[str] | None, out: TextIO) -> int:
     site = SiteModules(config)
     with report.section("Configuration"):
         check_start(config, report, ports=other is None)
-        runners = build_master(config, report)
+        natives = build_master(config, report)
     with report.section("Keys"):
         check_keys(config, report)
     with report.section("Site modules and plug-ins"):
-        check_plugins(config, site, runners, report)
+        check_plugins(config, site, natives["runner"], report)
     with report.section("Pillar"):
         check_pillar_tree(config, site, report)
     with report.section("Reactions"):
-        check_reactions(config, site, runners, report)
+        check_reactions(config, site, natives, report)
 
     if report.counts[Verdict.NEEDS_SALT]:
         python, why_not = find_salt(config.workers)

@@ -15,6 +15,7 @@ LABELS = {
     "pillar": "external pillar",
     "top": "master top",
     "utils": "utility",
+    "wheel": "wheel function",
 }
 _NATIVE_LOGINS = ("file", "ldap", "pam", "sharedsecret")
 _LIBRARIES = {"ldap": "ldap3", "pam": "pam"}

@@ -26,15 +26,16 @@ def check_start(config: Config, report: Report, *, ports: bool) -> None:
         report.add_problems(Verdict.ERROR, preflight.log_problems(config.logs.log_file))
 
 
-def build_master(config: Config, report: Report) -> list[str]:
-    """Building starts nothing, but finds a missing library. Returns the native runners."""
+def build_master(config: Config, report: Report) -> dict[str, list[str]]:
+    """Building starts nothing, but finds a missing library. Returns the native runners and wheel functions."""
     from twisted.internet import reactor
 
     try:
-        return assemble(config, reactor, Substitutes()).access.functions.names("runner")
+        functions = assemble(config, reactor, Substitutes()).access.functions
     except ConfigError as error:
         report.add_problems(Verdict.ERROR, error.problems)
-        return []
+        return {"runner": [], "wheel": []}
+    return {"runner": functions.names("runner"), "wheel": functions.names("wheel")}
 
 
 def running_master(config: Config) -> str | None:

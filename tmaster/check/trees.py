@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tmaster.config.model import Config
@@ -19,7 +19,9 @@ from .report import Report, Verdict
 from .scan import Use, scan
 from .site_code import SiteModules, existing_folders
 
-_RUNNER_REACTION = re.compile(r"^[ \t]+runner\.(\w+\.\w+)", re.MULTILINE)
+_ACTION = re.compile(r"^[ \t]+(runner|wheel|caller)\.(\w+\.\w+)", re.MULTILINE)
+
+Natives = Mapping[str, Collection[str]]  # The names of the native functions, by the kind of action.
 
 
 def check_pillar_tree(config: Config, site: SiteModules, report: Report) -> None:
@@ -32,7 +34,7 @@ def check_pillar_tree(config: Config, site: SiteModules, report: Report) -> None
         report.add(Verdict.WARNING, "git pillar is not fetched, so its files are not checked; check a clone as a root")
 
 
-def check_reactions(config: Config, site: SiteModules, runners: Collection[str], report: Report) -> None:
+def check_reactions(config: Config, site: SiteModules, natives: Natives, report: Report) -> None:
     roots = existing_folders(root for roots in config.files.file_roots.values() for root in roots)
     files = []
     for location in _reaction_locations(config, report):
@@ -42,7 +44,7 @@ def check_reactions(config: Config, site: SiteModules, runners: Collection[str],
             report.add(Verdict.WARNING, f"{location} is not in file_roots, and git is not fetched to look for it")
         else:
             report.add(Verdict.BROKEN, f"{location} does not exist")
-    if count := _Tree(config, site, report, roots, runners).check(files):
+    if count := _Tree(config, site, report, roots, {**natives, "caller": native.CALLER_FUNCTIONS}).check(files):
         report.add(Verdict.OK, f"files checked: {count}")
 
 
@@ -77,13 +79,13 @@ def _sls_files(root: str) -> Iterator[str]:
 
 class _Tree:
     def __init__(
-        self, config: Config, site: SiteModules, report: Report, roots: Sequence[str], runners: Collection[str] = ()
+        self, config: Config, site: SiteModules, report: Report, roots: Sequence[str], actions: Natives | None = None
     ) -> None:
         self._config = config.pillar
         self._site = site
         self._report = report
         self._roots = roots
-        self._runners = runners  # The native ones. Empty for a tree that calls none.
+        self._actions = actions or {}  # Empty for a tree that holds no reactions.
 
     def check(self, files: Iterable[str]) -> int:
         """Returns how many files there were, with those that they import."""
@@ -111,18 +113,19 @@ class _Tree:
             is_plain = os.path.basename(file) == config.state_top
             renderers = config.renderer if file.endswith(".sls") else "jinja"
             yield from scan(text, renderers, config.jinja_env if is_plain else config.jinja_sls_env)
-            for found in _RUNNER_REACTION.finditer(text) if self._runners else ():
-                yield Use("runner", found[1], text.count("\n", 0, found.start(1)) + 1)
+            for found in _ACTION.finditer(text) if self._actions else ():
+                yield Use(found[1], found[2], text.count("\n", 0, found.start(1)) + 1)
 
     def _find_import(self, name: str, importer: str) -> str | None:
         folders = [os.path.dirname(importer)] if name.startswith(("./", "../")) else self._roots
         return next(filter(os.path.isfile, (os.path.normpath(f"{folder}/{name}") for folder in folders)), None)
 
     def _judge(self, use: Use, place: str) -> None:
-        natives = {"renderer": native.RENDERERS, "module": native.FUNCTIONS, "runner": self._runners}
+        natives = {"renderer": native.RENDERERS, "module": native.FUNCTIONS, **self._actions}
         if use.kind in natives:
-            verdict = self._site.verdict(use.kind, use.name, natives[use.kind])
-            self._report.add_use(verdict, LABELS.get(use.kind, use.kind), use.name, place)
+            kind = "module" if use.kind == "caller" else use.kind
+            verdict = self._site.verdict(kind, use.name, natives[use.kind])
+            self._report.add_use(verdict, LABELS.get(kind, kind), use.name, place)
         elif use.kind == "mistake":
             self._report.add(Verdict.BROKEN, f"{place}: {use.name}")
         elif use.kind == "computed":

@@ -1,8 +1,9 @@
 """What renders without an installed Salt, by name."""
 
-from . import external, filters, functions, pipeline
+from . import external, filters, functions, pipeline, site_host
 
 FUNCTIONS = functions.FUNCTIONS
+CALLER_FUNCTIONS = (*FUNCTIONS, *site_host.FUNCTIONS, *site_host.EVENT_FUNCTIONS)
 FILTERS = tuple(sorted([*filters.FILTERS, "http_query", "load_yaml", "method_call"]))  # Beside Jinja's own.
 SALTS_FILTERS = filters.ONLY_IN_SALT
 TESTS = tuple(sorted(filters.TESTS))

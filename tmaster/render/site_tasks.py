@@ -4,7 +4,6 @@ import functools
 import importlib
 import inspect
 import logging
-import os
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -13,6 +12,7 @@ from tmaster.errors import TmasterError
 from tmaster.wire.codec import pack, unpack
 
 from .site import ForSalt, Lookup, Scope, SiteCode
+from .site_host import FUNCTIONS, master_grains
 from .site_loader import Function
 from .task_context import Context, WorkerError
 
@@ -89,9 +89,7 @@ def _long_lived_scope(context: Context) -> Scope:
 
 def _scope(context: Context, order: Mapping[str, Any]) -> Scope:
     site, opts = context.kept(SiteCode), unpack(pack(context.settings["opts"]))  # A deep copy.
-    host = os.uname()
-    grains = {"id": opts.get("id"), "kernel": host.sysname, "nodename": host.nodename, **(opts.get("grains") or {})}
-    grains.setdefault("host", host.nodename.partition(".")[0])
+    grains = master_grains(opts)
     runners = Lookup(lambda name: site.find("runner", name) or functools.partial(_ask_runner, context, name))
     is_runner = order["kind"] in ("runner", "wheel")
     dunders = {"salt": runners if is_runner else _MasterFunctions(context, opts, grains), "runners": runners}
@@ -128,6 +126,7 @@ class _MasterFunctions(Lookup):
 
     def native(self, name: str) -> Function | None:
         own: dict[str, Callable[..., Any]] = {
+            **FUNCTIONS,
             "event.send": lambda tag, data=None, **more: self._fire({**(data or {}), **more}, tag),
             "event.fire": self._fire,
             "event.fire_master": self._fire,

@@ -18,6 +18,7 @@ from .merge import merge
 from .pipeline import Rendering
 from .scope import Scope
 from .settings import Subject
+from .site_host import master_grains
 from .sources import Folder, Overlay
 from .task_context import Context
 from .top import read_top
@@ -88,7 +89,9 @@ def master_tops(context: Context, payload: dict[str, Any]) -> dict[Any, Any]:
 def render_file(context: Context, payload: dict[str, Any]) -> Any:
     """A file of the master's own, such as a reaction. It imports from beside itself, and then from the file server."""
     engine = context.kept(Engine)
-    scope = Scope(engine, Subject(engine.master_id, {"id": engine.master_id}))
+    scope = Scope(
+        engine, Subject(engine.master_id, {**master_grains(context.settings["opts"]), "id": engine.master_id})
+    )
     path = payload["path"]
     env = path.partition("?saltenv=")[2] or "base"
     from_server = served(scope, env)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tmaster.automation.engines import Supervisor
@@ -19,6 +20,7 @@ from tmaster.reactions.service import Reactions, Render
 from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
 from tmaster.scheduler import Scheduler
+from tmaster.storage.files.disk import make_folder
 
 from .base import Area, Base
 from .workers import WorkersArea
@@ -68,6 +70,9 @@ def build_automation(
         scheduler.reconfigure(new.automation)
 
     area = AutomationArea(reactions=reactions, reloaders=[reload])
+    # Salt's `queue` runners expect it of the master. A folder outside `cachedir` is the operator's to make.
+    if (queues := Path(base.config.opts["sqlite_queue_dir"])).is_relative_to(process.cachedir):
+        area.services.append(Lifecycle("queue-folder", start=lambda: make_folder(queues, 0o755)))
     _add_event_returners(area, base, workers)
     _add_job_returners(area, base, workers, jobs)
     area.services += [reactions, Lifecycle("manage-reactions", start=manage.start, stop=manage.stop), scheduler]
