@@ -80,7 +80,8 @@ async def at_start(plan: Plan) -> str:
             await rig.heals()
         for line in ("secrets is unreadable", "held job is left out", "cannot read key 'stray'", "journal.* damaged"):
             await rig.logs(line)
-        await rig.shows("key_read_failures_total")
+        for kind in ("key", "secrets", "held_job"):
+            await rig.shows(f"{kind}_read_failures_total")
         await _stops_at_a_corrupt_master_key(rig)
     return f"every file of the cache: {', '.join(names)}; the master's own key"
 

@@ -98,6 +98,7 @@ class KeyRotationService(Service):
         self._saving: Deferred[None] | None = None
         self._save_failed_at = -SAVE_RETRY_SECONDS
         self._rotations = metrics.counter("key_rotations_total", "Replacements of the publish key.")
+        self._unreadable = metrics.counter("secrets_read_failures_total", "Starts that found the secrets unreadable.")
         ring.subscribe(self._on_key_change)
         fleet.on_hand_out(lambda minion, epoch: rotation.handed_out(minion, clock.seconds()))
 
@@ -140,6 +141,7 @@ class KeyRotationService(Service):
         try:
             stored = self._store.load()
         except StorageError as error:
+            self._unreadable.inc()
             self._log.error("{error}; making new keys, so every minion will sign in again", error=error)
             return None
         return stored if stored and stored.master == self._master_fingerprint() else None

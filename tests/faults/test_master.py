@@ -31,6 +31,14 @@ class DamageTests(FleetCase):
         self.assertIn(f"{str(file)!r} is damaged", self.log())
         self.assertEqual(self.count("job_cache_damaged_total"), 1)
 
+    def test_damaged_secrets_and_held_jobs_are_counted(self):
+        self.master.stop()
+        (self.cache / "tmaster/held").mkdir(exist_ok=True)
+        for name in ("secrets", f"held/{self.jid}"):
+            (self.cache / "tmaster" / name).write_bytes(b"\xc1")
+        self.master.start()
+        self.assertEqual([self.count(f"{kind}_read_failures_total") for kind in ("secrets", "held_job")], [1, 1])
+
     def test_a_damaged_journal_is_named(self):
         segment = next(self.cache.glob("tmaster/journal/*"))
         content = segment.read_bytes()

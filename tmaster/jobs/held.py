@@ -87,6 +87,7 @@ class HeldJobs:
         self._asked: dict[str, tuple[float, float]] = {}  # When a connected minion was probed, and the next pause.
         self._changing = Turns(1)
         self._soon = Debouncer(clock, GATHER_SECONDS, lambda: tasks.spawn("held-jobs", self._deliver()))
+        self._unreadable = metrics.counter("held_job_read_failures_total", "Held jobs that were unreadable.")
         metrics.gauge("held_jobs", "Jobs that wait for a minion.", lambda: len(self._jobs))
         keys.subscribe(self._on_key_change)
         prober.on_answer(self._on_probe_answer)
@@ -97,6 +98,7 @@ class HeldJobs:
         jobs, problems = self._store.load()
         self._jobs = {held.job.jid: held for held in jobs}
         for problem in problems:
+            self._unreadable.inc()
             self._log.error("a held job is left out: {problem}", problem=problem)
         if self._revoked:
             self._soon.start()
