@@ -170,7 +170,8 @@ def saltgui_works_unchanged(site: Site) -> None:
             page.locator(f"#page-{name} td:visible", has_text=text).first.wait_for()
             excludes(page.locator(f"#page-{name}").inner_text(), "(error)", f"the page {name}")
         page.evaluate("location.hash = 'events'")
-        page.locator("#page-events td:visible", has_text=site.submit("web", "test.true")).first.wait_for()
+        site.submit("web", "test.true")
+        page.locator("#page-events td", has_text="missed event").wait_for()  # That page starts paused, and counts.
         equal(faults, [], "errors in the browser")
 
 

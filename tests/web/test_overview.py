@@ -87,6 +87,14 @@ class Jobs(WebCase):
         )
         self.assertEqual(self.get(f"{path}?minion=web1")["returns"]["web1"]["return"], "x" * 100)
 
+    def test_a_result_that_is_left_out_still_tells_of_its_changes(self):
+        self.patch(overview, "RETURNS_BYTES", 0)
+        self.serve("web1", "web2")
+        for minion, changes in zip(self.minions.values(), ({}, {"diff": "+"}), strict=True):
+            minion.functions["test.echo"] = lambda _, changes=changes: {"a_|-b": {"result": True, "changes": changes}}
+        returns = self.get(f"/master/jobs/{self.start_job(self.admin, '')}")["returns"]
+        self.assertEqual({id: result["changed"] for id, result in returns.items()}, {"web1": False, "web2": True})
+
 
 class Monitoring(WebCase):
     def test_prometheus_reads_the_metrics(self):

@@ -2,15 +2,13 @@
 
 from fnmatch import fnmatchcase
 
-from tmaster.acl import Acl
-from tmaster.auth import Operator, Proof
 from tmaster.auth.audit import AuditLog
 from tmaster.config.web import WebConfig
 from tmaster.errors import BadMessage
 from tmaster.events import EventBus, Origin
 
 from .exchange import Reply, Request, Route
-from .sessions import Sessions, presented_token, require_rights
+from .sessions import Sessions, require_rights
 
 MAX_PATH_LENGTH = 512
 
@@ -27,20 +25,18 @@ class Hooks:
 
     async def _fire(self, request: Request) -> Reply:
         path = request.parts["path"]
-        hidden = {"cookie", "x-auth-token", "proxy-authorization"}
-        if any(fnmatchcase(path, glob) for glob in self.config.open_hooks):
-            # Its reaction may need the Authorization header, to judge the sender.
-            operator = Operator("", Acl(), Proof.TOKEN, request.address)
-        else:
-            operator = await self._sessions.authenticate(request)
-            require_rights(operator)
-            if presented_token(request) in request.headers.get("authorization", ""):
-                hidden.add("authorization")
         if len(path) > MAX_PATH_LENGTH or not path.isprintable():
             raise BadMessage(f"a hook's path is up to {MAX_PATH_LENGTH} printable characters")
         tag = f"salt/netapi/hook/{path}".removesuffix("/")
+        # An open hook's reaction may need the Authorization header, to judge the sender.
+        hidden = {"cookie", "x-auth-token", "proxy-authorization"}
+        # Nor is an open hook audited: strangers could push everything else out of the log.
+        if not any(fnmatchcase(path, glob) for glob in self.config.open_hooks):
+            operator = await self._sessions.authenticate(request)
+            require_rights(operator)
+            self._audit.allowed(operator, "hook", tag=tag)
+            hidden.add("authorization")
         headers = {name.title(): value for name, value in request.headers.items() if name not in hidden}
-        self._audit.allowed(operator, "hook", tag=tag)
         data = {"body": request.body.decode(errors="replace"), "post": request.data or {}, "headers": headers}
         self._events.fire(tag, data, Origin.TOOL)
         return Reply({"success": True})

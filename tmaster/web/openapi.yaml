@@ -304,7 +304,7 @@ paths:
                   next: {type: [string, "null"]}
   /master/jobs/{jid}:
     get:
-      summary: A job with up to 4 MiB of returns, failures first. The other results have no field return.
+      summary: A job with up to 4 MiB of returns, failures and changes first. The rest have changed instead of return.
       parameters:
         - *jid
         - {name: minion, in: query, description: "Only this minion's return, of any size.", schema: {type: string}}

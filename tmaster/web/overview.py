@@ -259,12 +259,21 @@ def _abridged(job: StoredJob) -> Load:
 
 
 def _within_budget(returns: Mapping[str, Load]) -> dict[str, Load]:
-    """Failures get their place first. A result that finds none has no `return`."""
+    """Failures get their place first, then changes. A result that finds none has `changed` instead of `return`."""
+    changed = {minion for minion, result in returns.items() if _has_changes(result.get("return"))}
     left, kept = RETURNS_BYTES, {}
-    for minion, result in sorted(returns.items(), key=lambda item: (not item[1].get("retcode"), item[0])):
-        size = len(pack(result))
-        if size <= left:
+    for minion in sorted(returns, key=lambda each: (not returns[each].get("retcode"), each not in changed, each)):
+        result = returns[minion]
+        if (size := len(pack(result))) <= left:
             kept[minion], left = result, left - size
         else:
-            kept[minion] = {name: value for name, value in result.items() if name != "return"}
+            kept[minion] = {name: result[name] for name in result.keys() - {"return"}} | {"changed": minion in changed}
     return kept
+
+
+def _has_changes(value: Any) -> bool:
+    """Whether it is a state run that made changes, or would make some."""
+    return isinstance(value, dict) and any(
+        "_|-" in str(name) and isinstance(state, dict) and (state.get("changes") or state.get("result", 0) is None)
+        for name, state in value.items()
+    )

@@ -16,7 +16,13 @@ import { runPage } from "./pages/run.js";
 
 const SECTIONS = [
   { name: "fleet", title: "Fleet", page: fleetPage, icon: "M4 4h16v6H4zM4 14h16v6H4zM8 7h.01M8 17h.01" },
-  { name: "keys", title: "Keys", page: keysPage, needs: "see_keys", icon: "M12 16a4 4 0 1 1-8 0 4 4 0 0 1 8 0M11 13l9-9M16 8l3 3" },
+  {
+    name: "keys",
+    title: "Keys",
+    page: keysPage,
+    needs: "see_keys",
+    icon: "M12 16a4 4 0 1 1-8 0 4 4 0 0 1 8 0M11 13l9-9M16 8l3 3",
+  },
   { name: "run", title: "Run", page: runPage, needs: "publish", icon: "m5 7 5 5-5 5M13 18h6" },
   { name: "jobs", title: "Jobs", page: jobsPage, icon: "M21 12a9 9 0 1 1-18 0 9 9 0 0 1 18 0M12 7v5l3 2" },
   { name: "events", title: "Events", page: eventsPage, icon: "M3 12h4l3-7 4 14 3-7h4" },
@@ -45,7 +51,12 @@ function navigation(current) {
   return h(
     "aside",
     {},
-    h("div.brand", {}, h("img", { src: "icon.svg", alt: "" }), h("div", {}, h("b", {}, "tmaster"), h("small", {}, session.master.id))),
+    h(
+      "div.brand",
+      {},
+      h("img", { src: "icon.svg", alt: "" }),
+      h("div", {}, h("b", {}, "tmaster"), h("small", {}, session.master.id)),
+    ),
     h("nav", { "aria-label": "Sections" }, allowed().map(entry)),
     h("div.account", {}, h("span", {}, session.user), h("button.quiet", { onclick: logOut }, "Log out")),
   );

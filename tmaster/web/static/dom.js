@@ -29,7 +29,8 @@ export function svg(name, attributes = {}, ...children) {
 export function fill(parent, ...children) {
   const focused = parent.contains(document.activeElement) ? document.activeElement : null;
   parent.replaceChildren(...present(children));
-  const twin = () => [...parent.querySelectorAll("[data-key]")].find((each) => each.dataset.key === focused.dataset.key);
+  const twin = () =>
+    [...parent.querySelectorAll("[data-key]")].find((each) => each.dataset.key === focused.dataset.key);
   if (focused) (focused.isConnected ? focused : twin())?.focus({ preventScroll: true });
 }
 

@@ -27,7 +27,9 @@ export const clock = (date) => date.toLocaleTimeString("en-GB");
 export function moment(date) {
   if (!date) return "";
   const isToday = date.toDateString() === new Date().toDateString();
-  return isToday ? clock(date) : `${date.toLocaleDateString("en-GB", { day: "numeric", month: "short" })}, ${clock(date)}`;
+  return isToday
+    ? clock(date)
+    : `${date.toLocaleDateString("en-GB", { day: "numeric", month: "short" })}, ${clock(date)}`;
 }
 
 /** A jid is the time in UTC, unless its caller made it up. */

@@ -18,7 +18,11 @@ function gist(data) {
 }
 
 function row({ tag, data, time }) {
-  const summary = [h("time.dim", {}, clock(time)), h("code.tag", {}, oneLine(tag, 200)), h("code.gist", {}, gist(data))];
+  const summary = [
+    h("time.dim", {}, clock(time)),
+    h("code.tag", {}, oneLine(tag, 200)),
+    h("code.gist", {}, gist(data)),
+  ];
   return disclosure(summary, () => valueView(data));
 }
 
@@ -33,14 +37,27 @@ export function eventsPage({ query, remember, signal }) {
   const matches = (event) => event.tag.toLowerCase().includes(search.trim().toLowerCase());
 
   function drawStatus() {
-    const state = !isOpen ? h("span.dot.bad", {}, "Connecting") : frozen ? h("span.dot.warn", {}, "Paused") : h("span.dot.good", {}, "Live");
+    const state = !isOpen
+      ? h("span.dot.bad", {}, "Connecting")
+      : frozen
+        ? h("span.dot.warn", {}, "Paused")
+        : h("span.dot.good", {}, "Live");
     fill(status, state, h("span", {}, `${count(seen)} seen`));
     pause.textContent = frozen ? "Resume" : "Pause";
   }
 
   function drawList() {
-    const rows = (frozen ?? events).filter(matches).slice(-SHOWN).reverse().map((event) => (event.row ??= row(event)));
-    fill(list, rows.length ? h("div.rows", {}, rows) : empty("Waiting for events", "Those that your ACL allows show here as they happen."));
+    const rows = (frozen ?? events)
+      .filter(matches)
+      .slice(-SHOWN)
+      .reverse()
+      .map((event) => (event.row ??= row(event)));
+    fill(
+      list,
+      rows.length
+        ? h("div.rows", {}, rows)
+        : empty("Waiting for events", "Those that your ACL allows show here as they happen."),
+    );
   }
 
   const drawSoon = throttled(250, () => (drawStatus(), frozen || drawList()));
@@ -68,5 +85,9 @@ export function eventsPage({ query, remember, signal }) {
   list.addEventListener("toggle", ({ target }) => target.open && setPaused(true), true);
   listen("", signal, { onEvent, onOpen: setOpen(true), onLost: setOpen(false) });
   setPaused(false);
-  return [heading("Events", status, pause), h("div.toolbar", {}, searchBox("Filter by tag", search, onSearch)), h("div.card", {}, list)];
+  return [
+    heading("Events", status, pause),
+    h("div.toolbar", {}, searchBox("Filter by tag", search, onSearch)),
+    h("div.card", {}, list),
+  ];
 }

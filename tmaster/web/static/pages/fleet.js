@@ -1,7 +1,18 @@
 import { get } from "../api.js";
 import { fill, h } from "../dom.js";
 import { asText, bytes, link, plural } from "../format.js";
-import { PAGE_SIZE, alertBox, empty, heading, pager, presence, searchBox, table, tabs, withinTotal } from "../parts/controls.js";
+import {
+  PAGE_SIZE,
+  alertBox,
+  empty,
+  heading,
+  pager,
+  presence,
+  searchBox,
+  table,
+  tabs,
+  withinTotal,
+} from "../parts/controls.js";
 import { keepCurrent } from "../parts/live.js";
 
 const COLUMNS = ["Minion", "Status", "Address", "System", "Kernel", "Salt", "CPUs", "Memory"];
@@ -33,14 +44,30 @@ export function fleetPage({ session, query, remember, signal }) {
 
   function draw({ minions, total, counts }) {
     if (view.offset && view.offset >= total) return change({ offset: withinTotal(view.offset, total) });
-    subtitle.textContent = view.search ? `${plural(counts.all, "minion")} found` : `${plural(counts.all, "accepted minion")}`;
-    const choices = [["all", "All", counts.all], ["connected", "Connected", counts.connected], ["away", "Away", counts.away]];
-    fill(filters, tabs(choices, view.state, (state) => change({ state })));
+    subtitle.textContent = view.search
+      ? `${plural(counts.all, "minion")} found`
+      : `${plural(counts.all, "accepted minion")}`;
+    const choices = [
+      ["all", "All", counts.all],
+      ["connected", "Connected", counts.connected],
+      ["away", "Away", counts.away],
+    ];
+    fill(
+      filters,
+      tabs(choices, view.state, (state) => change({ state })),
+    );
     const nothing =
       counts.all || view.search
-        ? empty("No minion matches", "Search by a part of the id, the start of the address, or a grain such as os:Debian.")
+        ? empty(
+            "No minion matches",
+            "Search by a part of the id, the start of the address, or a grain such as os:Debian.",
+          )
         : empty("No minions yet", "A minion shows here once its key is accepted, if your ACL includes it.");
-    fill(list, total ? table("fleet", COLUMNS, minions.map(row)) : nothing, pager(view.offset, total, (offset) => change({ offset })));
+    fill(
+      list,
+      total ? table("fleet", COLUMNS, minions.map(row)) : nothing,
+      pager(view.offset, total, (offset) => change({ offset })),
+    );
   }
 
   const load = () => get("master/minions", { ...view, limit: PAGE_SIZE });
@@ -48,7 +75,12 @@ export function fleetPage({ session, query, remember, signal }) {
   return [
     heading("Fleet", subtitle, session.may.publish && h("a.button.primary", { href: link("run") }, "Run a job")),
     alert,
-    h("div.toolbar", {}, searchBox("Search by id, address or grain:value", view.search, (search) => change({ search })), filters),
+    h(
+      "div.toolbar",
+      {},
+      searchBox("Search by id, address or grain:value", view.search, (search) => change({ search })),
+      filters,
+    ),
     h("div.card", {}, list),
   ];
 }

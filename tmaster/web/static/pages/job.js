@@ -10,9 +10,20 @@ const KEPT_CHARACTERS = 64_000_000; // Of returns that arrive live. Later ones a
 
 function jobHeading(job, mayPublish) {
   const fact = (label, value) => value && h("span", {}, `${label} `, h("b", {}, value));
-  const target = oneLine(names(job.tgt), 80) + (job.tgt_type && job.tgt_type !== "glob" ? ` (${names(job.tgt_type)})` : "");
-  const facts = [fact("on", target), fact("by", names(job.user)), fact("at", moment(timeOfJob(job.jid))), h("code", {}, job.jid)];
-  const again = link("run", { tgt: names(job.tgt), tgt_type: names(job.tgt_type), fun: job.fun, args: commandLine(job.arg) });
+  const target =
+    oneLine(names(job.tgt), 80) + (job.tgt_type && job.tgt_type !== "glob" ? ` (${names(job.tgt_type)})` : "");
+  const facts = [
+    fact("on", target),
+    fact("by", names(job.user)),
+    fact("at", moment(timeOfJob(job.jid))),
+    h("code", {}, job.jid),
+  ];
+  const again = link("run", {
+    tgt: names(job.tgt),
+    tgt_type: names(job.tgt_type),
+    fun: job.fun,
+    args: commandLine(job.arg),
+  });
   const isRepeatable = mayPublish && typeof job.fun === "string" && !/^(runner|wheel)\./.test(job.fun);
   const title = [names(job.fun), " ", h("span.dim", {}, oneLine(commandLine(job.arg), 100))];
   return heading(title, h("span.facts", {}, facts), isRepeatable && h("a.button", { href: again }, "Run again"));
@@ -29,7 +40,13 @@ function progress(groups, total) {
 }
 
 export function jobPage({ session, query: { jid = "" }, signal }) {
-  const [alert, head, meter, filters, list] = [alertBox(), h("div"), h("div.progress", { role: "status" }), h("div"), h("div")];
+  const [alert, head, meter, filters, list] = [
+    alertBox(),
+    h("div"),
+    h("div.progress", { role: "status" }),
+    h("div"),
+    h("div"),
+  ];
   const foot = h("div");
   const view = { outcome: "all", search: "", offset: 0 };
   const results = new Map();
@@ -53,17 +70,25 @@ export function jobPage({ session, query: { jid = "" }, signal }) {
   function draw() {
     const groups = Object.fromEntries(Object.keys(OUTCOMES).map((outcome) => [outcome, []]));
     for (const minion of [...results.keys()].sort()) groups[results.get(minion).outcome].push(minion);
-    const found = (groups[view.outcome] ?? Object.values(groups).flat()).filter((minion) => minion.toLowerCase().includes(view.search));
+    const found = (groups[view.outcome] ?? Object.values(groups).flat()).filter((minion) =>
+      minion.toLowerCase().includes(view.search),
+    );
     const offset = withinTotal(view.offset, found.length);
     const choices = Object.entries(OUTCOMES).map(([outcome, { label }]) => [outcome, label, groups[outcome].length]);
     const page = found.slice(offset, offset + PAGE_SIZE).map(rowOf);
     const shown = list.querySelectorAll(":scope > .rows > details");
     fill(meter, progress(groups, results.size));
-    fill(filters, tabs([["all", "All", results.size], ...choices], view.outcome, (outcome) => change({ outcome })));
+    fill(
+      filters,
+      tabs([["all", "All", results.size], ...choices], view.outcome, (outcome) => change({ outcome })),
+    );
     // Rows that stay are left in place, or each new return would undo a reader's selection of text.
     const isSame = page.length > 0 && page.length === shown.length && page.every((row, place) => row === shown[place]);
     if (!isSame) fill(list, page.length ? h("div.rows", {}, page) : empty("No results to show"));
-    fill(foot, pager(offset, found.length, (offset) => change({ offset })));
+    fill(
+      foot,
+      pager(offset, found.length, (offset) => change({ offset })),
+    );
   }
 
   function change(part) {
@@ -91,15 +116,20 @@ export function jobPage({ session, query: { jid = "" }, signal }) {
   }
 
   function onEvent({ tag, data }) {
-    const text = JSON.stringify(data.return ?? null);
+    const minion = tag.slice(`salt/job/${jid}/ret/`.length);
+    if (minion.includes("/") || !("return" in data)) return;
+    const text = JSON.stringify(data.return);
     const isKept = !text.includes("VALUE_TRIMMED") && (allowance -= text.length) > 0;
-    note(tag.slice(`salt/job/${jid}/ret/`.length), isKept ? data : { retcode: data.retcode, success: data.success });
+    const outline = ({ outcome }) => ({ success: outcome !== "failed", changed: outcome === "changed" });
+    note(minion, isKept ? data : outline(judge(data)));
     if (head.hasChildNodes()) drawSoon();
   }
 
   const drawSoon = throttled(200, draw);
   // The stream opens first, so that no return falls between it and the job cache.
-  whileInView(signal, (viewing) => listen(`salt/job/${jid}/ret/`, viewing, { onEvent, onOpen: load, onLost: () => hasAsked || load() }));
+  whileInView(signal, (viewing) =>
+    listen(`salt/job/${jid}/ret/`, viewing, { onEvent, onOpen: load, onLost: () => hasAsked || load() }),
+  );
   const search = searchBox("Search by minion", "", (text) => change({ search: text.trim().toLowerCase() }));
   return [head, alert, meter, h("div.toolbar", {}, search, filters), h("div.card", {}, list, foot)];
 }

@@ -29,20 +29,35 @@ export function jobsPage({ query, remember, signal }) {
   }
 
   function draw({ jobs, next }) {
-    const move = (label, before, disabled) => h("button", { disabled, "data-key": label, onclick: () => change({ before }) }, label);
+    const move = (label, before, disabled) =>
+      h("button", { disabled, "data-key": label, onclick: () => change({ before }) }, label);
     fill(
       list,
-      jobs.length ? table("jobs", ["Started", "Function", "Arguments", "Target", "User", "Job"], jobs.map(row)) : empty("No jobs to show"),
-      Boolean(next || view.before) && h("footer.pager", {}, h("span"), move("Latest", "", !view.before), move("Older", next, !next)),
+      jobs.length
+        ? table("jobs", ["Started", "Function", "Arguments", "Target", "User", "Job"], jobs.map(row))
+        : empty("No jobs to show"),
+      Boolean(next || view.before) &&
+        h("footer.pager", {}, h("span"), move("Latest", "", !view.before), move("Older", next, !next)),
     );
   }
 
-  const load = () => get("master/jobs", { function: containing(view.fun), target: containing(view.tgt), before: view.before, limit: PAGE_SIZE });
+  const load = () =>
+    get("master/jobs", {
+      function: containing(view.fun),
+      target: containing(view.tgt),
+      before: view.before,
+      limit: PAGE_SIZE,
+    });
   const refresh = keepCurrent({ seconds: 3, signal, alert, load, draw });
   return [
     heading("Jobs", "From the job cache, the latest first"),
     alert,
-    h("div.toolbar", {}, searchBox("Search by function", view.fun, (fun) => change({ fun })), searchBox("Search by target", view.tgt, (tgt) => change({ tgt }))),
+    h(
+      "div.toolbar",
+      {},
+      searchBox("Search by function", view.fun, (fun) => change({ fun })),
+      searchBox("Search by target", view.tgt, (tgt) => change({ tgt })),
+    ),
     h("div.card", {}, list),
   ];
 }

@@ -1,14 +1,43 @@
 import { get, wheel } from "../api.js";
 import { fill, h } from "../dom.js";
 import { moment, plural } from "../format.js";
-import { PAGE_SIZE, alertBox, confirmed, empty, heading, pager, searchBox, table, tabs, withinTotal } from "../parts/controls.js";
+import {
+  PAGE_SIZE,
+  alertBox,
+  confirmed,
+  empty,
+  heading,
+  pager,
+  searchBox,
+  table,
+  tabs,
+  withinTotal,
+} from "../parts/controls.js";
 import { keepCurrent } from "../parts/live.js";
 
 const FOLDERS = { pending: "minions_pre", accepted: "minions", rejected: "minions_rejected", denied: "minions_denied" };
 const ACTIONS = [
-  { name: "accept", label: "Accept", tone: "primary", from: ["pending", "rejected", "denied"], warning: "Compare each fingerprint with what “salt-call --local key.finger” prints on its minion." },
-  { name: "reject", label: "Reject", tone: "danger", from: ["pending", "accepted"], warning: "A rejected minion cannot sign in until its key is accepted or deleted." },
-  { name: "delete", label: "Delete", tone: "danger", from: Object.keys(FOLDERS), warning: "A minion that is still running will offer its key again." },
+  {
+    name: "accept",
+    label: "Accept",
+    tone: "primary",
+    from: ["pending", "rejected", "denied"],
+    warning: "Compare each fingerprint with what “salt-call --local key.finger” prints on its minion.",
+  },
+  {
+    name: "reject",
+    label: "Reject",
+    tone: "danger",
+    from: ["pending", "accepted"],
+    warning: "A rejected minion cannot sign in until its key is accepted or deleted.",
+  },
+  {
+    name: "delete",
+    label: "Delete",
+    tone: "danger",
+    from: Object.keys(FOLDERS),
+    warning: "A minion that is still running will offer its key again.",
+  },
 ];
 const REPLACES = " A denied key replaces the accepted key of the same id.";
 
@@ -29,7 +58,8 @@ export function keysPage({ session, query, remember, signal }) {
   const [alert, failure, filters, bulk, list] = [alertBox(), alertBox(), h("div"), h("span.actions"), h("div")];
   const chosen = new Map(); // As they were when they were ticked.
   const hasWheel = session.clients.includes("wheel");
-  const actions = () => ACTIONS.filter((each) => hasWheel && session.may[`${each.name}_keys`] && each.from.includes(view.state));
+  const actions = () =>
+    ACTIONS.filter((each) => hasWheel && session.may[`${each.name}_keys`] && each.from.includes(view.state));
   let shown = null;
 
   function change(part) {
@@ -39,7 +69,11 @@ export function keysPage({ session, query, remember, signal }) {
   }
 
   async function act({ name, label, tone, warning }, keys, state) {
-    const listing = h("ul.fingerprints", {}, keys.map((key) => h("li", {}, h("b", {}, key.id), h("code", {}, key.fingerprint))));
+    const listing = h(
+      "ul.fingerprints",
+      {},
+      keys.map((key) => h("li", {}, h("b", {}, key.id), h("code", {}, key.fingerprint))),
+    );
     const note = h("p", {}, warning, name === "accept" && state === "denied" && REPLACES);
     if (!(await confirmed(`${label} ${plural(keys.length, "key")}?`, [note, listing], label, tone))) return;
     try {
@@ -58,13 +92,20 @@ export function keysPage({ session, query, remember, signal }) {
       draw(shown);
     }
     const checked = keys.every((key) => chosen.has(key.id));
-    return actions().length > 0 && h("input", { type: "checkbox", checked, "aria-label": label, "data-key": label, onchange });
+    return (
+      actions().length > 0 &&
+      h("input", { type: "checkbox", checked, "aria-label": label, "data-key": label, onchange })
+    );
   }
 
   function row(key, state) {
     const button = (action) => {
       const label = `${action.label} ${key.id}`;
-      return h("button.small", { "aria-label": label, "data-key": label, onclick: () => act(action, [key], state) }, action.label);
+      return h(
+        "button.small",
+        { "aria-label": label, "data-key": label, onclick: () => act(action, [key], state) },
+        action.label,
+      );
     };
     return h(
       "tr",
@@ -81,23 +122,47 @@ export function keysPage({ session, query, remember, signal }) {
     const { keys, total, counts, state } = (shown = page);
     if (view.offset && view.offset >= total) return change({ offset: withinTotal(view.offset, total) });
     const choices = Object.keys(FOLDERS).map((each) => [each, capitalised(each), counts[each]]);
-    fill(filters, tabs(choices, state, (state) => change({ state })));
+    fill(
+      filters,
+      tabs(choices, state, (state) => change({ state })),
+    );
     const forChosen = (action) =>
-      h(`button.${action.tone}`, { onclick: () => act(action, [...chosen.values()], state) }, `${action.label} ${chosen.size}`);
+      h(
+        `button.${action.tone}`,
+        { onclick: () => act(action, [...chosen.values()], state) },
+        `${action.label} ${chosen.size}`,
+      );
     fill(bulk, chosen.size > 0 && actions().map(forChosen));
     const columns = [tick("Select all on this page", keys) || "", "Minion", "Fingerprint", "First seen", ""];
-    const content = total ? table("keys", columns, keys.map((key) => row(key, state))) : empty(`No ${state} keys${view.search ? " match" : ""}`);
-    fill(list, content, pager(view.offset, total, (offset) => change({ offset })));
+    const content = total
+      ? table(
+          "keys",
+          columns,
+          keys.map((key) => row(key, state)),
+        )
+      : empty(`No ${state} keys${view.search ? " match" : ""}`);
+    fill(
+      list,
+      content,
+      pager(view.offset, total, (offset) => change({ offset })),
+    );
   }
 
   const load = async ({ state } = view) => ({ ...(await get("master/keys", { ...view, limit: PAGE_SIZE })), state });
   const refresh = keepCurrent({ seconds: 5, signal, alert, load, draw });
-  const subtitle = hasWheel ? "Minions join the fleet when their key is accepted" : "To change keys here, list wheel in netapi_enable_clients";
+  const subtitle = hasWheel
+    ? "Minions join the fleet when their key is accepted"
+    : "To change keys here, list wheel in netapi_enable_clients";
   return [
     heading("Keys", subtitle, bulk),
     alert,
     failure,
-    h("div.toolbar", {}, searchBox("Search by id or fingerprint", view.search, (search) => change({ search })), filters),
+    h(
+      "div.toolbar",
+      {},
+      searchBox("Search by id or fingerprint", view.search, (search) => change({ search })),
+      filters,
+    ),
     h("div.card", {}, list),
   ];
 }

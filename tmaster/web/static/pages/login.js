@@ -12,7 +12,10 @@ export function loginPage(notice, onLogin) {
   async function offerBackends() {
     const { eauth } = await get("login");
     if (!eauth.length) throw new Error("Nobody can log in until the master's config has external_auth.");
-    fill(backend, eauth.map((name) => h("option", {}, name)));
+    fill(
+      backend,
+      eauth.map((name) => h("option", {}, name)),
+    );
     choice.hidden = eauth.length < 2;
   }
 
@@ -24,7 +27,8 @@ export function loginPage(notice, onLogin) {
       await post("login", Object.fromEntries(new FormData(event.target)));
       await onLogin();
     } catch (error) {
-      alert.textContent = error.status === 401 ? "The name or the password is wrong, or too many tries have failed." : error.message;
+      alert.textContent =
+        error.status === 401 ? "The name or the password is wrong, or too many tries have failed." : error.message;
     }
     button.disabled = false;
   }
@@ -38,8 +42,18 @@ export function loginPage(notice, onLogin) {
       { onsubmit },
       h("div.brand", {}, h("img", { src: "icon.svg", alt: "" }), h("h1", {}, "tmaster")),
       alert,
-      h("label", {}, "User name", h("input", { name: "username", required: true, autocomplete: "username", autocapitalize: "none" })),
-      h("label", {}, "Password", h("input", { name: "password", type: "password", required: true, autocomplete: "current-password" })),
+      h(
+        "label",
+        {},
+        "User name",
+        h("input", { name: "username", required: true, autocomplete: "username", autocapitalize: "none" }),
+      ),
+      h(
+        "label",
+        {},
+        "Password",
+        h("input", { name: "password", type: "password", required: true, autocomplete: "current-password" }),
+      ),
       choice,
       button,
     ),

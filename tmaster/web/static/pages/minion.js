@@ -30,7 +30,8 @@ export function minionPage({ session, query: { id = "" }, signal }) {
   }
 
   keepCurrent({ seconds: 10, signal, alert, load: () => get(`master/minions/${encodeURIComponent(id)}`), draw });
-  const run = (label, fun, args) => h("a.button", { href: link("run", { tgt: id, tgt_type: "list", fun, args }) }, label);
+  const run = (label, fun, args) =>
+    h("a.button", { href: link("run", { tgt: id, tgt_type: "list", fun, args }) }, label);
   const actions = [run("Ping", "test.ping"), run("Test highstate", "state.apply", "test=True"), run("Run a job")];
   return [
     heading(id, subtitle, session.may.publish && actions),

@@ -16,10 +16,23 @@ const TARGET_TYPES = {
   ipcidr: "10.0.0.0/24",
   nodegroup: "webservers",
 };
-const COMMON = ["test.ping", "state.apply", "cmd.run", "grains.items", "pkg.list_upgrades", "service.status", "disk.usage"];
+const COMMON = [
+  "test.ping",
+  "state.apply",
+  "cmd.run",
+  "grains.items",
+  "pkg.list_upgrades",
+  "service.status",
+  "disk.usage",
+];
 
 function asCommand({ tgt, tgt_type, fun, args }) {
-  return new URLSearchParams([["tgt", tgt.trim()], ["tgt_type", tgt_type], ["fun", fun.trim()], ...words(args).map((word) => ["arg", word])]);
+  return new URLSearchParams([
+    ["tgt", tgt.trim()],
+    ["tgt_type", tgt_type],
+    ["fun", fun.trim()],
+    ...words(args).map((word) => ["arg", word]),
+  ]);
 }
 
 function targetsView({ minions, away, missing }) {
@@ -27,7 +40,12 @@ function targetsView({ minions, away, missing }) {
   const chip = (id) => h(`span.chip.dot.${absent.has(id) ? "idle" : "good"}`, { title: absent.has(id) && "Away" }, id);
   const ordered = [...away, ...minions.filter((id) => !absent.has(id))];
   return [
-    h("h2", {}, plural(minions.length, "target"), away.length > 0 && h("span.tally.warn", {}, `${count(away.length)} not connected`)),
+    h(
+      "h2",
+      {},
+      plural(minions.length, "target"),
+      away.length > 0 && h("span.tally.warn", {}, `${count(away.length)} not connected`),
+    ),
     missing.length > 0 && h("p.warn", {}, `No accepted key: ${missing.join(", ")}`),
     h("div.chips", {}, inParts(ordered, chip, 120)),
   ];
@@ -35,12 +53,28 @@ function targetsView({ minions, away, missing }) {
 
 export function runPage({ session, query, remember, signal }) {
   if (!session.clients.includes("local_async")) {
-    return [heading("Run a job"), h("div.card", {}, empty("Running jobs is switched off", "List local_async in the master's netapi_enable_clients."))];
+    return [
+      heading("Run a job"),
+      h(
+        "div.card",
+        {},
+        empty("Running jobs is switched off", "List local_async in the master's netapi_enable_clients."),
+      ),
+    ];
   }
-  const [alert, targets, button] = [alertBox(), h("div.card.padded.targets", { "aria-live": "polite" }), h("button.primary")];
-  const field = (name, more) => h("input.mono", { name, value: query[name], spellcheck: "false", autocomplete: "off", ...more });
+  const [alert, targets, button] = [
+    alertBox(),
+    h("div.card.padded.targets", { "aria-live": "polite" }),
+    h("button.primary"),
+  ];
+  const field = (name, more) =>
+    h("input.mono", { name, value: query[name], spellcheck: "false", autocomplete: "off", ...more });
   const target = field("tgt", { required: true, "data-start": true });
-  const kind = h("select", { name: "tgt_type" }, Object.keys(TARGET_TYPES).map((each) => h("option", { selected: each === query.tgt_type }, each)));
+  const kind = h(
+    "select",
+    { name: "tgt_type" },
+    Object.keys(TARGET_TYPES).map((each) => h("option", { selected: each === query.tgt_type }, each)),
+  );
   const values = () => Object.fromEntries(new FormData(form));
   let turn = 0;
   let previewed = null; // Only a command whose targets are on the screen can be sent.
@@ -57,7 +91,8 @@ export function runPage({ session, query, remember, signal }) {
     const [mine, given] = [++turn, values()];
     remember(given);
     alert.textContent = "";
-    if (!given.tgt.trim() || !given.fun.trim()) return fill(targets, empty("No targets yet", "Give a target and a function to see whom the job would reach."));
+    if (!given.tgt.trim() || !given.fun.trim())
+      return fill(targets, empty("No targets yet", "Give a target and a function to see whom the job would reach."));
     try {
       const command = asCommand(given);
       const reached = await post("master/preview", command);
@@ -94,7 +129,11 @@ export function runPage({ session, query, remember, signal }) {
     h("label", {}, "Match by", kind),
     h("label", {}, "Function", field("fun", { required: true, list: "common", placeholder: "state.apply" })),
     h("label.wide", {}, "Arguments", field("args", { placeholder: 'nginx test=True  or  "df -h"' })),
-    h("datalist", { id: "common" }, COMMON.map((value) => h("option", { value }))),
+    h(
+      "datalist",
+      { id: "common" },
+      COMMON.map((value) => h("option", { value })),
+    ),
     h("div.actions", {}, button),
   );
   forget();

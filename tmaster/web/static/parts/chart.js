@@ -34,7 +34,8 @@ export function chart({ title, read, show, floor }) {
   }
 
   function onkeydown({ key }) {
-    if (key === "ArrowLeft" || key === "ArrowRight") choose((chosen ?? samples.length - 1) + (key === "ArrowLeft" ? -1 : 1));
+    if (key === "ArrowLeft" || key === "ArrowRight")
+      choose((chosen ?? samples.length - 1) + (key === "ArrowLeft" ? -1 : 1));
   }
 
   function draw(latest) {
@@ -43,7 +44,9 @@ export function chart({ title, read, show, floor }) {
       const [first, last] = [samples[0].time, samples.at(-1).time];
       const highest = roundedUp(Math.max(floor, ...samples.map(read)));
       x = (sample) => ((sample.time - first) / (last - first || 1)) * WIDTH;
-      const points = samples.map((sample) => `${x(sample).toFixed(1)},${(HEIGHT * (1 - read(sample) / highest)).toFixed(1)}`);
+      const points = samples.map(
+        (sample) => `${x(sample).toFixed(1)},${(HEIGHT * (1 - read(sample) / highest)).toFixed(1)}`,
+      );
       const grid = [0, 0.5, 1].map((part) => svg("line", { x1: 0, x2: WIDTH, y1: HEIGHT * part, y2: HEIGHT * part }));
       const area = svg("polygon", { points: `0,${HEIGHT} ${points.join(" ")} ${x(samples.at(-1))},${HEIGHT}` });
       fill(plot, grid, area, svg("polyline", { points: points.join(" ") }), cursor);

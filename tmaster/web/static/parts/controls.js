@@ -15,11 +15,15 @@ export const badge = (tone, text) => h(`span.badge.${tone}`, {}, text);
 
 export const empty = (title, hint) => h("div.empty", {}, h("b", {}, title), hint && h("p", {}, hint));
 
-export const presence = (isConnected) => h(`span.dot.${isConnected ? "good" : "idle"}`, {}, isConnected ? "Connected" : "Away");
+export const presence = (isConnected) =>
+  h(`span.dot.${isConnected ? "good" : "idle"}`, {}, isConnected ? "Connected" : "Away");
 
 export function searchBox(label, value, onChange) {
   const attributes = { type: "search", value, placeholder: label, "aria-label": label, spellcheck: "false" };
-  const input = h("input.search", { ...attributes, oninput: debounced(120, () => input.isConnected && onChange(input.value)) });
+  const input = h("input.search", {
+    ...attributes,
+    oninput: debounced(120, () => input.isConnected && onChange(input.value)),
+  });
   return input;
 }
 
@@ -37,7 +41,15 @@ export function tabs(choices, current, onChoose) {
 
 /** The style sheet gives each kind of table its widths, so that no minion's text can push a column out of sight. */
 export function table(kind, columns, rows) {
-  const head = h("thead", {}, h("tr", {}, columns.map((column) => h("th", { scope: "col" }, column))));
+  const head = h(
+    "thead",
+    {},
+    h(
+      "tr",
+      {},
+      columns.map((column) => h("th", { scope: "col" }, column)),
+    ),
+  );
   return h("div.scroller", {}, h(`table.${kind}`, {}, head, h("tbody", {}, rows)));
 }
 
@@ -46,11 +58,18 @@ export function pager(offset, total, onMove) {
   const move = (label, to) =>
     h("button", { disabled: to < 0 || to >= total, "data-key": label, onclick: () => onMove(to) }, label);
   const range = `${count(offset + 1)}–${count(Math.min(offset + PAGE_SIZE, total))} of ${count(total)}`;
-  return h("footer.pager", {}, h("span", {}, range), move("Previous", offset - PAGE_SIZE), move("Next", offset + PAGE_SIZE));
+  return h(
+    "footer.pager",
+    {},
+    h("span", {}, range),
+    move("Previous", offset - PAGE_SIZE),
+    move("Next", offset + PAGE_SIZE),
+  );
 }
 
 /** The last page that has something, for an offset that lies past it. */
-export const withinTotal = (offset, total) => Math.max(0, Math.min(offset, (Math.ceil(total / PAGE_SIZE) - 1) * PAGE_SIZE));
+export const withinTotal = (offset, total) =>
+  Math.max(0, Math.min(offset, (Math.ceil(total / PAGE_SIZE) - 1) * PAGE_SIZE));
 
 /** A <details> whose content is only made once it is opened. */
 export function disclosure(summary, content, isOpen = false) {

@@ -14,7 +14,7 @@ export const OUTCOMES = {
   silent: { tone: "idle", label: "No return" },
 };
 
-/** `stored` has no `return` if that was too large to come with the rest. */
+/** `stored` has `changed` instead of `return` if that was too large to come with the rest. */
 export function judge(stored) {
   if (!stored) return { outcome: "silent" };
   // A runner's or wheel function's result is stored inside its event.
@@ -22,7 +22,8 @@ export function judge(stored) {
   const { return: value, retcode, success } = isMasters ? stored.return : stored;
   const states = statesOf(value);
   const hasFailed = retcode || stored.retcode || stored.success === false || success === false || states?.failed.length;
-  const outcome = hasFailed ? "failed" : states?.changed.length || states?.planned.length ? "changed" : "succeeded";
+  const hasChanged = stored.changed === true || states?.changed.length || states?.planned.length;
+  const outcome = hasFailed ? "failed" : hasChanged ? "changed" : "succeeded";
   return { outcome, value, states, isWhole: value !== undefined };
 }
 
@@ -39,8 +40,17 @@ function fetched(fetchWhole) {
 
 export function resultRow(minion, result, isOpen, fetchWhole) {
   const { outcome, states, value, isWhole } = result;
-  const gist = states ? stateCounts(states) : isWhole ? h("code", {}, oneLine(value)) : outcome !== "silent" && "Open to load";
-  const summary = [badge(OUTCOMES[outcome].tone, OUTCOMES[outcome].label), h("span.id", {}, minion), h("span.gist", {}, gist)];
-  if (outcome === "silent") return disclosure(summary, () => h("span.dim", {}, "It is still at work, or the job did not reach it."));
+  const gist = states
+    ? stateCounts(states)
+    : isWhole
+      ? h("code", {}, oneLine(value))
+      : outcome !== "silent" && "Open to load";
+  const summary = [
+    badge(OUTCOMES[outcome].tone, OUTCOMES[outcome].label),
+    h("span.id", {}, minion),
+    h("span.gist", {}, gist),
+  ];
+  if (outcome === "silent")
+    return disclosure(summary, () => h("span.dim", {}, "It is still at work, or the job did not reach it."));
   return disclosure(summary, () => (isWhole ? content(result) : fetched(fetchWhole)), isOpen && isWhole);
 }

@@ -24,7 +24,11 @@ function lineTone(line) {
 
 function text(value, name) {
   if (name === "diff" && value.includes("\n")) {
-    return h("pre.diff", {}, inParts(value.trimEnd().split("\n"), (line) => h(`div${lineTone(line)}`, {}, line || " ")));
+    return h(
+      "pre.diff",
+      {},
+      inParts(value.trimEnd().split("\n"), (line) => h(`div${lineTone(line)}`, {}, line || " ")),
+    );
   }
   const element = h("pre", {}, value.slice(0, CHARACTERS_AT_ONCE));
   if (value.length > CHARACTERS_AT_ONCE) {
