@@ -47,6 +47,18 @@ class RunnerTests(AutomationCase):
         )
         self.assertEqual((self.runner("deploy.go", "web", size=3).retcode, self.notes), (2, [[2], [6]]))
 
+    def test_a_runner_can_ask_what_exists_and_read_secret_options(self):
+        write(
+            self.states / "_runners/r.py",
+            """
+            def has(*names): return [name in __salt__ for name in names]
+            def get(*args): return __salt__["config.get"](*args)
+            """,
+        )
+        self.start(cmdb={"password": "hunter2"})
+        self.assertEqual(self.runner("r.has", "r.get", "note.down", "vault.read").value, [True, True, False])
+        self.assertEqual([self.runner("r.get", key, 7).value for key in ("cmdb:password", "no:such")], ["hunter2", 7])
+
     def test_salts_queue_runners_find_their_folder(self):
         self.start()
         self.assertTrue((self.base.config.process.cachedir / "queues").is_dir())

@@ -22,7 +22,8 @@ class SiteRunners:
 
     async def execution_function(self, call: Call, fun: str, *args: Any, **kwargs: Any) -> Any:
         """On the master itself."""
-        if "with_pillar" in kwargs:  # Only Salt knows the pillar of its own master.
+        # Only Salt knows the pillar of its own master, and all of its grains.
+        if "with_pillar" in kwargs or (str(fun).startswith("grains.") and not self._site.why_no_salt):
             return await self.run(call, [fun, *args], kwargs)
         return await self._run(call, "module", str(fun), args, kwargs)
 

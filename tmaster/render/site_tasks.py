@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tmaster.errors import TmasterError
+from tmaster.targeting.nested import ABSENT, descend
 from tmaster.wire.codec import pack, unpack
 
 from .site import ForSalt, Lookup, Scope, SiteCode
@@ -90,7 +91,7 @@ def _long_lived_scope(context: Context) -> Scope:
 def _scope(context: Context, order: Mapping[str, Any]) -> Scope:
     site, opts = context.kept(SiteCode), unpack(pack(context.settings["opts"]))  # A deep copy.
     grains = master_grains(opts)
-    runners = Lookup(lambda name: site.find("runner", name) or functools.partial(_ask_runner, context, name))
+    runners = _Runners(context, opts)
     is_runner = order["kind"] in ("runner", "wheel")
     dunders = {"salt": runners if is_runner else _MasterFunctions(context, opts, grains), "runners": runners}
     if job := order.get("job"):
@@ -98,8 +99,31 @@ def _scope(context: Context, order: Mapping[str, Any]) -> Scope:
     return site.scope(opts=opts, grains=grains, pillar={}, **dunders)
 
 
-def _ask_runner(context: Context, name: str, /, *args: Any, **kwargs: Any) -> Any:
-    return context.ask("site.runner", {"fun": name, "args": args, "kwargs": kwargs})
+class _Runners(Lookup):
+    """The site's own, and through the master all others."""
+
+    def __init__(self, context: Context, opts: dict[str, Any]) -> None:
+        site = context.kept(SiteCode)
+        # The master's `config.get` masks secrets for operators. Site code has them in `__opts__` anyway.
+        own = {"config.get": self._option}
+        super().__init__(lambda name: own.get(name) or site.find("runner", name) or functools.partial(self._ask, name))
+        self._context, self._opts = context, opts
+
+    def __contains__(self, name: object) -> bool:
+        site, name = self._context.kept(SiteCode), str(name)
+        return bool(
+            site.find("runner", name) or self._context.ask("site.has_runner", name) or site.salt.has("runner", name)
+        )
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401 (every name can be looked up)
+
+    def _ask(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        return self._context.ask("site.runner", {"fun": name, "args": args, "kwargs": kwargs})
+
+    def _option(self, key: str, default: Any = "", delimiter: str = ":") -> Any:
+        found = functools.reduce(descend, key.split(delimiter), self._opts)
+        return default if found is ABSENT else found
 
 
 class _JobEvents:

@@ -132,6 +132,7 @@ def _add_engines(area: Area, base: Base, workers: WorkersArea, operations: Opera
         return outcome.value
 
     workers.workers.serve("site.runner", run_runner)
+    workers.workers.serve("site.has_runner", lambda name: operations.functions.find("runner", name) is not None)
     orders = [
         (engine.name, {"kind": "engine", "name": f"{engine.module}.start", "kwargs": dict(engine.options)})
         for engine in config.engines

@@ -230,9 +230,10 @@ class WorkerPool(Service):
         self._alive.discard(worker)
         self._idle.pop(worker, None)
         if worker in self._busy:
-            self._lost.inc("died")
             call = self._evict(worker)
-            self._log.error("the worker that ran {task} {ending}", task=call.task, ending=ending)
+            if not self._stopped:  # Else it was told to end.
+                self._lost.inc("died")
+                self._log.error("the worker that ran {task} {ending}", task=call.task, ending=ending)
             self._fail(call, "failed", WorkerError(f"the worker that ran {call.task} {ending}"))
             self._assign()
 
