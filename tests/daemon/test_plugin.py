@@ -35,6 +35,14 @@ class PluginTests(SynchronousTestCase):
             self.assertLess(time.monotonic(), deadline, f"{text!r} is not in {found!r}")
             time.sleep(0.02)
 
+    def wait_for_port(self, port):
+        deadline = time.monotonic() + PATIENCE
+        while True:
+            with contextlib.suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port), PATIENCE):
+                return
+            self.assertLess(time.monotonic(), deadline, f"nothing listens on {port}")
+            time.sleep(0.005)
+
     def test_twistd_daemonises_reloads_and_stops(self):
         root = site_with(self, discovery=True)
         self.assertEqual(self.spawn(root, *TWISTD, "--pidfile=").wait(PATIENCE), 0, (root / "console").read_text())
@@ -60,8 +68,10 @@ class PluginTests(SynchronousTestCase):
         self.assertNotIn("Traceback", (root / "log/master").read_text())
 
     def test_twist_runs_and_a_second_master_is_refused(self):
-        root = site_with(self, log_level="info", log_fmt_console="%(levelname)s! %(message)s")
+        root = site_with(self, log_level="info", log_fmt_console="%(levelname)s! %(message)s", master_sign_pubkey=True)
         first = self.spawn(root, *TWIST)
+        self.wait_for_port(load_config(root).network.publish_port)
+        self.assertLessEqual({"master.pub", "master_sign.pub", "minions_autosign"}, set(os.listdir(root / "pki")))
         self.wait_for(root / "console", "INFO! Starting reactor")
         second = subprocess.run(
             [*TWIST, "tmaster", "-c", root], env=ENVIRONMENT, capture_output=True, text=True, timeout=PATIENCE

@@ -32,7 +32,14 @@ from .clock import SteadyTimers
 from .diagnostics import Diagnostics
 from .log_handlers import SyslogHandler, open_log
 from .logs import SaltLog
-from .process import PidFile, prepare_folders, raise_open_files_limit, release_free_memory, reuse_large_buffers
+from .process import (
+    PidFile,
+    prepare_folders,
+    prepare_keys,
+    raise_open_files_limit,
+    release_free_memory,
+    reuse_large_buffers,
+)
 
 TRIM_SECONDS = 20
 
@@ -98,6 +105,7 @@ class Daemon(Service):
         pidfile: PidFile,
         after_fork: Iterable[Callable[[], None]],
     ) -> None:
+        self._config = config
         self._process = config.process
         self._transports = config.network.listeners
         self._master = master
@@ -131,6 +139,7 @@ class Daemon(Service):
         reuse_large_buffers()
         if self._process.verify_env:
             prepare_folders(self._process, self._account)
+        prepare_keys(self._config, self._account)
         self._master.privilegedStartService()
         self._pidfile.write()
 

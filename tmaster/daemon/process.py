@@ -8,9 +8,12 @@ from pathlib import Path
 
 from twisted.logger import Logger
 
-from tmaster.accounts import Account
+from tmaster.accounts import Account, acting_as
+from tmaster.config.model import Config
 from tmaster.config.process import ProcessConfig
 from tmaster.storage.files.disk import make_folder, write_atomically
+from tmaster.storage.files.keys import FileKeyStore
+from tmaster.storage.files.master_keys import make_missing_master_keys
 
 _log = Logger()
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From malloc.h.
@@ -61,6 +64,15 @@ def prepare_folders(config: ProcessConfig, account: Account | None) -> None:
             _hand_over(os.open(folder, os.O_RDONLY | os.O_DIRECTORY), account, 0)
     if config.pki_dir.stat().st_mode & stat.S_IRWXO:
         _log.warn("{folder} is open to every user; it should have mode 0700", folder=config.pki_dir)
+
+
+def prepare_keys(config: Config, account: Account | None) -> None:
+    """Scripts take an open port for the sign that they may read `master.pub` and put keys in place."""
+    if config.cluster.database:
+        return  # A master that joins must take the pair from there.
+    with acting_as(account):
+        make_missing_master_keys(config.process, config.keys)
+        FileKeyStore(config.process.pki_dir, config.process.state_dir).prepare()
 
 
 def _hand_over(descriptor: int, account: Account, level: int) -> None:

@@ -43,6 +43,15 @@ def load_master_keys(process: ProcessConfig, config: KeysConfig) -> MasterKeys:
     return MasterKeys(key, public_pem, signatures)
 
 
+def make_missing_master_keys(process: ProcessConfig, config: KeysConfig) -> None:
+    """Reads no key if all are there, since that takes a good part of a start."""
+    names = [master_key_name(process)]
+    if config.master_sign_pubkey and not config.master_use_pubkey_signature:
+        names.append(config.master_sign_key_name)
+    if not all(os.path.lexists(process.pki_dir / f"{name}.pub") for name in names):
+        load_master_keys(process, config)
+
+
 def check_master_keys(process: ProcessConfig, config: KeysConfig) -> None:
     """Raises what `load_master_keys` would, and makes nothing."""
     _existing_pair(process.pki_dir, master_key_name(process), config.key_pass)
