@@ -6,7 +6,7 @@ from tmaster.client.minion.session import MinionSession, UntrustedMaster, new_no
 from tmaster.crypto.crypticle import Crypticle
 from tmaster.errors import AuthenticationError
 from tmaster.testing import key_for
-from tmaster.wire.codec import pack, unpack
+from tmaster.wire.codec import as_bytes, pack, unpack
 
 from ..fleet import FleetCase
 
@@ -185,9 +185,20 @@ class OldVersionTests(FleetCase):
         self.assertEqual(session.key.decrypt("OAEP-SHA1", accepted["aes"]).decode(), session.publishes.key)
         pending = self.master.send(clear(0, cmd="_auth", id="b", pub=key_for("b").public.pem))
         self.assertEqual(pending, {"enc": "clear", "load": {"ret": True}})
-        private = self.old_request(session, 0, cmd="_pillar", id="a", tok=session.tok, grains={}, saltenv="base")
+        private = self.old_request(session, 0, cmd="_pillar", id="a", grains={}, saltenv="base")
         key = session.key.decrypt("OAEP-SHA1", private["key"]).decode()
         self.assertEqual(unpack(Crypticle(key).open(private["pillar"])), {})
+
+    def test_a_pillar_without_a_token_is_sealed_for_the_id_that_it_names(self):
+        """Salt sent no `tok` with `_pillar` before version 3."""
+        self.start(minimum_auth_version=2)
+        asker, named = self.signed_in("a"), self.signed_in("b")
+        load = {"cmd": "_pillar", "grains": {}, "saltenv": "base"}
+        private = self.old_request(asker, 2, **load, id="b", nonce=new_nonce())
+        signed = unpack(Crypticle(named.key.decrypt("OAEP-SHA1", private["key"]).decode()).open(private["pillar"]))
+        self.assertEqual(unpack(as_bytes(signed["data"]))["pillar"], {})
+        for id in ("nobody", ""):
+            self.assertEqual(self.old_request(asker, 2, **load, id=id, nonce=new_nonce()), "bad load")
 
     def test_sha224(self):
         self.start(publish_signing_algorithm="PKCS1v15-SHA224")

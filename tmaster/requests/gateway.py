@@ -184,13 +184,10 @@ class Gateway:
         return answer
 
     async def _private(self, proven: Proven, envelope: Sealed, packed: bytes) -> bytes:
-        if proven.session is None or not self._verifier.is_current(proven):
-            raise AuthenticationError(f"the key of {proven.caller.id!r} is no longer accepted")
+        key = self._verifier.current_key(proven.caller)
         if envelope.enc_algo not in ("", *ENCRYPTIONS) or envelope.sig_algo not in ("", *SIGNINGS):
             raise BadMessage("the request names an unknown algorithm")
-        return await self._crypto.run(
-            private_reply, self._master_key(), proven.session.key, envelope, proven.nonce, packed
-        )
+        return await self._crypto.run(private_reply, self._master_key(), key, envelope, proven.nonce, packed)
 
     def _welcome(self, peer: Peer, minion: str) -> None:
         if peer.minion != minion:

@@ -8,7 +8,7 @@ from twisted.logger import Logger
 
 from tmaster.config.keys import KeysConfig
 from tmaster.crypto.crypticle import Crypticle
-from tmaster.crypto.rsa import DEFAULT_SIGNING, SIGNINGS
+from tmaster.crypto.rsa import DEFAULT_SIGNING, SIGNINGS, PublicKey
 from tmaster.errors import AuthenticationError, BadMessage
 from tmaster.keys.fleet import FleetKeys, Session
 from tmaster.keys.ring import KeyRing
@@ -34,7 +34,7 @@ _ANONYMOUS_BEFORE_3 = frozenset(
         *("_file_hash", "_file_find", "_file_hash_and_stat", "_serve_file", "_master_opts"),
     }
 )
-_UNPROVEN_BEFORE_3 = _ANONYMOUS_BEFORE_3 | {"_return", "_syndic_return"}
+_UNPROVEN_BEFORE_3 = _ANONYMOUS_BEFORE_3 | {"_pillar", "_return", "_syndic_return"}
 
 
 @dataclass(slots=True)
@@ -117,9 +117,12 @@ class Verifier:
         )
         return not drop
 
-    def is_current(self, proven: Proven) -> bool:
-        """Whether the caller's key is still accepted, for a request that took a while."""
-        return not proven.caller.id or self._ring.fingerprint(proven.caller.id) == proven.caller.fingerprint
+    def current_key(self, caller: Minion) -> PublicKey:
+        """For a reply that only that id may read, whoever asked. A request may take longer than the key lasts."""
+        key = self._ring.accepted_key(caller.id)
+        if key is None or key.fingerprint != caller.fingerprint:
+            raise AuthenticationError(f"the key of {caller.id!r} is no longer accepted")
+        return key
 
     def _session(self, minion: str) -> Session:
         key = self._ring.accepted_key(minion)
