@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import time
 
 from twisted.internet.testing import EventLoggingObserver
 from twisted.logger import formatEvent, globalLogPublisher
@@ -57,7 +58,7 @@ class IntakeTests(test_sockets.SocketCase):
         await self.until(lambda: b"READY" in wire.pump().received or wire.is_closed)
         wire.unsent += data
         await self.until(lambda: wire.pump().is_closed)
-        self.assertIn(reason, "\n".join(map(formatEvent, logged)))
+        await self.until(lambda: reason in "\n".join(map(formatEvent, logged)))
 
     async def ask(self, wire, envelope, expected):
         await self.until(lambda: b"READY" in wire.pump().received)
@@ -86,6 +87,14 @@ class IntakeTests(test_sockets.SocketCase):
         topics = b"".join(frame(b"\x01%100d" % number) for number in range(200))
         await self.cut_off(self.wire(b"SUB"), topics, "bytes of subscriptions")
         await self.serve(self.minion(self.zeromq()))
+
+    def test_a_flood_is_cut_off_while_the_reactor_is_held_up(self):
+        self.start()
+        wire, deadline = self.wire(b"SUB"), time.monotonic() + 30
+        while not wire.pump().is_closed and time.monotonic() < deadline:
+            if b"READY" in wire.received and not wire.unsent:
+                wire.unsent = frame(b"\x01" + bytes(100))
+        self.assertTrue(wire.is_closed)
 
     async def test_only_addresses_that_signed_in_may_subscribe(self):
         self.start(tmaster={"zeromq": {"signed_in_subscribers": True}})

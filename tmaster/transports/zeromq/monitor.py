@@ -5,7 +5,10 @@ import errno
 import os
 import socket
 import struct
+import threading
+from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import zmq
@@ -16,7 +19,7 @@ from tmaster.runtime.descriptors import shortage
 from tmaster.wire.addresses import KnownAddresses
 from tmaster.wire.peer import Peer, plain_address
 
-from .intake import Intake
+from .intake import Account, Intake
 from .sockets import NOBLOCK, Socket
 
 _EVENT = struct.Struct("=HI")
@@ -24,7 +27,7 @@ _ACCEPTED, _DISCONNECTED = int(zmq.EVENT_ACCEPTED), int(zmq.EVENT_DISCONNECTED)
 
 
 class ZmqPeer(Peer):
-    __slots__ = ("descriptor", "is_cut", "remote", "route")
+    __slots__ = ("account", "descriptor", "is_cut", "remote", "route")
     shows_presence = True  # A daemon keeps one request connection open.
     subscribes_apart = True
 
@@ -34,12 +37,15 @@ class ZmqPeer(Peer):
         self.remote = remote
         self.route: bytes | None = None
         self.is_cut = False
+        self.account = Account(descriptor)
 
-    def close(self) -> None:
+    def close(self, *, reset: bool = False) -> None:
         """libzmq cannot close one peer, so its socket is shut down under it, if the descriptor is still that peer's."""
         with contextlib.suppress(OSError), _borrowed(self.descriptor) as connection:
             if self.is_open and connection.getpeername()[:2] == self.remote:
                 self.is_cut = True
+                if reset:  # Or a peer that is still sending waits for room until the kernel gives up.
+                    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
                 connection.shutdown(socket.SHUT_RDWR)
 
 
@@ -58,19 +64,27 @@ class Monitor(Socket):
         objection: Callable[[Peer, float], TmasterError | None],
         on_closed: Callable[[ZmqPeer], object],
     ) -> None:
-        """`objection` gets a connection and the bytes that libzmq holds of it, and says why it must go."""
+        """`objection` gets a connection and the bytes that libzmq holds of it, and says why it must go.
+
+        It is called in two threads.
+        """
         self.peers: dict[int, ZmqPeer] = {}
         self._addresses = addresses
         self._publish_port = publish_port
         self._report = report
         self._objection = objection
-        self.intake = Intake(factory.reactor, self._check)
+        self._reactor: Any = factory.reactor
+        self._intake = Intake(self._look)
+        self._lock = threading.Lock()  # For the socket, which both threads read.
+        self._watched: dict[int, ZmqPeer] = {}  # Ahead of `peers` by the news.
+        self._news: deque[Callable[[], object]] = deque()
         self._on_closed = on_closed
         super().__init__(factory)
         endpoint = f"inproc://monitor-{id(self)}"
         watched.monitor(endpoint, _ACCEPTED | _DISCONNECTED)
         self.addEndpoints([ZmqEndpoint("connect", endpoint)])
         self.doRead()
+        self._intake.start(self.fileno())
 
     def catch_up(self) -> None:
         with contextlib.suppress(zmq.Again):
@@ -78,38 +92,58 @@ class Monitor(Socket):
                 self.read_one()
 
     def read_one(self) -> None:
-        event, descriptor = _EVENT.unpack(self.socket.recv(NOBLOCK))
-        self.socket.recv(NOBLOCK)  # The endpoint.
-        self._forget(descriptor)
-        if event == _ACCEPTED:
-            peer = self.peers[descriptor] = ZmqPeer(descriptor, _remote(descriptor), self._publish_port())
-            self.intake.watch(descriptor)
-            if not self._addresses.admit(peer.address):
-                self._cut_off(peer, LimitExceeded("too many connections (tmaster.limits.stranger_connections)"))
-            elif reason := shortage(descriptor, self._addresses.is_own(peer.address)) or self._objection(peer, 0):
-                self._cut_off(peer, reason)
+        if not self._news:
+            with self._lock:
+                self._take_events()
+        if not self._news:
+            raise zmq.Again
+        self._news.popleft()()
 
     def shutdown(self) -> None:
+        self._intake.close()
         for descriptor in list(self.peers):
             self._forget(descriptor)
-        self.intake.close()
         super().shutdown()
 
-    def _check(self, descriptors: list[int]) -> None:
-        self.catch_up()
-        for descriptor in descriptors:
-            if (peer := self.peers.get(descriptor)) and (reason := self._objection(peer, self.intake.held(descriptor))):
+    def _take_events(self) -> None:
+        """In either thread, under the lock. What it means to the rest of the master is left to the reactor."""
+        with contextlib.suppress(zmq.Again):
+            while True:
+                event, descriptor = _EVENT.unpack(self.socket.recv(NOBLOCK))
+                self.socket.recv(NOBLOCK)  # The endpoint.
+                if self._watched.pop(descriptor, None):
+                    self._intake.forget(descriptor)
+                    self._news.append(partial(self._forget, descriptor))
+                if event == _ACCEPTED:
+                    peer = self._watched[descriptor] = ZmqPeer(descriptor, _remote(descriptor), self._publish_port())
+                    self._intake.watch(descriptor)
+                    self._news.append(partial(self._admit, peer))
+
+    def _look(self, descriptors: list[int]) -> None:
+        """In the intake's thread."""
+        with self._lock:
+            self._take_events()
+        for peer in filter(None, map(self._watched.get, descriptors)):
+            if not peer.is_cut and (reason := self._objection(peer, peer.account.held())):
                 self._cut_off(peer, reason)
+        if self._news:
+            self._reactor.callFromThread(self.doRead)
+
+    def _admit(self, peer: ZmqPeer) -> None:
+        self.peers[peer.descriptor] = peer
+        if not self._addresses.admit(peer.address):
+            self._cut_off(peer, LimitExceeded("too many connections (tmaster.limits.stranger_connections)"))
+        elif reason := shortage(peer.descriptor, self._addresses.is_own(peer.address)) or self._objection(peer, 0):
+            self._cut_off(peer, reason)
 
     def _cut_off(self, peer: ZmqPeer, reason: TmasterError) -> None:
         if peer.remote and not peer.is_cut:
-            self._report(peer, reason)
-            peer.close()
+            self._news.append(partial(self._report, peer, reason))
+            peer.close(reset=True)
 
     def _forget(self, descriptor: int) -> None:
         if (peer := self.peers.pop(descriptor, None)) is not None:
             peer.is_open = False
-            self.intake.forget(descriptor)
             self._addresses.release(peer.address)
             self._on_closed(peer)
 

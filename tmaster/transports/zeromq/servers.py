@@ -93,7 +93,7 @@ class RequestServer(_Server):
             body, is_request = receive(NOBLOCK, False), False
         peer = self._peer(route, body)
         if peer.is_open:
-            self.monitor.intake.delivered(peer.descriptor, len(body), self._addresses.is_known(peer.address))
+            peer.account.delivered(len(body), self._addresses.is_known(peer.address))
         if not is_request:
             self._report(peer, BadMessage("it does not send the frames of a REQ socket"))
             peer.close()
@@ -149,6 +149,7 @@ class PublishServer(_Server):
         # `Intake` bounds what a subscriber may send.
         self.socket.set(zmq.RCVHWM, 0)
         self.socket.set(zmq.MAXMSGSIZE, MAX_SUBSCRIPTION_BYTES)
+        self.socket.set(zmq.RCVBUF, HANDSHAKE_BYTES)  # Slows a flood, and leaves little to read after it is cut off.
         self.socket.set(zmq.HEARTBEAT_IVL, HEARTBEAT_MS)
         # The kernel times the heartbeats out. libzmq would search all its timers for each answer.
         self.socket.set(zmq.HEARTBEAT_TIMEOUT, 0)
@@ -165,7 +166,7 @@ class PublishServer(_Server):
 
     def read_one(self) -> None:
         """A PUB socket has nothing to read. Asking for its state makes libzmq take in new subscribers."""
-        self.socket.get(zmq.EVENTS)
+        self.socket.poll(0, zmq.POLLOUT)  # Unlike `get`, it lets the intake's thread run meanwhile.
         raise zmq.Again
 
     def publish(self, envelope: bytes, minions: Collection[str] | None) -> None:
