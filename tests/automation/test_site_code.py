@@ -59,9 +59,10 @@ class RunnerTests(AutomationCase):
         self.assertEqual(self.runner("r.has", "r.get", "note.down", "vault.read").value, [True, True, False])
         self.assertEqual([self.runner("r.get", key, 7).value for key in ("cmdb:password", "no:such")], ["hunter2", 7])
 
-    def test_salts_queue_runners_find_their_folder(self):
+    def test_salts_own_runners_find_their_folders(self):
         self.start()
-        self.assertTrue((self.base.config.process.cachedir / "queues").is_dir())
+        for name in ("queues", "tokens"):
+            self.assertTrue((self.base.config.process.cachedir / name).is_dir())
 
     def test_without_salt_the_error_names_the_runner_and_the_remedy(self):
         self.start()

@@ -28,6 +28,7 @@ from tmaster.requests.peer import PeerCommands
 from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
 from tmaster.runtime.threads import Threads
+from tmaster.storage.files.disk import make_folder
 from tmaster.storage.files.peers import FilePeerStore
 from tmaster.storage.files.tokens import FileTokenStore
 from tmaster.storage.peers import PeerStore
@@ -104,6 +105,8 @@ def build_access(
     peer_commands = PeerCommands(config, operations, jobs.cache, peer_store, base.disk)
 
     def start() -> None:
+        if tokens is None:  # A plain `salt-run auth.mk_token` writes there, and does not make it.
+            make_folder(process.cachedir / "tokens", 0o700)
         _warn_of_void_entries(config)
         origins.scan()
 
