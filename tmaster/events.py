@@ -23,10 +23,10 @@ class Origin(enum.Enum):
 
 @dataclass(frozen=True, slots=True)
 class Secret:
-    """Fields of an event that are meant for the stock tool which asked at that time, and for no other listener."""
+    """Fields that are kept out of an event's data, and so from reactions, returners, the web and other masters."""
 
-    asked: float
     fields: dict[str, Any] = field(repr=False)
+    asked: float | None = None  # When a stock tool asked for them. Without it, they do not leave the process.
 
 
 class Event:

@@ -1,6 +1,6 @@
 from twisted.trial.unittest import SynchronousTestCase
 
-from tmaster.events import Origin
+from tmaster.events import Origin, Secret
 from tmaster.reactions.service import FAILURE_TAG, STOP_SECONDS
 from tmaster.testing import MemoryMaster
 
@@ -194,7 +194,7 @@ class ManagingTests(ReactionCase):
         self.fire(tag, request, origin=Origin.TOOL)
         self.fire(tag, {**request, "key": key}, origin=Origin.MINION)
         self.assertEqual(self.runner("reactor.list").value, [])
-        self.fire(tag, {**request, "key": key}, origin=Origin.TOOL)
+        self.fire(tag, request, origin=Origin.TOOL, secret=Secret({"key": key}))
         (answer,) = self.events("salt/reactors/manage/add-complete")
         self.assertEqual((answer["reactors"], answer["result"]["status"]), ([{"a": ["a.sls"]}], True))
 

@@ -89,10 +89,21 @@ class EventSocketTests(TestCase):
         self.needs = Needs(Framing.PREFIXED, filler=False, trusted=True)
         caller = Listener(self.connect(PUB_SOCKET))
         for asked in (reactor.seconds(), reactor.seconds() + 3600):
-            self.bus.fire("ret", {"return": "withheld"}, secret=Secret(asked, {"return": "token"}))
+            self.bus.fire("ret", {"return": "withheld"}, secret=Secret({"return": "token"}, asked))
         await until(lambda: len(caller.read()) == 2 and len(stranger.read()) == 3)
         self.assertEqual([data["return"] for _, data in caller.events], ["token", "withheld"])
         self.assertEqual([data["return"] for _, data in stranger.events[1:]], ["withheld", "withheld"])
+
+    async def test_the_user_key_in_a_request_for_the_reactions_goes_no_further(self):
+        self.start()
+        self.needs = Needs(Framing.BARE, filler=False, trusted=True)
+        heard, listener = [], Listener(self.connect(PUB_SOCKET))
+        self.bus.subscribe(heard.append)
+        tag = "salt/run/1/salt/reactors/manage/delete"
+        self.connect(PULL_SOCKET).sendall(encode_frame(tag, pack({"key": "marker", "event": "a"})))
+        await until(listener.read)
+        self.assertEqual((listener.events, heard[0].data), ([(tag, {"event": "a"})], {"event": "a"}))
+        self.assertEqual(heard[0].secret.fields, {"key": "marker"})
 
     async def test_option_overrides_the_framing(self):
         self.start(framing="prefixed")

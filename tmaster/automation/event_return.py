@@ -116,9 +116,7 @@ class EventReturn(Service):
         while self._waiting and len(batch) < most and self._bytes > floor:
             event = self._waiting.popleft()
             self._bytes -= len(event.packed)
-            # `salt-run reactor.list` and its like put the master's user key on the bus.
-            data = {**event.data, "key": None} if "salt/reactors/manage/" in event.tag else event.data
-            batch.append({"tag": event.tag, "data": data})
+            batch.append({"tag": event.tag, "data": event.data})
         self._overdue = self._overdue and bool(self._waiting)
         return batch
 

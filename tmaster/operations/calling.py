@@ -108,7 +108,7 @@ class Caller:
         except (TmasterError, OSError, TypeError) as error:
             self._log.error("the result of {fun} is not in the job cache: {error}", fun=fun, error=error)
         asked = call.awaited_on_bus
-        secret = Secret(asked, {"return": value}) if asked is not None and data["return"] is not value else None
+        secret = Secret({"return": value}, asked) if asked is not None and data["return"] is not value else None
         call.fire("ret", data, secret)
         self._ended.inc(call.kind, "success" if success else "failure")
         return Outcome(fun, call.jid, call.tag, user, value, success, call.retcode)

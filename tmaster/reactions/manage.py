@@ -77,7 +77,8 @@ class ManageEvents:
         if event.origin is Origin.TOOL and MANAGE_TAG in event.tag:
             request = event.tag.rpartition(MANAGE_TAG)[2]
             if request in _ANSWERS:
-                self._tasks.spawn("managing reactions", self._answer(request, event.data))
+                proof = event.secret.fields if event.secret else {}
+                self._tasks.spawn("managing reactions", self._answer(request, event.data | proof))
 
     async def _answer(self, request: str, data: Mapping[str, Any]) -> None:
         operator = await self._operations.authenticate(Credentials.from_load({"key": data.get("key")}), "")

@@ -132,9 +132,10 @@ class EventPublisher:
 
     def _frame(self, event: Event) -> bytes | SecretFrame | None:
         public, secret = self._encode(event), event.secret
-        if public and secret and (whole := self._encode(Event(event.tag, event.data | secret.fields, event.origin))):
-            return SecretFrame(secret.asked, public, whole)
-        return public
+        if not public or secret is None or secret.asked is None:
+            return public
+        whole = self._encode(Event(event.tag, event.data | secret.fields, event.origin))
+        return SecretFrame(secret.asked, public, whole or public)
 
     def _encode(self, event: Event) -> bytes | None:
         try:

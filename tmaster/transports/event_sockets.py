@@ -18,7 +18,7 @@ from twisted.python.failure import Failure
 
 from tmaster.config.bus import BusConfig
 from tmaster.errors import BadMessage, ConfigError, LimitExceeded, Problem
-from tmaster.events import Event, EventBus, Origin
+from tmaster.events import Event, EventBus, Origin, Secret
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.storage.files.disk import make_folder, write_atomically
@@ -82,11 +82,21 @@ class FiringTools(Factory):
         except BadMessage as error:  # The frame was sound, so the next one can be read.
             self.refuse(error)
         else:
-            self._events.relay(Event(tag, data, Origin.TOOL, packed))
+            self._events.relay(_event_of(tag, data, packed))
 
     def refuse(self, error: Exception) -> None:
         self._refused.inc()
         self._log.warn("refused an event from a tool: {reason}", reason=str(error))
+
+
+def _event_of(tag: str, data: dict[str, Any], packed: bytes) -> Event:
+    """`salt-run reactor.list` and its like prove themselves with the master's user key, which only we may see."""
+    if "salt/reactors/manage/" not in tag or "key" not in data:
+        return Event(tag, data, Origin.TOOL, packed)
+    key = data.pop("key")
+    event = Event(tag, data, Origin.TOOL)
+    event.secret = Secret({"key": key})
+    return event
 
 
 class EventSockets(Service):
