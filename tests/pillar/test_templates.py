@@ -206,6 +206,15 @@ class FunctionTests(PillarTestCase):
         self.assertEqual(self.value(f"salt.cp.get_url('http://{address}/x', None)"), '["/x", "None"]')
         self.assertEqual(self.value(f"salt.file.read(salt.cp.get_url('http://{address}/y'))"), '["/y", "None"]')
 
+    def test_the_configured_proxy_is_used(self):
+        """Only a proxy is sent the whole address."""
+        self.enterContext(mock.patch.dict(os.environ, no_proxy="", NO_PROXY=""))
+        address = self.serve()
+        proxy = dict(zip(("proxy_host", "proxy_port"), address.split(":"), strict=True))
+        for exempt, asked in (([], f"http://{address}/x"), (["127.0.0.1"], "/x")):
+            self.configure(**proxy, no_proxy=exempt)
+            self.assertEqual(self.value(f"salt.http.query('http://{address}/x', decode=True).dict[0]"), asked)
+
     def test_a_self_signed_server_is_refused(self):
         """CVE-2020-28972, CVE-2020-35662"""
         pem = self.dir / "server.pem"

@@ -6,7 +6,7 @@ import json
 import socket
 import sys
 import urllib.parse
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -71,9 +71,18 @@ def _resolver(record: str, family: socket.AddressFamily) -> Callable[..., Any]:
     return resolve
 
 
+def _proxies(opts: Mapping[str, Any], host: str | None) -> dict[str, str] | None:
+    """None leaves the choice to the environment."""
+    if not (opts.get("proxy_host") and opts.get("proxy_port")) or host in (opts.get("no_proxy") or ()):
+        return None
+    login = [urllib.parse.quote(str(opts.get(name) or ""), "") for name in ("proxy_username", "proxy_password")]
+    prefix = ":".join(login) + "@" if all(login) else ""
+    return dict.fromkeys(("http", "https"), f"http://{prefix}{opts['proxy_host']}:{opts['proxy_port']}")
+
+
 def fetch(
+    scope: "Scope",
     url: str,
-    limit: int,
     method: str = "GET",
     body: bytes | None = None,
     headers: dict[str, str] | None = None,
@@ -105,8 +114,11 @@ def fetch(
         context = ssl.create_default_context(cafile=ca_bundle)
         if not verify:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    proxy = urllib.request.ProxyHandler(_proxies(scope.module_opts, parts.hostname))
+    opener = urllib.request.build_opener(proxy, urllib.request.HTTPSHandler(context=context))
+    limit = scope.engine.config.pillar_bytes
     try:
-        response = urllib.request.urlopen(request, timeout=timeout, context=context)
+        response = opener.open(request, timeout=timeout)
     except urllib.request.HTTPError as refusal:
         response = refusal
     with response:
@@ -143,8 +155,8 @@ def _http_query(
     listed = {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in header_list or ())}
     try:
         code, reason, received, content = fetch(
+            scope,
             url,
-            scope.engine.config.pillar_bytes,
             method,
             body.encode() if isinstance(body, str) else body,
             (header_dict or {}) | listed,

@@ -36,7 +36,7 @@ def _content(scope: "Scope", url: str, saltenv: str | None) -> bytes | None:
         return content
     if "://" not in url.removeprefix("file://"):
         return scope.engine.disk.read_bytes(url.removeprefix("file://"))
-    status, reason, _, content = fetch(url, scope.engine.config.pillar_bytes)
+    status, reason, _, content = fetch(scope, url)
     if status >= 400:
         raise TmasterError(f"the server answered {status} {reason}")
     return content
