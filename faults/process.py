@@ -6,7 +6,6 @@ import os
 import resource
 import signal
 import socket
-from time import monotonic
 
 from twisted.internet.defer import Deferred
 
@@ -19,6 +18,7 @@ from .rig import Plan, Rig, eventually
 DESCRIPTORS = 256
 BUSY_SHARE = 0.25  # Of a core. A busy loop takes all that it can get.
 JUMP_SECONDS = 3600
+HANDSHAKE_SECONDS = 600
 
 
 async def descriptors(plan: Plan) -> str:
@@ -73,7 +73,8 @@ async def clock(plan: Plan) -> str:
     library = next(glob.iglob("/usr/lib/*/faketime/libfaketimeMT.so.1"), None)
     if not library:
         raise Wrong("this needs libfaketime")
-    rig = Rig(plan, schedule={"tick": {"function": "test.arg", "seconds": 1}})
+    limits = {"limits": {"handshake_seconds": HANDSHAKE_SECONDS}}
+    rig = Rig(plan, schedule={"tick": {"function": "test.arg", "seconds": 1}}, tmaster=limits)
     offset = rig.master.root / "offset"
 
     def set_clock(seconds: int) -> None:
@@ -81,19 +82,17 @@ async def clock(plan: Plan) -> str:
         offset.with_suffix(".next").replace(offset)
 
     set_clock(0)
-    settings = "FAKETIME_NO_CACHE=1", "FAKETIME_DONT_FAKE_MONOTONIC=1", "NO_FAKE_STAT=1"
+    settings = "FAKETIME_CACHE_DURATION=1", "FAKETIME_DONT_FAKE_MONOTONIC=1", "NO_FAKE_STAT=1"
     rig.master.prefix = ["env", f"LD_PRELOAD={library}", f"FAKETIME_TIMESTAMP_FILE={offset}", *settings]
     async with rig.running():
         for jumps, (seconds, direction) in enumerate(((-JUMP_SECONDS, "back"), (JUMP_SECONDS, "forward")), 1):
             with socket.create_connection((HOST, rig.master.options["publish_port"])) as in_handshake:
                 await sleep(0.3)
-                opened = monotonic()
                 set_clock(seconds)
+                await rig.logs(f"clock jumped {direction}")
                 await _timers_run(rig)
-                if monotonic() - opened < 30:
-                    expect(_is_closed(in_handshake), False, "whether the jump ended a handshake early")
-            await rig.logs(f"clock jumped {direction}")
-            await rig.shows("clock_jumps_total", lambda count, jumps=jumps: count == jumps)  # type: ignore[misc]
+                expect(_is_closed(in_handshake), False, "whether the jump ended a handshake early")
+            expect(await rig.metric("clock_jumps_total"), jumps, "the count of jumps")
             await rig.all_is_well()
     return "an hour back and two forward; chores, the schedule and timeouts keep their pace"
 
