@@ -38,16 +38,15 @@ class _StockSession(MinionSession):
         load["tok"] = load.pop("tok")
         sealed = self.requests.seal(msgpack.packb(load, use_bin_type=False))
         envelope = {"enc": "aes", "load": sealed, "version": 3, "id": self.id, **self.algorithms}
-        return msgpack.packb(envelope, use_bin_type=False)
+        return bytes(msgpack.packb(envelope, use_bin_type=False))
 
 
 class Minion(MinionClient):
     def __init__(self, fleet: "Fleet", master: Master, number: int, key: PrivateKey) -> None:
         id = f"minion-{number:05}"
-        trust = {"master_key": master.public_key, "signed_publishes": False}  # The default of a stock minion.
-        super().__init__(
-            reactor, fleet.transport, HOST, master.port, id, key, grains=site.grains_of(id, number), **trust
-        )
+        grains = site.grains_of(id, number)
+        # A stock minion checks no publish's signature unless it is told to.
+        super().__init__(reactor, fleet.transport, HOST, master.port, id, key, grains=grains, signed_publishes=False)
         self._session = _StockSession(id, key, master.public_key)
         self.number = number
         self.public_key = key.public
