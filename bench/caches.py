@@ -48,6 +48,7 @@ async def _target(count: int) -> dict[str, float]:
     print(f"{count:,} cached minions")
     master = Master()
     wanted = _cache_minions(master, count)
+    os.sync()
     async with Fleet(master, 0).running() as fleet:
         started = monotonic() - master.started_at
 
@@ -88,6 +89,7 @@ async def _use_jobs(count: int) -> dict[str, Any]:
     layout = JobLayout(master.cachedir / "jobs", "sha256")
     jids = _cache_jobs(layout, count)
     old = [layout.folder(jid) for jid in jids[: count // 10]]
+    os.sync()
     fleet, probe = Fleet(master, 0), Probe(master)
 
     async def list_latest() -> None:
