@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import socket
+import sys
 
 from twisted.internet.defer import Deferred
 
@@ -19,6 +20,13 @@ DESCRIPTORS = 256
 BUSY_SHARE = 0.25  # Of a core. A busy loop takes all that it can get.
 JUMP_SECONDS = 3600
 HANDSHAKE_SECONDS = 600
+# libfaketime 0.9.10 breaks `time.sleep`, by moving its monotonic deadline too. Workers go without the library.
+_UNDER_FAKETIME = """
+import os, runpy, select, sys, time
+time.sleep = lambda seconds: select.select([], [], [], seconds)
+del os.environ["LD_PRELOAD"], sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+"""
 
 
 async def descriptors(plan: Plan) -> str:
@@ -83,7 +91,8 @@ async def clock(plan: Plan) -> str:
 
     set_clock(0)
     settings = "FAKETIME_CACHE_DURATION=1", "FAKETIME_DONT_FAKE_MONOTONIC=1", "NO_FAKE_STAT=1"
-    rig.master.prefix = ["env", f"LD_PRELOAD={library}", f"FAKETIME_TIMESTAMP_FILE={offset}", *settings]
+    environment = f"LD_PRELOAD={library}", f"FAKETIME_TIMESTAMP_FILE={offset}", *settings
+    rig.master.prefix = ["env", *environment, sys.executable, "-c", _UNDER_FAKETIME]
     async with rig.running():
         for jumps, (seconds, direction) in enumerate(((-JUMP_SECONDS, "back"), (JUMP_SECONDS, "forward")), 1):
             with socket.create_connection((HOST, rig.master.options["publish_port"])) as in_handshake:
