@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import select
 import signal
 import socket
 import subprocess
@@ -18,6 +17,35 @@ from .support import ENVIRONMENT, site_with
 TWISTD = [sys.executable, "-c", "from twisted.scripts.twistd import run; run()"]
 TWIST = [sys.executable, "-m", "twisted"]
 PATIENCE = 120
+
+
+class Detached:
+    """A process that is not our child. Some builds of Python have no pidfd, so its open entry in /proc stands in."""
+
+    def __init__(self, pid):
+        self._pid = pid
+        self._status = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+
+    def is_running(self):
+        try:
+            return not os.pread(self._status, 512, 0).rpartition(b") ")[2].startswith(b"Z")
+        except ProcessLookupError:
+            return False
+
+    def send(self, number):
+        with contextlib.suppress(ProcessLookupError):
+            if self.is_running():
+                os.kill(self._pid, number)
+
+    def wait(self):
+        deadline = time.monotonic() + PATIENCE
+        while self.is_running() and time.monotonic() < deadline:
+            time.sleep(0.02)
+        return not self.is_running()
+
+    def close(self):
+        self.send(signal.SIGKILL)
+        os.close(self._status)
 
 
 class PluginTests(SynchronousTestCase):
@@ -46,24 +74,23 @@ class PluginTests(SynchronousTestCase):
     def test_twistd_daemonises_reloads_and_stops(self):
         root = site_with(self, discovery=True)
         self.assertEqual(self.spawn(root, *TWISTD, "--pidfile=").wait(PATIENCE), 0, (root / "console").read_text())
-        daemon = os.pidfd_open(int((root / "master.pid").read_text()))
-        self.addCleanup(os.close, daemon)
-        self.addCleanup(self.kill, daemon)
+        daemon = Detached(int((root / "master.pid").read_text()))
+        self.addCleanup(daemon.close)
         self.assertIn("discovery: tmaster does not honour", (root / "console").read_text())
         with socket.create_connection(("127.0.0.1", load_config(root).network.ret_port), PATIENCE) as connection:
             self.assertEqual(connection.recv(1), b"\xff")  # ZeroMQ's greeting: its thread has survived the fork.
 
         (root / "master.d").mkdir()
         (root / "master.d/new.conf").write_text("log_level: loud")
-        signal.pidfd_send_signal(daemon, signal.SIGHUP)
+        daemon.send(signal.SIGHUP)
         self.wait_for(root / "log/master", "new.conf:1: log_level: expected one of")
         (root / "master.d/new.conf").write_text("log_level: info\nloop_interval: 5")
-        signal.pidfd_send_signal(daemon, signal.SIGHUP)
+        daemon.send(signal.SIGHUP)
         self.wait_for(root / "log/master", "need a restart: loop_interval")
         self.assertRegex((root / "log/master").read_text(), r"INFO.*applied: log_level")
 
-        signal.pidfd_send_signal(daemon, signal.SIGTERM)
-        self.assertTrue(select.select([daemon], [], [], PATIENCE)[0])
+        daemon.send(signal.SIGTERM)
+        self.assertTrue(daemon.wait())
         self.assertFalse((root / "master.pid").exists())
         self.assertNotIn("Traceback", (root / "log/master").read_text())
 
@@ -88,7 +115,3 @@ class PluginTests(SynchronousTestCase):
         self.assertEqual(self.spawn(root, *TWISTD, "--pidfile=").wait(PATIENCE), 1)
         self.assertRegex((root / "log/master").read_text(), "cannot start: .*cache/tmaster")
         self.assertNotIn("Traceback", (root / "log/master").read_text())
-
-    def kill(self, daemon):
-        with contextlib.suppress(ProcessLookupError):
-            signal.pidfd_send_signal(daemon, signal.SIGKILL)
