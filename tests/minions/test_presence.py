@@ -35,5 +35,24 @@ class ZeroMqPresenceTests(PresenceTests):
         )
 
 
+class SilentSubscriberTests(FleetCase):
+    transport = "zeromq"
+
+    def away_after_a_roll_call(self, **config):
+        self.start(**config)
+        minion = self.master.enrol("a")
+        self.master.restart()
+        self.master.advance(1)
+        minion.stall()
+        self.master.advance(15)
+        return self.parts.delivery.dispatcher.away(["a"])
+
+    def test_it_is_taken_for_a_stranger(self):
+        self.assertEqual(self.away_after_a_roll_call(), ["a"])
+
+    def test_unless_it_may_be_an_old_minion_whose_returns_prove_no_id(self):
+        self.assertEqual(self.away_after_a_roll_call(minimum_auth_version=2), [])
+
+
 class WebSocketPresenceTests(PresenceTests):
     transport = "ws"

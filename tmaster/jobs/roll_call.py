@@ -26,12 +26,15 @@ class RollCall:
         presence: Presence,
         outlets: Sequence[Outlet],
         ask: Callable[[Set[str]], object],
+        *,
+        admits_old_minions: bool,
     ) -> None:
         self._clock = clock
         self._keys = keys
         self._presence = presence
         self._outlets = outlets
         self._ask = ask
+        self._admits_old_minions = admits_old_minions
         self._noticed_at: float | None = None
         self._called_at = -math.inf
         self._silent = 0  # Subscribers that did not answer the last call: strangers, or revoked minions.
@@ -54,6 +57,8 @@ class RollCall:
 
     def is_complete(self) -> bool:
         unidentified = self._unidentified()
+        if self._admits_old_minions:  # Their returns prove no id, so a silent subscriber may be one of them.
+            return unidentified == 0
         answers_are_in = elapsed(self._called_at, self._clock.seconds()) >= ANSWER_SECONDS
         return unidentified == 0 or (unidentified <= self._silent and answers_are_in)
 

@@ -19,6 +19,7 @@ from tmaster.minions.presence_events import PresenceEvents
 from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
 from tmaster.storage.files.held import FileUnreadStore
+from tmaster.wire.envelope import CURRENT_VERSION
 from tmaster.wire.peer import Outlet
 
 from .base import Area, Base
@@ -72,7 +73,12 @@ def build_delivery(
         clock, config, store, ring, presence, publisher, prober, resender, base.disk, base.tasks, events, metrics
     )
     roll_call = RollCall(
-        clock, ring, presence, all_outlets, lambda absent: prober.ask(absent if sharing.is_leader() else ())
+        clock,
+        ring,
+        presence,
+        all_outlets,
+        lambda absent: prober.ask(absent if sharing.is_leader() else ()),
+        admits_old_minions=config.minimum_auth_version < CURRENT_VERSION,
     )
     presence.is_complete = lambda: sharing.knows_everyone() and roll_call.is_complete()
 
