@@ -6,17 +6,21 @@ import os
 import shutil
 from pathlib import Path
 
-from twisted.internet.testing import EventLoggingObserver
-from twisted.logger import formatEvent, globalLogPublisher
 from twisted.trial.unittest import SkipTest, SynchronousTestCase
 
 from tmaster.config.loader import config_from_mapping
+from tmaster.storage.files.jobs import FileJobStore
 from tmaster.testing import MemoryMaster, key_for
 
 from ..fleet import scratch_folder
 from .postgres import Postgres, programs
 
 NAMES = ("a", "b", "c")
+# Several times quicker than making the schema anew.
+_EMPTY = """DO $$ BEGIN IF to_regclass('head') IS NOT NULL THEN
+    DELETE FROM head; DELETE FROM lease; INSERT INTO head DEFAULT VALUES; INSERT INTO lease DEFAULT VALUES;
+    DELETE FROM masters; DELETE FROM records; DELETE FROM messages; DELETE FROM jobs; DELETE FROM returns;
+END IF; END $$;"""
 
 
 @functools.cache
@@ -38,22 +42,23 @@ def sql(statement, *values, on=None):
         return cursor.fetchall() if cursor.description else None
 
 
+def in_files(cachedir, jid):
+    """The returns that stock tools find."""
+    return FileJobStore(cachedir, cachedir / "unused", "sha256").returns(jid)
+
+
 class DatabaseCase(SynchronousTestCase):
     """Each test has an empty database."""
 
     def setUp(self):
-        sql("DROP SCHEMA IF EXISTS tmaster CASCADE; " + "; ".join(f"ALTER ROLE {name} LOGIN" for name in NAMES))
+        sql(_EMPTY + "; ".join(f"ALTER ROLE {name} LOGIN" for name in NAMES))
         self.folder = Path(scratch_folder())
         self.addCleanup(shutil.rmtree, self.folder)
-        self.logged = EventLoggingObserver.createWithCleanup(self, globalLogPublisher)
 
-    def log(self):
-        return "\n".join(formatEvent(event) for event in self.logged)
-
-    def store(self, name="a", now=None, **ours):
+    def open_shared(self, name, now=None, **ours):
         from tmaster.storage.postgres.store import SharedStore
 
-        options = {"root_dir": str(self.folder / name), "tmaster": {"database": server().url(name), **ours}}
+        options = {"root_dir": str(self.folder / name), "tmaster": {"database": server().url(), **ours}}
         store = SharedStore(config_from_mapping(options), *([now] if now else []))
         self.addCleanup(store.database.close)
         with store.database.starting():

@@ -1,17 +1,11 @@
 from tmaster.client.minion import KeyPending
 from tmaster.errors import AuthenticationError
 from tmaster.events import Origin
-from tmaster.storage.files.jobs import FileJobStore
 from tmaster.storage.files.jobs_batches import BatchFiles
 from tmaster.storage.keys import KeyState
 from tmaster.testing import key_for
 
-from .support import ClusterCase, sql
-
-
-def in_files(master, jid):
-    """What stock tools find."""
-    return FileJobStore(master.cache, master.cache / "unused", "sha256").returns(jid)
+from .support import ClusterCase, in_files, sql
 
 
 class OneFleetTests(ClusterCase):
@@ -32,7 +26,7 @@ class OneFleetTests(ClusterCase):
                 self.assertEqual(sorted(event["id"] for event in events), ["far", "near", "split"])
                 self.assertEqual({(event["return"], event["fun"]) for event in events}, {("hello", "test.echo")})
                 self.assertEqual(len(each.fired(f"salt/job/{jid}/new")), 1)
-                self.assertEqual(sorted(in_files(each, jid)), ["far", "near", "split"])
+                self.assertEqual(sorted(in_files(each.cache, jid)), ["far", "near", "split"])
                 self.assertEqual(sorted(each.parts.delivery.presence.connected()), ["far", "near", "split"])
         self.assertEqual([len(minion.jobs) for minion in (self.near, self.far, split)], [2, 2, 2])
         self.assertEqual([minion.sign_ins for minion in (self.near, self.far, split)], [1, 1, 1])

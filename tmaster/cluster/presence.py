@@ -46,6 +46,7 @@ class SharedPresence(Presence):
         self._must_report_all = True
         self.outlets: Sequence[Outlet] = ()  # This master's.
         self.on_silence: Callable[[], object] = lambda: None  # A master may have gone with something unsaid.
+        self.on_address: Callable[[str], object] = lambda address: None  # Of a minion that is connected elsewhere.
         messages.handle(_PRESENCE, self._hear)
         messages.handle(_ROLL_CALL, lambda message: self._report_all_soon())
         link.on_members(self._check_members)
@@ -121,6 +122,7 @@ class SharedPresence(Presence):
             if connection:  # First, so that a minion which stays is not reported lost.
                 peers[minion] = _Elsewhere(*connection)
                 self.attach(peers[minion], minion)
+                self.on_address(peers[minion].address)
             if before:
                 self.detach(before)
 

@@ -174,8 +174,9 @@ class SharedRotation(Service):
         self.on_hand_out(message.name, int(message.body))
 
     def _hear_that_publish_waits(self, message: Message) -> None:
-        is_pending = self._rotation.phase(self._clock.seconds()) is not Phase.STEADY
-        if self._link.is_leader() and int(message.name) == self._fleet.epoch and is_pending:
+        if self._link.is_leader() and int(message.name) == self._fleet.epoch:
+            if self._rotation.phase(self._clock.seconds()) is Phase.STEADY:  # A key went there alone, if briefly.
+                self._rotation.request(self._clock.seconds())
             self._rotation.publish_waits()
 
     async def _tick(self) -> None:

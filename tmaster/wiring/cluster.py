@@ -148,6 +148,7 @@ class Cluster(Sharing):
         return partial(confirm, self._base.reactor, publisher)
 
     def receiver(self, gateway: Receiver, addresses: KnownAddresses) -> Receiver:
+        self._presence.on_address = addresses.add
         self._gate = Gate(self._base.reactor, self.link, gateway, addresses, self._base.metrics)
         return self._gate
 
@@ -167,9 +168,13 @@ class Cluster(Sharing):
         access.functions.add_runner("cluster.status", self._status)
         jobs.cache.keeps_events = True
 
+        def take_slot() -> None:
+            jobs.cache.jid_slot = self.link.members.slot
+
         def join() -> None:
             self.link.join()
-            jobs.cache.jid_slot = self.link.members.slot
+            self.link.on_members(take_slot)
+            take_slot()
             self._watch_tokens()
 
         def reload(new: Config) -> None:

@@ -46,7 +46,7 @@ class Mark:
 
     def __init__(self, file: Path) -> None:
         self._file = file
-        self._saved: int | None = None
+        self._saved = -1
 
     def load(self, identity: str) -> int | None:
         with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
@@ -56,7 +56,7 @@ class Mark:
         return None
 
     def save(self, identity: str, position: int, *, unsynced: bool = True) -> None:
-        if position != self._saved:
+        if identity and position > self._saved:
             make_folder(self._file.parent, 0o700)
             if unsynced:
                 sync_file_system(self._file.parent)
@@ -93,13 +93,14 @@ class Feed:
             store.master_keys.upload()
         drop_superseded_files(store)
         head = store.log.head(0, 0)
-        self._identity, self._failures = head.identity, store.database.failures
+        self._failures = store.database.failures
         cached = self._cache_mark.load(head.identity)
         self._compare(head, self._key_mark.load(head.identity), cached)
         if cached is not None and cached >= head.horizon:
             for page in store.records.changes(cached):
                 store.minions.take(record for record in page if record.kind == Kind.MINION)
-        self._seen = self._heard = self._last_key_change = head.position
+        self._identity, self._seen = head.identity, head.position
+        self._heard = self._last_key_change = head.position
         self._history = range(self._job_mark.load(head.identity) or 0, head.position)
         self.save_marks(self.progress(), everything=True)
         return head.position

@@ -19,6 +19,7 @@ RETURNS_PER_DELETE = 5000
 _SEARCH_PAGE = 500
 _MAX_STATEMENT_BYTES = 64 * 2**20
 _MAX_NAME = 250  # An index entry has a few thousand bytes.
+_MAX_FUNCTIONS = 1000
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _RETURN_COLUMNS = "position, jid, minion, result, details, extras"
 _ENDTIME = "(SELECT extras FROM returns WHERE returns.jid = jobs.jid AND extras <> '' ORDER BY position DESC LIMIT 1)"
@@ -196,7 +197,7 @@ def _job_row(write: JobWrite) -> tuple[dict[str, Any], bytes | None]:
     load = unpack(write.load) if write.load else {}
     facts = {
         "jid": write.jid,
-        "functions": list(map(_text, names_in(load.get("fun")))),
+        "functions": list(map(_text, names_in(load.get("fun"))[:_MAX_FUNCTIONS])),
         "username": _text(_user(load)),
         "minions": list(map(_text, write.minions)),
         "nocache": write.nocache,

@@ -63,7 +63,7 @@ class Log:
             f" AND (run <> %s OR kind = '{PUBLISH}') ORDER BY position, number",
             [after, upto, self.run],
         )
-        return [Message(kind, name.decode(errors="surrogateescape"), *rest) for kind, name, *rest in rows]
+        return [Message(kind, name.decode(errors="surrogatepass"), *rest) for kind, name, *rest in rows]
 
     def post(self, ticket: int, messages: Sequence[Message]) -> None:
         """Tickets rise. Repeating the last one is safe."""
@@ -73,7 +73,7 @@ class Log:
                 self.run,
                 ticket,
                 [message.kind for message in messages],
-                [message.name.encode(errors="surrogateescape") for message in messages],
+                [message.name.encode(errors="surrogatepass") for message in messages],
                 [message.body for message in messages],
                 [message.position for message in messages],
             ],

@@ -100,14 +100,11 @@ class Replica:
             before, self.known, self._ahead = self.known, {}, {}
             unmatched, ours = set(self.names()), []
             try:
-                for _, name, value, position in self.records.every(self.kind):
-                    unmatched.discard(name)
-                    self._note(name, value, position)
-                    if self._changed_here([name]):
-                        if copied is not None and position <= max(copied, before.get(name, (0,))[0]):
-                            ours.append(name)
-                        else:
-                            self.write(name, value)
+                for record in self.records.every(self.kind):
+                    unmatched.discard(record.name)
+                    has_say = copied is not None and record.position <= max(copied, before.get(record.name, (0,))[0])
+                    if self._compare(record, has_say):
+                        ours.append(record.name)
             except BaseException:
                 self.known = before
                 raise
@@ -117,12 +114,26 @@ class Replica:
             else:
                 self.push([*ours, *unmatched])
 
+    def _compare(self, record: Record, has_say: bool) -> bool:
+        """True if the file differs and is right. Otherwise it is made equal, also if it is corrupt."""
+        _, name, value, position = record
+        self._note(name, value, position)
+        with contextlib.suppress(Unsettled):
+            if not self._differs(name, self.read(name)):
+                return False
+            if has_say:
+                return True
+        self.write(name, value)
+        return False
+
+    def _differs(self, name: str, value: bytes | None) -> bool:
+        return (value and self.gist(value)) != self.known.get(name, (0, None))[1]
+
     def _changed_here(self, names: Iterable[str]) -> dict[str, bytes | None]:
         changed = {}
         for name in names:
             with contextlib.suppress(Unsettled):
-                value = self.read(name)
-                if (value and self.gist(value)) != self.known.get(name, (0, None))[1]:
+                if self._differs(name, value := self.read(name)):
                     changed[name] = value
         return changed
 

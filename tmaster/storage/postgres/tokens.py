@@ -52,8 +52,11 @@ class TokenReplica(Replica):
         with self.lock:
             tokens = {_name(token): token for token in (file.removesuffix(".p") for file in files) if is_token(token)}
             self._tokens |= tokens
+            before = tokens.keys() & self.known.keys()
             try:
                 self.push(tokens)
+                for name in before - self.known.keys():  # A stock logout leaves the other line's file.
+                    self.write(name, None)
             finally:
                 for name in tokens.keys() - self.known.keys():
                     self._tokens.pop(name, None)
