@@ -37,6 +37,15 @@ class RotationTests(FleetCase):
         self.assertEqual(self.master.fired("key")[0]["rotate_aes_key"], True)
         self.assertFalse((self.cache / ".dfn").exists())
 
+    def test_the_draft_of_an_accepted_key_is_no_revocation(self):
+        for name in ("tmpk3x_9abc", "tmpserver01"):
+            (self.pki / "minions" / name).write_text(key_for("any").public.pem)
+        self.master.advance(0.2)
+        (self.pki / "minions/tmpk3x_9abc").rename(self.pki / "minions/new")
+        self.master.advance(5)
+        self.assertEqual(self.rotations(), 0)
+        self.assertEqual(sorted(self.parts.keys.directory.accepted()), ["gone", "new", "steady", "tmpserver01"])
+
     def test_a_long_burst_costs_one_rotation(self):
         minions = [self.master.enrol(f"m{number}", key=key_for("any")) for number in range(10)]
         for number, minion in enumerate(minions):

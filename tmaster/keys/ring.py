@@ -1,5 +1,6 @@
 """Minions' keys in memory, kept equal to the store however that is changed."""
 
+import re
 from collections.abc import Callable, Mapping, Set
 from functools import partial
 
@@ -23,6 +24,8 @@ from .directory import Change, KeyChange
 
 # A file that is rewritten in place is empty for a moment. That must not count as a revocation.
 REWRITE_SECONDS = 1.0
+# 3008's `salt-key` writes a key under such a name and then renames it. That is no minion that came and was revoked.
+_DRAFT = re.compile(r"tmp[a-z0-9_]{8}")
 
 
 class KeyRing:
@@ -102,7 +105,7 @@ class KeyRing:
     def refresh(self, state: KeyState, minion: str) -> None:
         """For a file that this master has changed, so that it counts also where nothing can be watched."""
         self._watcher.poll()
-        if not self._all_watched:
+        if not self._all_watched or (state, minion) in self._doubtful:
             self._read(state, minion)
 
     def announce_departed(self, before: Mapping[str, str]) -> None:
@@ -141,8 +144,9 @@ class KeyRing:
 
     async def recheck(self, now: float) -> None:
         """Makes up for what the watcher cannot tell. Call it every second or so."""
-        for state, minion in list(self._doubtful):
-            self._read(state, minion)
+        for (state, minion), since in list(self._doubtful.items()):
+            if not _DRAFT.fullmatch(minion) or elapsed(since, now) >= REWRITE_SECONDS:
+                self._read(state, minion)
         if not self._all_watched:
             await self.rescan(now)
 
@@ -178,6 +182,8 @@ class KeyRing:
         if name is None:
             self._all_watched = False
             self._tasks.spawn("key-rescan", self.rescan(self._clock.seconds()))
+        elif _DRAFT.fullmatch(name) and name not in self._keys[state]:
+            self._doubtful.setdefault((state, name), self._clock.seconds())
         elif is_minion_id(name):
             self._read(state, name)
 
