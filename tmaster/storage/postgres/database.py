@@ -127,7 +127,8 @@ class Notifications:
     def __init__(self, connection: Connection, run: int) -> None:
         self._connection = connection
         self._own = str(run).encode()
-        self.descriptor = connection.fileno()
+        # libpq closes its own when the server goes, and the reactor must not be left with a closed one.
+        self.descriptor = os.dup(connection.fileno())
 
     def has_news(self) -> bool:
         found = False
@@ -140,6 +141,7 @@ class Notifications:
         return found
 
     def close(self) -> None:
+        os.close(self.descriptor)
         self._connection.close()
 
 

@@ -17,7 +17,7 @@ from .database import Database, Row
 
 RETURNS_PER_DELETE = 5000
 _SEARCH_PAGE = 500
-_MAX_STATEMENT_BYTES = 64 * 2**20
+_MAX_STATEMENT_BYTES = 2**20  # Larger ones cost both sides twice the CPU for each byte.
 _MAX_NAME = 250  # An index entry has a few thousand bytes.
 _MAX_FUNCTIONS = 1000
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")

@@ -80,6 +80,14 @@ CREATE TABLE returns (
 CREATE INDEX ON returns (position);
 CREATE INDEX ON returns (minion);
 
+-- The default method would take most of the time that a large return costs the database.
+DO $$ BEGIN
+    ALTER TABLE returns ALTER result SET COMPRESSION lz4;
+    ALTER TABLE records ALTER value SET COMPRESSION lz4;
+EXCEPTION WHEN feature_not_supported THEN
+    NULL;
+END $$;
+
 CREATE FUNCTION microseconds() RETURNS bigint LANGUAGE sql
 RETURN (extract(epoch FROM clock_timestamp()) * 1000000)::bigint;
 
