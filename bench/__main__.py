@@ -14,7 +14,7 @@ from twisted.internet.task import react
 from .waiting import Wrong
 
 # Each is a module with `add_arguments(parser)` and `async main(options)`, whose result has the key "passed".
-COMMANDS = ("compare", "scale", "latency", "caches", "churn", "soak")
+COMMANDS = ("compare", "scale", "latency", "caches", "churn", "soak", "cluster", "cluster_churn")
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:

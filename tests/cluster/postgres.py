@@ -1,8 +1,10 @@
 """A real PostgreSQL on loopback, in a folder of its own. It uses only the standard library."""
 
+import contextlib
 import glob
 import os
 import pwd
+import random
 import shutil
 import signal
 import socket
@@ -20,6 +22,15 @@ def programs():
     return found and Path(found).resolve().parent
 
 
+def _free_port():
+    """Below those of outgoing connections, so that none takes it during a restart."""
+    for port in random.SystemRandom().sample(range(6000, 10_000), 100):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise OSError("no free loopback port")
+
+
 class Postgres:
     def __init__(self, parent=None, settings=QUICK):
         self.folder = Path(tempfile.mkdtemp(prefix="tm-pg-", dir=parent))
@@ -30,9 +41,7 @@ class Postgres:
             nobody = pwd.getpwnam("nobody")
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
             self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            self.port = probe.getsockname()[1]
+        self.port = _free_port()
         options = ["--auth=trust", "--username=postgres", "--encoding=UTF8", "--no-locale", "--no-sync"]
         self._spawn("initdb", "-D", "data", *options).wait()
 

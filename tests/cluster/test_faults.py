@@ -90,6 +90,20 @@ class OutageTests(ClusterCase):
         self.b.stop()
         self.assertIn("not permitted to log in", str(self.assertRaises(StorageError, self.b.start)))
 
+    def test_requests_that_wait_for_the_database_are_bounded(self):
+        from tmaster.cluster import gate
+
+        self.patch(gate, "MAX_WAITING", 2)
+        self.cut_off(self.b)
+        self.advance(0.5)
+        asked = [self.far.request("_file_envs", timeout=5) for _ in range(3)]
+        self.advance(0.5)
+        metrics = self.b.parts.base.metrics
+        self.assertEqual(metrics.gauges["requests_waiting"].read(), 2)
+        self.assertEqual(metrics.counters["requests_unanswered_total"].value(), 1)
+        self.reconnect(self.b)
+        self.assertEqual([self.b.wait(each) for each in asked], [["base"]] * 3)
+
     def test_a_corrupt_copy_of_a_key_holds_up_no_job_and_is_mended(self):
         (self.b.pki / "minions/near").write_text("garbage")
         self.advance(8)

@@ -1,4 +1,4 @@
-"""What every KeyStore and SecretStore does. A test case supplies `make_store()`, which opens the same data each time."""
+"""What every KeyStore and SecretStore does. A test case supplies `make_store()`, which opens the same data."""
 
 from dataclasses import replace
 
