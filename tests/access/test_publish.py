@@ -64,6 +64,7 @@ class PublishTests(GateCase):
         for load in ({"jid": "../x"}, {"fun": []}, {"fun": ["a.b", "c.d"], "arg": [[]]}, {"tgt": None}, {"ret": 5}):
             self.assertEqual(self.verdict(**load), "SaltInvocationError", load)
         self.assertEqual(self.verdict("(", tgt_type="pcre"), "no match")
+        self.assertIn("4096 characters", self.publish("*a" * 3000)["error"]["message"])
 
     def test_nothing_is_saved_or_announced_while_delivery_refuses(self):
         self.start()

@@ -132,6 +132,7 @@ class MergeTests(PillarTestCase):
     def test_pillar_opts(self):
         self.configure(pillar_opts=True, site_name="oslo")
         self.assertEqual(self.rendered("a: 1")["master"]["site_name"], "oslo")
+        self.assertNotIn("tmaster", self.pillar()["master"])
 
 
 class RootsTests(PillarTestCase):

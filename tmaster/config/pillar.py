@@ -72,7 +72,7 @@ class PillarConfig:
     )
     pillar_merge_lists: bool = option(False, flag, "Join lists, instead of replacing them.", live=True)
     pillar_includes_override_sls: bool = option(False, flag, "An included file wins over its includer.", live=True)
-    pillar_opts: bool = option(False, flag, "Give minions this configuration, secrets too, as `master`.", live=True)
+    pillar_opts: bool = option(False, flag, "Give minions Salt's options, secrets too, as `master`.", live=True)
     pillar_safe_render_error: bool = option(True, flag, "Tell only the log why a file failed.", live=True)
     pillar_raise_on_missing: bool = option(False, flag, "`pillar.get` with no default fails on no key.", live=True)
 

@@ -46,7 +46,8 @@ class Compiler:
             if with_external:
                 pillar.update(self._external(pillar))
         if self._config.pillar_opts:
-            pillar["master"] = self.scope.opts
+            # Without our own options: those of the database let their holder act as the master.
+            pillar["master"] = {name: value for name, value in self.scope.opts.items() if name != "tmaster"}
         if errors := self._errors + top.errors:
             pillar["_errors"] = errors
         pillar = self._with_override(pillar, self._override)

@@ -14,7 +14,7 @@ from tmaster.events import EventBus
 from tmaster.functions import Kind
 from tmaster.operations import Operations, Order, Published
 from tmaster.operations.orders import EXTRAS
-from tmaster.targeting.limits import BadTarget
+from tmaster.targeting.limits import BadTarget, TargetTooCostly
 from tmaster.targeting.target import Target
 from tmaster.wire.fields import Load, optional, required
 
@@ -115,6 +115,8 @@ class OperatorCommands:
             return self._refused(address, request, "Authentication")
         except AuthorizationError:
             return self._refused(address, request, "Authorization")
+        except TargetTooCostly as error:  # In the reply below, `salt` would show it as a target with no match.
+            return _error("SaltInvocationError", str(error))
         except BadTarget as error:
             return {"enc": "clear", "load": {"jid": None, "minions": [], "error": str(error)}}
         except BadMessage as error:
