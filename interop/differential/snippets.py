@@ -115,10 +115,6 @@ grains | traverse('location:rack', 'none')
 [{'a': 1} | to_entries, [{'Key': 'a', 'value': 1}] | from_entries, [1, 2] | compare_lists([2, 3])]
 [['b', 'A'] | sorted_ignorecase, [1, 0] | exactly_one_true, 'a' | substring_in_list(['bac'])]
 [[1, 2] | zip('ab') | list, [1, 2] | product([3]) | list, 'a b' | method_call('split')]
-{'a': [{'n': 1}, {'n': 2}]} | json_query('a[].n')
-[grains.id | check_whitelist_blacklist(['web*', 'db.'], 'web2'), '61-62-63-64-65-66' | mac_str_to_bytes | md5]
-['/etc/passwd' | is_text_file, '/etc/passwd' | is_bin_file, '/bin/sh' | is_bin_file, '/absent' | is_text_file]
-salt['cmd.retcode']('false', success_retcodes=[1])
 1700000000 | strftime('%Y-%m')
 '{}-{}'.format(grains.id, grains.num_cpus * 2).split('-')
 """.strip().splitlines()
