@@ -64,10 +64,11 @@ async def at_start(plan: Plan) -> str:
     async with rig.running():
         for damage in map(DAMAGES.__getitem__, names):
             await rig.fleet.minions[0].request("_mine", data={"address": "here"}, clear=False)
-            await master.stop(signal.SIGKILL)  # It leaves the journal.
+            await master.stop(signal.SIGKILL)
             (rig.state_dir / "held").mkdir(exist_ok=True)
             strays = [rig.state_dir / "held" / new_jid(), rig.state_dir / "unread", master.cachedir / ".dfn"]
             strays += [master.pki_dir / f"minions{state}" / f"stray{state}" for state in ("", "_pre", "_rejected")]
+            strays.append(rig.state_dir / "journal/1000")  # A checkpoint may just have removed the master's own.
             for file in strays:
                 file.write_bytes(b"of some length")
             _damage([*strays, *(file for file in master.cachedir.rglob("*") if file.is_file())], damage)

@@ -17,9 +17,10 @@ from bench.waiting import Wrong, expect, sleep, until
 from .rig import Plan, Rig, eventually
 
 DESCRIPTORS = 256
+KEPT_AT_MOST = 210  # Less the reserve, and the master's own.
 BUSY_SHARE = 0.25  # Of a core. A busy loop takes all that it can get.
 JUMP_SECONDS = 3600
-HANDSHAKE_SECONDS = 600
+_SLOW_HANDSHAKES = {"limits": {"handshake_seconds": 600}}
 # libfaketime 0.9.10 breaks `time.sleep`, by moving its monotonic deadline too. Workers go without the library.
 _UNDER_FAKETIME = """
 import os, runpy, select, sys, time
@@ -31,14 +32,15 @@ runpy.run_path(sys.argv[0], run_name="__main__")
 
 async def descriptors(plan: Plan) -> str:
     """More peers connect than the master has descriptors for."""
-    rig = Rig(plan, max_open_files=DESCRIPTORS)
+    rig = Rig(plan, max_open_files=DESCRIPTORS, tmaster=_SLOW_HANDSHAKES)
     async with rig.running():
         resource.prlimit(rig.master.pid, resource.RLIMIT_NOFILE, (DESCRIPTORS, DESCRIPTORS))
-        with contextlib.ExitStack() as crowd:
-            for port in (rig.master.port, rig.master.options["publish_port"]) * DESCRIPTORS:
-                crowd.enter_context(socket.create_connection((HOST, port)))
+        with contextlib.ExitStack() as stack:
+            ports = (rig.master.port, rig.master.options["publish_port"]) * DESCRIPTORS
+            crowd = [stack.enter_context(socket.create_connection((HOST, port))) for port in ports]
             await rig.logs("max_open_files")
-            await rig.shows("connections_cut_total")
+            # libzmq accepts in a thread of its own, so a burst takes the reserve too until the master has closed it.
+            await until(lambda: sum(not _is_closed(one) for one in crowd) < KEPT_AT_MOST, "the excess to be closed", 60)
 
             async def is_idle() -> None:
                 before = rig.master.cpu_seconds()
@@ -47,6 +49,7 @@ async def descriptors(plan: Plan) -> str:
                     raise Wrong(f"the idle master takes {used:.0%} of a core")
 
             await eventually(is_idle)
+            await rig.shows("connections_cut_total")
             await rig.all_is_well()
             still_open = len(os.listdir(f"/proc/{rig.master.pid}/fd"))
             expect(still_open > DESCRIPTORS / 2, True, "whether the crowd was still there")
@@ -81,8 +84,7 @@ async def clock(plan: Plan) -> str:
     library = next(glob.iglob("/usr/lib/*/faketime/libfaketimeMT.so.1"), None)
     if not library:
         raise Wrong("this needs libfaketime")
-    limits = {"limits": {"handshake_seconds": HANDSHAKE_SECONDS}}
-    rig = Rig(plan, schedule={"tick": {"function": "test.arg", "seconds": 1}}, tmaster=limits)
+    rig = Rig(plan, schedule={"tick": {"function": "test.arg", "seconds": 1}}, tmaster=_SLOW_HANDSHAKES)
     offset = rig.master.root / "offset"
 
     def set_clock(seconds: int) -> None:

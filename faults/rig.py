@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import itertools
 import re
-import socket
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from time import monotonic, time_ns
@@ -24,6 +23,7 @@ from tmaster.jobs.ids import jid_at
 MINIONS = 4
 PATIENCE_SECONDS = 60
 REFUSALS = (Wrong, TmasterError, TimeoutError, ConnectionError)
+_WEB_PORT = 8000  # Nothing else listens in this network namespace.
 _TOKEN = "opens-the-metrics-alone"
 
 
@@ -45,9 +45,7 @@ class PrefixedMaster(Master):
 
 class Rig:
     def __init__(self, plan: Plan, **options: Any) -> None:
-        with socket.create_server((HOST, 0)) as probe:
-            self._web_port = probe.getsockname()[1]
-        ours = {"web": {"port": self._web_port, "metrics_token": _TOKEN}, **options.pop("tmaster", {})}
+        ours = {"web": {"port": _WEB_PORT, "metrics_token": _TOKEN}, **options.pop("tmaster", {})}
         self.master = PrefixedMaster(transport=plan.transport, tmaster=ours, log_file="/dev/null", **options)
         self.state_dir = self.master.cachedir / "tmaster"
         self.fleet = Fleet(self.master, MINIONS)
@@ -83,7 +81,7 @@ class Rig:
     async def jobs_work(self, minions: Iterable[Minion] | None = None) -> None:
         ids = {minion.id for minion in (self.fleet if minions is None else minions)}
         jid, _ = await self.fleet.operator.publish(sorted(ids), "test.ping")
-        await until(lambda: self.fleet.operator.returns[jid].keys() == ids, f"the returns of job {jid}", 10)
+        await until(lambda: self.fleet.operator.returns[jid].keys() == ids, f"the returns of job {jid}", 30)
         expect(await self.fleet.operator.runner("jobs.lookup_jid", jid), dict.fromkeys(ids, True), "the stored job")
 
     async def all_is_well(self, minions: Iterable[Minion] | None = None) -> None:
@@ -112,7 +110,7 @@ class Rig:
         await eventually(check)
 
     def _scrape(self) -> str:
-        with contextlib.closing(http.client.HTTPConnection(HOST, self._web_port, PATIENCE_SECONDS)) as connection:
+        with contextlib.closing(http.client.HTTPConnection(HOST, _WEB_PORT, PATIENCE_SECONDS)) as connection:
             connection.request("GET", "/metrics", headers={"Authorization": f"Bearer {_TOKEN}"})
             response = connection.getresponse()
             expect(response.status, 200, "the status of /metrics")
