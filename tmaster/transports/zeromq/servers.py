@@ -60,6 +60,8 @@ class _Server(Socket):
 
 
 class RequestServer(_Server):
+    """Replies go out together, after a batch of reads. Sent one by one, each would wake libzmq's thread."""
+
     socketType: Any = zmq.ROUTER
 
     def __init__(
@@ -75,6 +77,7 @@ class RequestServer(_Server):
         self._receiver = receiver
         self._publish_port = publish_port
         self._report = report
+        self._replies: list[tuple[bytes, bytes]] = []
         super().__init__(factory, config)
         self.socket.set(zmq.ROUTER_HANDOVER, 1)  # 3006 reuses its identities.
         self.socket.set(zmq.MAXMSGSIZE, 2 * config.request_bytes)  # Past it, libzmq hangs up and tells nobody why.
@@ -82,9 +85,23 @@ class RequestServer(_Server):
         self.socket.set(zmq.SNDHWM, QUEUED_REPLIES)
         self.monitor = Monitor(factory, self.socket, addresses, publish_port, report, self._objection, receiver.closed)
 
+    def doRead(self) -> None:
+        self._send_replies()
+        super().doRead()
+
+    def shutdown(self) -> None:
+        self._send_replies()
+        super().shutdown()
+
     def read_one(self) -> None:
         receive = self.socket.recv
-        route = receive(NOBLOCK)
+        try:
+            route = receive(NOBLOCK)
+        except zmq.Again:
+            if not self._replies:
+                raise
+            self._send_replies()
+            return
         body = receive(NOBLOCK, False)
         is_request = body.more and not len(body)  # REQ puts an empty frame before the one that it sends.
         if body.more:
@@ -130,13 +147,19 @@ class RequestServer(_Server):
         return peer
 
     def _reply(self, route: bytes, answer: bytes | None) -> None:
-        if answer is None or self.socket is None:
-            return
-        send = self.socket.send
-        send(route, MORE)
-        send(b"", MORE)
-        send(answer, NOBLOCK, len(answer) < zmq.COPY_THRESHOLD)
-        self.sent()
+        if answer is not None and self.socket is not None:
+            self._replies.append((route, answer))
+            self.sent()
+
+    def _send_replies(self) -> None:
+        replies, self._replies = self._replies, []
+        try:
+            for route, answer in replies:
+                self.socket.send(route, MORE)
+                self.socket.send(b"", MORE)
+                self.socket.send(answer, NOBLOCK, len(answer) < zmq.COPY_THRESHOLD)
+        except zmq.ZMQError:  # The reactor would drop this reader for good.
+            self._log.failure("sending on a ZeroMQ socket failed")
 
 
 class PublishServer(_Server):
