@@ -71,6 +71,22 @@ class OutageTests(ClusterCase):
             self.assertEqual(list(in_files(master.cache, jid)), ["far"])
         self.assertEqual(spoilt, set())
 
+    def test_a_publish_that_meets_a_failure_goes_out_once_afterwards(self):
+        database = self.b.parts.sharing.store.database
+        query, failures = database.query, [StorageError("database: the connection was closed")] * 3
+
+        def failing(statement, values=()):
+            if failures and "post_messages" in statement:
+                raise failures.pop()
+            return query(statement, values)
+
+        database.query = failing
+        self.b.parts.base.events.fire("site/news", {})
+        self.advance(0.1)
+        self.assertEqual(self.ping(self.b, seconds=2), ["far", "near"])
+        self.assertEqual(self.a.parts.base.metrics.counters["publishes_total"].value(), 1)
+        self.assertEqual((failures, len(self.a.fired("site/news"))), ([], 1))
+
     def test_the_others_carry_on_without_the_leader(self):
         jid = self.a.publish("*", "test.ping")
         self.advance(0.5)

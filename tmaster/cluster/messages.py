@@ -115,8 +115,9 @@ class Messages:
                     self._dropped.inc(by=len(batch))
                     return None
                 self._log.warn("messages for the other masters wait: {error}", error=error)
-            # Its sender addresses a publish anew, since much may have changed by then.
-            batch = [message for message in batch if message.kind != PUBLISH]
+            batch = list(map(_unless_publish, batch))
+            self._waiting = deque(map(_unless_publish, self._waiting))
+            self._waiting_bytes = sum(len(message.body) for message in self._waiting)
             await deferLater(self._clock, 0.25)
 
     async def _hear(self, news: News) -> None:
@@ -132,3 +133,8 @@ class Messages:
                     await work
             except Exception:  # noqa: BLE001 (the messages after it must still be heard)
                 self._tasks.report(Failure(), "cluster")
+
+
+def _unless_publish(message: Message) -> Message:
+    """A publish does not wait out a failure. Its sender addresses it anew, or finds that it is too late."""
+    return Message("withdrawn", "") if message.kind == PUBLISH else message
