@@ -70,25 +70,24 @@ async def _drive(
     print(name)
     async with spread_fleet(masters, options.minions) as fleet:
         fleet.return_seconds = PATIENCE_SECONDS
-        return {function: await _measure(fleet, function, masters, database) for function in FUNCTIONS}
+        figures, before = {}, await _cpu_seconds(masters, database)
+        for function, runs in FUNCTIONS.items():
+            began, count = monotonic(), 0
+            for _ in range(runs if fleet.master.kind == TMASTER else 1):
+                count += len(await fleet.operator.run("*", function, fleet.ids))
+            rate = count / (monotonic() - began)
+            after = await _cpu_seconds(masters, database)
+            expect(dict(fleet.failed_returns), {}, "the count of failed returns")
+            parts, before = {part: 1000 * (after[part] - before[part]) / count for part in after}, after
+            shares = ", ".join(f"{part} {ms:.3f}" for part, ms in parts.items())
+            print(f"  {function:<16}{sum(parts.values()):7.3f} ms of CPU ({shares}); {rate:,.0f} a second")
+            figures[function] = {"cpu_ms": sum(parts.values()), "parts_ms": parts, "per_second": rate}
+        return figures
 
 
-async def _measure(fleet: Fleet, function: str, masters: Sequence[Master], database: Postgres | None) -> dict[str, Any]:
-    """Every return is heard on the first master's bus, and counted until all have gone quiet again."""
-
-    async def used() -> dict[str, float]:
-        for master in masters:
-            await master.settle(journal=master.kind == TMASTER)
-        parts = {f"master {number}": master.cpu_seconds() for number, master in enumerate(masters, 1)}
-        return parts | ({"database": usage.cpu_seconds(database.process.pid)} if database else {})
-
-    before, count = await used(), 0
-    began = monotonic()
-    for _ in range(FUNCTIONS[function] if fleet.master.kind == TMASTER else 1):
-        count += len(await fleet.operator.run("*", function, fleet.ids))
-    rate = count / (monotonic() - began)
-    parts = {name: 1000 * (seconds - before[name]) / count for name, seconds in (await used()).items()}
-    expect(dict(fleet.failed_returns), {}, "the count of failed returns")
-    shares = ", ".join(f"{name} {ms:.3f}" for name, ms in parts.items())
-    print(f"  {function:<16}{sum(parts.values()):7.3f} ms of CPU ({shares}); {rate:,.0f} a second")
-    return {"cpu_ms": sum(parts.values()), "parts_ms": parts, "per_second": rate}
+async def _cpu_seconds(masters: Sequence[Master], database: Postgres | None) -> dict[str, float]:
+    """Once all have gone quiet, so that work which was put off counts too."""
+    for master in masters:
+        await master.settle(journal=master.kind == TMASTER)
+    parts = {f"master {number}": master.cpu_seconds() for number, master in enumerate(masters, 1)}
+    return parts | ({"database": usage.cpu_seconds(database.process.pid)} if database else {})

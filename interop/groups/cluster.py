@@ -1,6 +1,5 @@
 """Three masters on one PostgreSQL, with a minion of its own, one that fails over, and one behind HAProxy."""
 
-import atexit
 import os
 import runpy
 import shutil
@@ -67,7 +66,6 @@ def prepare(lab: Lab) -> Cluster:
     if SERVER["programs"]() is None or haproxy is None:
         raise Skip("PostgreSQL or HAProxy is not installed")
     database = SERVER["Postgres"](settings={"shared_buffers": "16MB"}).start()
-    atexit.register(database.close)
     a, b, c = (Site(lab, name, id=name, tmaster={"database": database.url()}) for name in "abc")
     for site in (a, b, c):
         site.master.start()

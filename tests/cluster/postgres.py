@@ -1,5 +1,6 @@
 """A real PostgreSQL on loopback, in a folder of its own. It uses only the standard library."""
 
+import atexit
 import contextlib
 import glob
 import os
@@ -35,6 +36,7 @@ class Postgres:
     def __init__(self, parent=None, settings=QUICK):
         self.folder = Path(tempfile.mkdtemp(prefix="tm-pg-", dir=parent))
         self.process = None
+        atexit.register(self.close)
         self._settings = settings
         self._account = {}
         if os.geteuid() == 0:  # It refuses to run as root.

@@ -1,6 +1,5 @@
 """Whole masters on one real database, with one fake clock and one network in memory."""
 
-import atexit
 import functools
 import os
 import shutil
@@ -28,7 +27,6 @@ def server():
     if programs() is None:
         raise (RuntimeError if os.environ.get("CI") else SkipTest)("PostgreSQL is not installed")
     postgres = Postgres("/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
-    atexit.register(postgres.close)
     postgres.start()
     sql("; ".join(f"CREATE ROLE {name} LOGIN SUPERUSER" for name in NAMES), on=postgres)
     return postgres

@@ -55,11 +55,12 @@ class JobCache:
         self._clock = clock
         self._keep_seconds = config.keep_seconds
         self._writes: Batcher[Write, bool] = Batcher(
-            "the job cache", threads, store.write, linger=lambda: deferLater(clock, _LINGER_SECONDS)
+            "the job cache", threads, store.write, linger=lambda: deferLater(clock, self.linger_seconds)
         )
         self._scanning = DeferredLock()  # So that a long scan takes one thread, however many callers wait.
         self._mirrors: list[Mirror] = []
         self._last_microsecond = 0
+        self.linger_seconds = _LINGER_SECONDS
         self.keeps_events = False  # Whether the store wants each return's event with it.
         self.jid_slot: int | None = None  # The last two digits of every jid, so that no two masters make the same.
         self._saved = metrics.counter("jobs_saved_total", "Jobs written to the job cache.")

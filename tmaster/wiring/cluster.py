@@ -57,6 +57,7 @@ from .minions import MinionsArea
 from .sharing import Sharing
 
 DATABASE_THREADS = 6  # Its own, so that a busy disk or a slow fetch never costs the lease.
+LINGER_SECONDS = 0.04  # Between batches of returns. A transaction costs as much as some dozens of small ones.
 MARK_SECONDS = 30
 _PROBE_ANSWER = "probe-answer"
 
@@ -167,6 +168,7 @@ class Cluster(Sharing):
         self._connect_batches(batches)
         access.functions.add_runner("cluster.status", self._status)
         jobs.cache.keeps_events = True
+        jobs.cache.linger_seconds = LINGER_SECONDS
 
         def take_slot() -> None:
             jobs.cache.jid_slot = self.link.members.slot
