@@ -33,6 +33,10 @@ async def _sign_in(fleet: Fleet) -> list[float]:
     return await each(fleet, Minion.join, SIGN_INS_AT_ONCE)
 
 
+async def _sign_in_again(fleet: Fleet) -> list[float]:
+    return await each(fleet, Minion.sign_in, SIGN_INS_AT_ONCE)
+
+
 async def _ping(fleet: Fleet) -> list[float]:
     return await fleet.operator.run("*", "test.ping", fleet.ids)
 
@@ -53,10 +57,11 @@ async def _large_file(fleet: Fleet) -> list[float]:
     return await each(fleet.minions[:LARGE_FILES], lambda minion: minion.fetch(site.LARGE_FILE), 4)
 
 
-SIGN_IN = Operation("sign-in", "Sign-in", 2, _sign_in)
+SIGN_IN = Operation("sign-in", "Sign-in, with connecting", 2, _sign_in)
 PILLAR = Operation("pillar", "Pillar of ten Jinja files", 30, _pillar)
 OPERATIONS = (
     SIGN_IN,
+    Operation("re-sign-in", "Sign-in, when connected", 2, _sign_in_again),
     Operation("ping", "test.ping return", 12, _ping, repeats=True, journal=True),
     Operation("highstate", "50 KB highstate return", 5, _highstate, journal=True),
     PILLAR,

@@ -8,11 +8,14 @@ from tmaster.requests.identity import Verifier
 from tmaster.requests.sign_in import SignIns
 from tmaster.requests.sign_in_queue import SignInQueue
 from tmaster.requests.table import LocalCommand
+from tmaster.runtime.lanes import Lanes
 from tmaster.wire.addresses import KnownAddresses
 
 from .base import Area, Base
 from .delivery import DeliveryArea
 from .keys import KeysArea
+
+SIGN_INS_PER_BATCH = 8  # A pillar or a publish may have to wait for one batch.
 
 
 def cores() -> int:
@@ -23,8 +26,8 @@ def build_gateway(
     base: Base, keys: KeysArea, delivery: DeliveryArea, addresses: KnownAddresses, areas: Sequence[Area]
 ) -> Gateway:
     config, clock = base.config.keys, base.reactor
-    # Twice the threads, so that none idles while the reactor takes up an answer.
-    queue = SignInQueue(clock, config.sign_in_queue, 2 * cores(), base.metrics)
+    # Two batches for each thread, so that the next is full when the last one ends.
+    queue = SignInQueue(clock, config.sign_in_queue, 2 * SIGN_INS_PER_BATCH * cores(), base.metrics)
     sign_ins = SignIns(
         clock,
         config,
@@ -34,7 +37,7 @@ def build_gateway(
         delivery.presence,
         queue,
         addresses.add_signed_in,
-        base.crypto,
+        Lanes("sign-ins", base.crypto, cores(), SIGN_INS_PER_BATCH),
         base.events,
         base.metrics,
     )

@@ -1,0 +1,34 @@
+"""Many short calls on a few threads."""
+
+from collections.abc import Callable
+from functools import partial
+from itertools import cycle
+from typing import Any, ParamSpec, TypeVar
+
+from twisted.internet.defer import Deferred
+
+from .batcher import Batcher
+from .threads import Threads
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Lanes:
+    """`Threads` on which the calls that wait share one trip, and their callers then one turn of the reactor."""
+
+    def __init__(self, name: str, threads: Threads, lanes: int, max_batch: int) -> None:
+        self._lanes = cycle([Batcher(name, threads, _call_each, max_batch=max_batch) for _ in range(lanes)])
+
+    def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Deferred[T]:
+        return next(self._lanes).add(partial(function, *args, **kwargs))
+
+
+def _call_each(calls: list[Callable[[], Any]]) -> list[Any]:
+    results = []
+    for call in calls:
+        try:
+            results.append(call())
+        except Exception as error:  # noqa: BLE001 (that caller alone gets it)
+            results.append(error)
+    return results
