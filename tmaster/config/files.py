@@ -17,10 +17,6 @@ class EnvironmentRules:
 
     rules: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
-    @property
-    def restricted(self) -> bool:
-        return bool(self.rules)
-
     def patterns(self, minion: str) -> tuple[str, ...] | None:
         """Globs of the environments, or None if there are no rules."""
         if not self.rules:
