@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from tmaster.config.access import Network
+from tmaster.config.schema import Network
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 

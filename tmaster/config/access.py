@@ -1,6 +1,5 @@
 """Options: who may do what."""
 
-import ipaddress
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,10 +10,12 @@ from tmaster.acl import Blacklist
 
 from .schema import (
     BadValue,
+    Network,
     Parser,
     anything,
     flag,
     integer,
+    ip_network,
     list_of,
     map_of,
     maybe,
@@ -30,7 +31,6 @@ from .schema import (
 T = TypeVar("T")
 
 Table = Mapping[str, tuple[Any, ...]]
-Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 
 @dataclass(frozen=True)
@@ -112,13 +112,6 @@ def _override(value: Any) -> bool | Mapping[str, tuple[str, ...]]:
     return map_of(list_of(text))(value) if value is None or isinstance(value, Mapping) else flag(value)
 
 
-def _network(value: Any) -> Network:
-    try:
-        return ipaddress.ip_network(text(value), strict=False)
-    except ValueError:
-        raise BadValue(f"expected an address or a network such as 10.0.0.0/8, found {value!r}") from None
-
-
 def _text_or_empty(value: Any) -> str:
     return maybe(text)(value) or ""
 
@@ -195,7 +188,7 @@ class AccessConfig:
 
     allow_from: tuple[Network, ...] = _live(
         [],
-        list_of(_network),
+        list_of(ip_network),
         "Networks from which tools may connect, besides this host.",
         name="tmaster.access.allow_from",
     )

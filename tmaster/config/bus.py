@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from .schema import integer, one_of, option, port
+from .schema import MIB, integer, one_of, option, port
 
 
 @dataclass(frozen=True)
@@ -13,7 +13,7 @@ class BusConfig:
     tcp_master_pub_port: int = option(4512, port, "Where tools read events under `ipc_mode: tcp`.")
     tcp_master_pull_port: int = option(4513, port, "Where tools fire events under `ipc_mode: tcp`.")
     max_event_size: int = option(
-        1048576, integer(1024), "Bytes. In a larger event, tools get `VALUE_TRIMMED` for the largest values."
+        MIB, integer(1024), "Bytes. In a larger event, tools get `VALUE_TRIMMED` for the largest values."
     )
     framing: str = option(
         "auto",

@@ -6,7 +6,22 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .schema import BadValue, anything, flag, integer, list_of, map_of, maybe, number, one_of, option, path, text
+from .schema import (
+    MIB,
+    BadValue,
+    anything,
+    flag,
+    integer,
+    list_of,
+    map_of,
+    maybe,
+    number,
+    one_of,
+    option,
+    path,
+    regex,
+    text,
+)
 
 BACKEND_ALIASES = {"git": "gitfs", "minion": "minionfs"}
 
@@ -76,13 +91,6 @@ def _backends(value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(list_of(_backend)(words(value))))
 
 
-def _regex(value: Any) -> re.Pattern[str]:
-    try:
-        return re.compile(text(value))
-    except re.error as error:
-        raise BadValue(f"not a regular expression: {error}") from None
-
-
 def _environment_rules(value: Any) -> EnvironmentRules:
     return EnvironmentRules(tuple(map_of(words)(value).items()))
 
@@ -100,10 +108,10 @@ class FilesConfig:
         "The folders of each environment, or globs of them. `__env__` stands for any other environment.",
         live=True,
     )
-    file_buffer_size: int = option(1048576, integer(1, 64 << 20), "Bytes in each chunk of a download.", live=True)
+    file_buffer_size: int = option(MIB, integer(1, 64 * MIB), "Bytes in each chunk of a download.", live=True)
     file_ignore_glob: tuple[str, ...] = option([], list_of(text), "Paths to neither list nor serve.", live=True)
     file_ignore_regex: tuple[re.Pattern[str], ...] = option(
-        [], list_of(_regex), "The same, as regular expressions.", live=True
+        [], list_of(regex), "The same, as regular expressions.", live=True
     )
     fileserver_followsymlinks: bool = option(True, flag, "Follow links that lead out of their root.", live=True)
     fileserver_ignoresymlinks: bool = option(False, flag, "Leave links out of the lists.", live=True)

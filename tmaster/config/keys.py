@@ -1,20 +1,12 @@
 """Options of keys, signing in and delivery."""
 
 from dataclasses import dataclass
-from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Any
 
-from .schema import BadValue, flag, integer, list_of, maybe, number, one_of, option, path, text
+from .schema import BadValue, Network, flag, integer, ip_network, list_of, maybe, number, one_of, option, path, text
 
 DAY = 86400
-
-
-def _network(value: Any) -> IPv4Network | IPv6Network:
-    try:
-        return ip_network(text(value), strict=False)
-    except ValueError:
-        raise BadValue(f"expected an address or a range such as 10.0.0.0/8, found {value!r}") from None
 
 
 def _file_name(value: Any) -> str:
@@ -33,9 +25,9 @@ class KeysConfig:
     autoreject_file: Path | None = option(None, maybe(path), "Ids to reject. It wins over every way to accept.")
     autosign_grains_dir: Path | None = option(None, maybe(path), "A file for each grain, with the values to accept.")
     autosign_timeout: float = option(120, number(), "Minutes for which a file in `minions_autosign` counts.")
-    autosign_from: tuple[IPv4Network | IPv6Network, ...] = option(
+    autosign_from: tuple[Network, ...] = option(
         [],
-        list_of(_network),
+        list_of(ip_network),
         "If set, keys are accepted automatically only from these address ranges.",
         name="tmaster.keys.autosign_from",
     )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .schema import BadValue, flag, integer, list_of, map_of, option, text, within
+from .schema import MIB, flag, integer, list_of, map_of, option, regex, text, within
 
 MineRules = Mapping[re.Pattern[str], tuple[re.Pattern[str], ...]]
 
@@ -20,18 +20,11 @@ def _nodegroups(value: Any) -> Mapping[str, str | tuple[str, ...]]:
     return {name: words for part in parts for name, words in part.items()}
 
 
-def _regex(value: Any) -> re.Pattern[str]:
-    try:
-        return re.compile(text(value))
-    except re.error as error:
-        raise BadValue(f"{value!r} is not a regular expression: {error}") from None
-
-
 def _mine_get(value: Any) -> MineRules | None:
     """A key with nothing after it admits nobody, as in Salt. It must not fall back to the default."""
     if value is None:
         return None
-    return {within(_regex, key, key): allowed for key, allowed in map_of(list_of(_regex))(value).items()}
+    return {within(regex, key, key): allowed for key, allowed in map_of(list_of(regex))(value).items()}
 
 
 @dataclass(frozen=True)
@@ -52,13 +45,13 @@ class MinionsConfig:
         live=True,
     )
     grains_bytes: int = option(
-        4 * 1024 * 1024,
+        4 * MIB,
         integer(1),
         "The most that is cached of a minion's grains, or of its resources with theirs.",
         name="tmaster.limits.grains_bytes",
     )
     mine_bytes: int = option(
-        16 * 1024 * 1024, integer(1), "The most that one minion may keep in the mine.", name="tmaster.limits.mine_bytes"
+        16 * MIB, integer(1), "The most that one minion may keep in the mine.", name="tmaster.limits.mine_bytes"
     )
 
     @property

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .schema import (
+    MIB,
     BadValue,
     anything,
     flag,
@@ -25,7 +26,6 @@ from .schema import (
     within,
 )
 
-MIB = 1024 * 1024
 TRANSPORTS = ("zeromq", "tcp", "ws")
 VERIFY_FLAGS = (
     "VERIFY_DEFAULT",

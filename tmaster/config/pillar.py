@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .schema import (
+    MIB,
     BadValue,
     anything,
     describe,
@@ -130,7 +131,7 @@ class PillarConfig:
         live=True,
     )
     pillar_bytes: int = option(
-        64 << 20,
+        64 * MIB,
         integer(1),
         "The largest pillar, and the largest file or download that a render reads.",
         name="tmaster.limits.pillar_bytes",

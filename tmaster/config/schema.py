@@ -5,8 +5,10 @@ returns the typed value, or raises BadValue.
 """
 
 import dataclasses
+import ipaddress
 import math
 import os
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +16,9 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 Parser = Callable[[Any], T]
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+
+MIB = 1024 * 1024
 
 
 class BadValue(Exception):
@@ -80,6 +85,20 @@ def path(value: Any) -> Path:
     except UnicodeError:
         raise BadValue("this path cannot be written in the locale's encoding; set PYTHONUTF8=1") from None
     return Path(str(value))
+
+
+def ip_network(value: Any) -> Network:
+    try:
+        return ipaddress.ip_network(text(value), strict=False)
+    except ValueError:
+        raise BadValue(f"expected an address or a network such as 10.0.0.0/8, found {value!r}") from None
+
+
+def regex(value: Any) -> re.Pattern[str]:
+    try:
+        return re.compile(text(value))
+    except re.error as error:
+        raise BadValue(f"{value!r} is not a regular expression: {error}") from None
 
 
 def flag(value: Any) -> bool:

@@ -7,10 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from . import schema
-from .network import MIB, TlsConfig
-from .schema import BadValue, flag, integer, list_of, maybe, number, option, path, text
-
-Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+from .network import TlsConfig
+from .schema import MIB, BadValue, Network, flag, integer, ip_network, list_of, maybe, number, option, path, text
 
 MIN_TOKEN_LENGTH = 16
 # SaltGUI has inline styles, and evaluates JSONPath expressions as code.
@@ -25,13 +23,6 @@ def _host(value: Any) -> str:
         return str(ipaddress.ip_address("127.0.0.1" if value == "localhost" else text(value).strip("[]")))
     except ValueError:
         raise BadValue(f"expected an IP address, found {value!r}") from None
-
-
-def _network(value: Any) -> Network:
-    try:
-        return ipaddress.ip_network(text(value), strict=False)
-    except ValueError:
-        raise BadValue(f"expected an address or a network such as 10.0.0.0/8, found {value!r}") from None
 
 
 def _origin(value: Any) -> str:
@@ -87,7 +78,7 @@ class WebConfig:
     )
     trusted_proxies: tuple[Network, ...] = option(
         [],
-        list_of(_network),
+        list_of(ip_network),
         "Proxies whose `X-Forwarded-For` names the caller, for the audit log and the throttle on logins.",
         name="tmaster.web.trusted_proxies",
         live=True,
