@@ -14,6 +14,12 @@ from tmaster.runtime.metrics import Metrics
 from tmaster.wire.codec import pack
 
 
+def stamp_at(seconds: float) -> str:
+    """An event's `_stamp`: UTC without a zone, as before 3008, since the older tools cannot parse one."""
+    moment = datetime.datetime.fromtimestamp(seconds, datetime.UTC)
+    return moment.isoformat(timespec="microseconds").removesuffix("+00:00")
+
+
 class Origin(enum.Enum):
     MASTER = "master"
     MINION = "minion"  # Its tag and data are the minion's choice.
@@ -72,10 +78,7 @@ class EventBus:
     def fire(
         self, tag: str, data: dict[str, Any], origin: Origin = Origin.MASTER, secret: Secret | None = None
     ) -> None:
-        now = datetime.datetime.fromtimestamp(self._clock.seconds(), datetime.UTC)
-        # Without a zone, as before 3008: the older tools cannot parse one.
-        stamp = now.isoformat(timespec="microseconds").removesuffix("+00:00")
-        event = Event(tag, {**data, "_stamp": stamp}, origin)
+        event = Event(tag, {**data, "_stamp": stamp_at(self._clock.seconds())}, origin)
         event.secret = secret
         self.relay(event)
 

@@ -1,6 +1,5 @@
 """Jobs and their returns. Whatever is awaited here is on disk, where stock tools look, when the wait ends."""
 
-import datetime
 import os
 from collections.abc import Awaitable, Collection, Mapping
 from typing import Any, Protocol
@@ -11,6 +10,7 @@ from twisted.internet.task import deferLater
 
 from tmaster.config.jobs import JobsConfig
 from tmaster.errors import BadMessage
+from tmaster.events import stamp_at
 from tmaster.runtime.batcher import Batcher
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.threads import Threads
@@ -153,8 +153,7 @@ class JobCache:
         await self._threads.run(self._store.close)
 
     def _event_details(self, load: Load) -> bytes:
-        now = datetime.datetime.fromtimestamp(self._clock.seconds(), datetime.UTC)
-        details = {**load, "_stamp": now.isoformat(timespec="microseconds").removesuffix("+00:00")}
+        details = {**load, "_stamp": stamp_at(self._clock.seconds())}
         details.pop("return", None)
         return pack(details)
 
