@@ -11,7 +11,6 @@ from twisted.internet.defer import Deferred
 
 from tmaster.errors import StorageError
 from tmaster.fileserver import finder, roots, witness
-from tmaster.fileserver.cache import Cache
 from tmaster.runtime.watcher import Watcher
 
 from .site import SiteTestCase, write
@@ -210,14 +209,6 @@ class DownloadTests(SiteTestCase):
 
 
 class BoundTests(SiteTestCase):
-    def test_cache_drops_what_was_used_least_recently(self):
-        cache = Cache(10)
-        cache.put("a", 1, 4)
-        cache.put("b", 2, 4)
-        cache.get("a")
-        self.assertEqual(cache.put("c", 3, 4), [2])
-        self.assertEqual(cache.put("d", 4, 99), [1, 3])
-
     def test_environments_that_minions_make_up_hold_few_watches(self):
         self.patch(roots, "_MAX_ROOTS_OF_ANY_ENV", 2)
         write(self.dir, {f"envs/{number}/file": "" for number in range(5)})

@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from tmaster.git.processes import Fetchers
+from tmaster.runtime.cache import ENTRY_BYTES, Cache
 from tmaster.runtime.tasks import SingleFlight
 from tmaster.runtime.threads import Threads
 from tmaster.storage.files.disk import make_folder
 
-from .cache import ENTRY_BYTES, Cache
 from .file import SMALL_FILE_BYTES, Content, InMemory, OnDisk
 
 MEMORY_BYTES = 32 * 1024 * 1024

@@ -4,7 +4,8 @@ A minion does not check what it got against the hash, so a file that was replace
 half old and half new.
 """
 
-from .cache import Cache
+from tmaster.runtime.cache import Cache
+
 from .file import Content
 from .server import FileServer
 

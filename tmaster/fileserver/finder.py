@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from stat import S_ISREG
 
 from tmaster.errors import StorageError
+from tmaster.runtime.cache import ENTRY_BYTES, Cache
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.threads import Threads
 from tmaster.storage.files.disk import open_regular
 
-from .cache import ENTRY_BYTES, Cache
 from .file import SMALL_FILE_BYTES, Content, File, InMemory, OnDisk
 from .policy import Policy
 from .witness import ABSENT, Mounts, Witness, all_hold, status_of

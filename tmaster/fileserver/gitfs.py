@@ -11,11 +11,11 @@ from tmaster.events import EventBus
 from tmaster.git.mirror import Mirror, is_commit
 from tmaster.git.mirrors import Mirrors
 from tmaster.git.trees import Blob, GitError, Refs, tree_name
+from tmaster.runtime.cache import Cache
 from tmaster.runtime.tasks import SingleFlight
 from tmaster.runtime.threads import Threads
 
 from .blobs import Blobs
-from .cache import Cache
 from .file import File
 from .listing import Listing
 

@@ -8,11 +8,10 @@ from pathlib import Path
 from twisted.internet.interfaces import IReactorTime
 
 from tmaster.errors import LimitExceeded
+from tmaster.runtime.cache import Cache
 from tmaster.runtime.clock import elapsed
 from tmaster.runtime.tasks import SingleFlight
 from tmaster.runtime.threads import Threads
-
-from .cache import Cache
 
 ENTRY_BYTES = 4096  # So that empty files cannot use up the inodes.
 REMEASURE_SECONDS = 10

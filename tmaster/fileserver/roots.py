@@ -7,8 +7,8 @@ from functools import partial
 
 from tmaster.config.files import FilesConfig
 from tmaster.events import EventBus
+from tmaster.runtime.cache import Cache
 
-from .cache import Cache
 from .disk import Disk
 from .file import File
 from .index import Index

@@ -6,10 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 
 from tmaster.config.files import BACKEND_ALIASES
 from tmaster.errors import LimitExceeded, TmasterError
+from tmaster.runtime.cache import Cache
 from tmaster.runtime.threads import Threads
 
 from .backend import Backend
-from .cache import Cache
 from .file import File
 from .listing import EMPTY, Listing, overlay
 

@@ -5,9 +5,9 @@ import logging
 import re
 from typing import Any
 
+from tmaster.runtime.cache import SizedCache
 from tmaster.targeting import Target
 
-from .cache import SizedCache
 from .fast_yaml import YamlCache
 from .gpg import Gpg
 from .merge import Merger, clone

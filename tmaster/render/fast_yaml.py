@@ -13,8 +13,8 @@ import marshal
 from typing import Any
 
 from tmaster.config.salt_yaml import load_yaml
+from tmaster.runtime.cache import SizedCache
 
-from .cache import SizedCache
 from .yaml_lines import BLANK, ITEM, MAX_DEPTH, MERGE, Kind, Line, Unusual, read_line
 
 DOCUMENT_CACHE_BYTES = 24 << 20

@@ -6,7 +6,8 @@ import subprocess
 from collections.abc import Callable
 from typing import Any
 
-from .cache import SizedCache
+from tmaster.runtime.cache import SizedCache
+
 from .errors import RenderError
 from .filters.text import text_if_possible
 

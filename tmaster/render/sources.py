@@ -16,9 +16,9 @@ from typing import NamedTuple, Protocol
 
 from tmaster.config.salt_yaml import YamlError, decode_text
 from tmaster.errors import LimitExceeded
+from tmaster.runtime.cache import SizedCache
 from tmaster.storage.files.disk import read_regular
 
-from .cache import SizedCache
 from .errors import RenderError
 
 SETTLE_NANOSECONDS = 2_000_000_000

@@ -19,8 +19,8 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from tmaster.config.pillar import JINJA_OPTIONS
 from tmaster.config.salt_yaml import YamlError
+from tmaster.runtime.cache import SizedCache
 
-from .cache import SizedCache
 from .errors import RenderError
 from .fast_yaml import YamlCache
 from .filters import FILTERS, ONLY_IN_SALT, TESTS, afresh

@@ -9,12 +9,12 @@ from typing import Any
 
 from tmaster.config.files import FilesConfig
 from tmaster.errors import BadMessage
-from tmaster.fileserver.cache import ENTRY_BYTES, Cache
 from tmaster.fileserver.downloads import Downloads
 from tmaster.fileserver.file import File
 from tmaster.fileserver.listing import EMPTY, Listing
 from tmaster.fileserver.server import MAX_ENV_LENGTH, MAX_PATH_LENGTH, FileServer, split_url
 from tmaster.fileserver.uploads import Chunk, Uploads
+from tmaster.runtime.cache import ENTRY_BYTES, Cache
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.threads import Threads

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from tmaster.errors import TmasterError
+from tmaster.runtime.cache import SizedCache
 
-from ..cache import SizedCache
 from ..engine import Engine
 from ..sources import Overlay, Source, Tree, decode, sls_name
 

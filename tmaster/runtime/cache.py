@@ -1,4 +1,4 @@
-"""A cache with a bound."""
+"""Caches with a bound."""
 
 from collections import OrderedDict
 from collections.abc import Hashable
@@ -7,7 +7,9 @@ from typing import Generic, TypeVar
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 
-ENTRY_BYTES = 1024  # Roughly what an entry costs beside its content.
+# Roughly what an entry costs beside its content.
+ENTRY_BYTES = 1024  # For those who weigh the entries of a Cache in bytes.
+_SIZED_ENTRY_BYTES = 300
 
 
 class Cache(Generic[K, V]):
@@ -50,3 +52,14 @@ class Cache(Generic[K, V]):
     def clear(self) -> None:
         self._entries.clear()
         self.weight = 0
+
+
+class SizedCache(Cache[K, V]):
+    """Weighs in bytes, adds the cost of the entry itself, and does not keep what exceeds the whole capacity."""
+
+    def put(self, key: K, value: V, weight: int = 1) -> list[V]:
+        weight += _SIZED_ENTRY_BYTES
+        if weight > self._capacity:
+            self.pop(key)
+            return []
+        return super().put(key, value, weight)
