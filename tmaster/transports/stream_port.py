@@ -1,56 +1,29 @@
-"""A listening TCP port as a service."""
+"""A request or publish port of the TCP and WebSocket transports."""
 
 import socket
 from typing import Any
 
-from twisted.application.service import Service
-from twisted.internet.defer import Deferred, maybeDeferred
-from twisted.internet.error import CannotListenError
 from twisted.internet.interfaces import IProtocolFactory
 
 from tmaster.config.network import NetworkConfig
-from tmaster.errors import ConfigError, Problem
 from tmaster.protocols import PortFactory
+from tmaster.runtime.port import ListeningPort
 
 LINGER_SECONDS = 1.0  # At a stop, for what is already written.
 
 
-class StreamPort(Service):
+class StreamPort(ListeningPort):
     def __init__(self, reactor: Any, name: str, port: int, factory: PortFactory, wrapped: IProtocolFactory) -> None:
         """`wrapped` is the factory, inside TLS if that is on."""
-        self.setName(name)
+        super().__init__(reactor, name, factory.config.host, port, factory.config.zmq_backlog, wrapped)
         self.factory = factory
-        self.port = port
-        self._reactor = reactor
-        self._wrapped = wrapped
-        self._listening: Any = None
 
-    def privilegedStartService(self) -> None:
-        if self._listening is not None:
-            return
-        config = self.factory.config
-        try:
-            self._listening = self._reactor.listenTCP(self.port, self._wrapped, config.zmq_backlog, config.host)
-        except CannotListenError as error:
-            raise ConfigError(
-                [Problem(f"cannot listen on {config.host} port {self.port}: {error.socketError}")]
-            ) from None
-        self.port = self._listening.getHost().port
+    def _listen(self) -> None:
+        super()._listen()
         if listener := getattr(self._listening, "socket", None):  # A reactor in memory has none.
-            _set_options(listener, config)
+            _set_options(listener, self.factory.config)
 
-    def startService(self) -> None:
-        self.privilegedStartService()  # `twist` does not call it.
-        super().startService()
-
-    def stopService(self) -> Deferred[None]:
-        super().stopService()
-        return Deferred.fromCoroutine(self._stop())
-
-    async def _stop(self) -> None:
-        listening, self._listening = self._listening, None
-        if listening is not None:
-            await maybeDeferred(listening.stopListening)
+    async def _close_connections(self) -> None:
         for connection in list(self.factory.connections):
             connection.transport.unregisterProducer()
             connection.transport.loseConnection()

@@ -8,17 +8,14 @@ from io import BytesIO
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from twisted.application.service import Service
-from twisted.internet.defer import Deferred, DeferredList, maybeDeferred, succeed
-from twisted.internet.error import CannotListenError
-from twisted.internet.interfaces import IAddress, IProtocolFactory
+from twisted.internet.defer import Deferred, DeferredList, succeed
+from twisted.internet.interfaces import IAddress
 from twisted.internet.protocol import ServerFactory
 from twisted.logger import Logger
 from twisted.web import http
 
 from tmaster.auth.origins import parse_address
 from tmaster.config.web import WebConfig
-from tmaster.errors import ConfigError, Problem
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
@@ -30,7 +27,6 @@ MAX_HEADER_BYTES = 16_000
 MAX_QUERY_FIELDS = 100
 SENDING_SECONDS = 300  # For a caller to read a large reply.
 LINGER_SECONDS = 2  # For a refused caller to stop sending: a close would reset it before it has read why.
-BACKLOG = 256
 
 Respond = Callable[[Request], Awaitable[Reply]]
 
@@ -297,42 +293,3 @@ class HttpServer(ServerFactory):
     def _abort_all(self) -> None:
         for connection in list(self._connections):
             connection.abort()
-
-
-class WebPort(Service):
-    def __init__(self, reactor: Any, server: HttpServer, wrapped: IProtocolFactory) -> None:
-        """`wrapped` is the server, inside TLS if that is on."""
-        self.setName("web")
-        self.port = server.config.port
-        self._host = server.config.host
-        self._reactor = reactor
-        self._server = server
-        self._wrapped = wrapped
-        self._listening: Any = None
-
-    def privilegedStartService(self) -> None:
-        if self._listening is not None:
-            return
-        try:
-            self._listening = self._reactor.listenTCP(self.port, self._wrapped, BACKLOG, self._host)
-        except CannotListenError as error:
-            reason = f"tmaster.web.port: cannot listen on {self._host} port {self.port}: {error.socketError}"
-            raise ConfigError([Problem(reason)]) from None
-        self.port = self._listening.getHost().port
-
-    def startService(self) -> None:
-        self.privilegedStartService()  # `twist` does not call it.
-        super().startService()
-        scheme = "http" if self._wrapped is self._server else "https"
-        host = f"[{self._host}]" if ":" in self._host else self._host
-        Logger().info("the console is at {url}", url=f"{scheme}://{host}:{self.port}/console/")
-
-    def stopService(self) -> Deferred[None]:
-        super().stopService()
-        return Deferred.fromCoroutine(self._stop())
-
-    async def _stop(self) -> None:
-        listening, self._listening = self._listening, None
-        if listening is not None:
-            await maybeDeferred(listening.stopListening)
-        await self._server.close()

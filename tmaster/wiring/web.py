@@ -40,9 +40,10 @@ def build_web(
     from tmaster.web.monitoring import SAMPLE_SECONDS, LoadHistory, Monitoring
     from tmaster.web.overview import JobOverview, KeyOverview, MinionOverview
     from tmaster.web.pages import Pages
+    from tmaster.web.port import WebPort
     from tmaster.web.router import Router
     from tmaster.web.salt_api import SaltApi
-    from tmaster.web.server import HttpServer, WebPort
+    from tmaster.web.server import HttpServer
     from tmaster.web.sessions import Sessions
     from tmaster.web.streams import REVIEW_SECONDS, EventStreams
 
