@@ -1,6 +1,6 @@
 """The access gate, and everything that goes through it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -48,6 +48,7 @@ class AccessArea(Area):
     functions: Functions
     logins: Logins
     audit: AuditLog
+    is_running: Callable[[], bool]
 
 
 def build_access(
@@ -123,15 +124,17 @@ def build_access(
         if latest.jobs.keep_seconds:
             await base.disk.run(peer_store.expire, now - latest.jobs.keep_seconds)
 
+    lifecycle = Lifecycle("access", start=start, stop=caller.stop)
     return AccessArea(
         operations=operations,
         functions=functions,
         logins=logins,
         audit=audit,
+        is_running=lambda: bool(lifecycle.running),
         services=[
             Lifecycle("audit", start=audit_file.prepare if audit_file else None, stop=audit.flushed),
             user_keys,
-            Lifecycle("access", start=start, stop=caller.stop),
+            lifecycle,
         ],
         chores=[
             Chore("expire-tokens", process.loop_interval, logins.expire_tokens, once_per_cluster=True),

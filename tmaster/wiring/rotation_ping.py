@@ -1,4 +1,4 @@
-"""`ping_on_rotate`"""
+"""`ping_on_rotate`: a job for every minion after a rotation, so that all sign in at once."""
 
 from collections.abc import Callable
 
@@ -15,7 +15,7 @@ def ping_on_rotate(base: Base, keys: KeysArea, access: AccessArea, is_leader: Ca
     operator = system_operator(base.config.process.user or "root")
 
     def ping() -> None:
-        if access.services[-1].running and is_leader():  # Not for a rotation that is part of the start or the stop.
+        if access.is_running() and is_leader():  # Not for a rotation that is part of the start or the stop.
             base.tasks.spawn("ping-on-rotate", access.operations.publish(operator, Order(Target("*"), "test.ping")))
 
     if base.config.keys.ping_on_rotate:
