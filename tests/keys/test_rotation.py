@@ -121,6 +121,23 @@ class RotationTests(FleetCase):
         self.master.advance(10)
         self.assertEqual([job["jid"] for job in self.steady.jobs], [jid])
 
+    def test_a_stop_does_not_leave_in_doubt_a_job_whose_key_only_a_salt_call_had(self):
+        (self.cache / ".dfn").touch()
+        self.master.advance(4)
+        self.steady.stall()
+        jid = self.master.publish("steady", "test.ping")
+        call = self.master.minion("steady")
+        self.master.wait(call.sign_in())
+        self.master.wait(call.close())
+        self.delete_key("gone")
+        self.master.advance(4)
+        self.steady.stall(False)
+        self.master.advance(1)
+        self.assertEqual((self.rotations(), self.steady.jobs), (2, []))
+        self.master.restart()
+        self.master.advance(15)
+        self.assertEqual([job["jid"] for job in self.steady.jobs], [jid])
+
     def test_a_restarted_daemon_is_not_sent_a_job_that_it_began(self):
         self.steady.functions["system.reboot"] = self.steady.close
         self.master.publish("steady", "system.reboot")

@@ -10,12 +10,14 @@ the job's key. A sign-in does not tell whether the daemon or a `salt-call` made 
 slow. The minion is probed, and when it answers the job is sent again. A daemon skips a jid that is among its last
 hundred, so this is done only while few jobs have followed, and never after a start event. A new daemon sends
 that event before it reads a job. A closed connection says nothing: a minion replaces its socket after any timeout.
+Minions repeat their start events when the master restarts, so doubts are settled before an orderly stop.
 """
 
 import math
 from dataclasses import dataclass, field, replace
 
 from twisted.internet.interfaces import IReactorTime
+from twisted.internet.task import deferLater
 
 from tmaster.events import Event, EventBus
 from tmaster.keys.directory import Change, KeyChange, KeyDirectory
@@ -37,6 +39,7 @@ NUDGE_SECONDS = 3.0
 DOUBT_SECONDS = 6.0
 REPEAT_SECONDS = 8.0
 GATHER_SECONDS = 0.5
+LAST_CALL_SECONDS = 3  # For which a stop waits on probes.
 MAX_JOBS_SINCE = 80  # Short of a hundred: a minion may also have matched jobs that we did not expect it to.
 
 
@@ -93,6 +96,15 @@ class Resender:
         for unread in self._store.take():
             if self._keys.fingerprint(unread.minion) == unread.fingerprint:
                 self._restore(unread)
+
+    async def settle_doubts(self) -> None:
+        """Call it as the master begins to stop, while minions can still answer."""
+        for _ in range(LAST_CALL_SECONDS * 10):
+            if not (doubtful := self._in_doubt()):
+                break
+            self._prober.ask(doubtful)
+            await deferLater(self._clock, 0.1)
+        self._soon.flush()
 
     async def stop(self) -> None:
         """Call it when nothing more is published, and no sign-in is answered."""
@@ -182,6 +194,14 @@ class Resender:
                 self._schedule(sent, minion, sent.delivery.first_sent.get(minion), "lost")
             elif sent.delivery.repeatable and self._last_handed(minion)[1] >= sent.at:
                 self._schedule(sent, minion, sent.delivery.first_sent.get(minion, sent.waiting[minion]), "in doubt")
+
+    def _in_doubt(self) -> set[str]:
+        return {
+            minion
+            for sent in self._near_a_rotation()
+            for minion in sent.waiting
+            if not self._cannot_have_read(sent, minion) and self._needs_probe(sent, minion, math.inf)
+        }
 
     def _needs_probe(self, sent: _Sent, minion: str, now: float) -> bool:
         epoch, at = self._last_handed(minion)

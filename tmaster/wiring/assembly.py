@@ -132,6 +132,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes) -> Assembly
             "listeners",
             *(service for area in fronts for service in area.listeners),
             *(one.request for one in ports),
+            Lifecycle("last-call", stop=delivery.resender.settle_doubts),
             Lifecycle("closing", stop=sharing.closing),
         ),
     ]
