@@ -42,8 +42,8 @@ class EveryOptionTests(SynchronousTestCase):
         for value in (1.5, "\0", b"\xff", [None], {1: 1}):
             self.assertRaises(ConfigError, config_from_mapping, dict.fromkeys([*names.split(), None, 1], value))
 
-    def test_each_is_in_the_manual(self):
+    def test_each_is_in_the_manual_once(self):
         page = tables()
         for option in OPTIONS:
-            self.assertIn(f"| `{'.'.join(option.path)}` |", page)
+            self.assertEqual(page.count(f"\n| `{'.'.join(option.path)}` |"), 1, option.path)
             self.assertTrue(option.doc, option.path)

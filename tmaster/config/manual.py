@@ -18,8 +18,10 @@ def tables() -> str:
 
 
 def _honoured() -> Iterator[str]:
+    # Two sections may read one option. The later one describes it.
+    described = {option.path: section for _, section in sections() for _, option in options_of(section)}
     for _, section in sections():
-        if options := [option for _, option in options_of(section)]:
+        if options := [option for _, option in options_of(section) if described[option.path] is section]:
             yield f"\n## {str(section.__doc__).splitlines()[0].rstrip('.')}\n"
             yield "| Option | Default | Reload | Meaning |\n|---|---|---|---|"
             yield from map(_row, options)

@@ -78,7 +78,7 @@ class PillarConfig:
     pillar_raise_on_missing: bool = option(False, flag, "`pillar.get` with no default fails on no key.", live=True)
 
     ext_pillar: tuple[Mapping[str, Any], ...] = option(
-        [], list_of(_external_pillar), "External pillars, in order.", live=True, secret=True
+        [], list_of(_external_pillar), "External pillars, in order, git remotes among them.", live=True, secret=True
     )
     ext_pillar_first: bool = option(False, flag, "Run them before the files, which see them and win.", live=True)
     exclude_ext_pillar: tuple[str, ...] = option([], list_of(text), "External pillars to skip.", live=True)
