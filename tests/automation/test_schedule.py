@@ -102,6 +102,7 @@ class ScheduleTests(AutomationCase):
             "not a cron line": {"cron": "61 * * * *"},
             "in quotes": {"when": 1020},
             "not a date": {"when": "teatime"},
+            "or set once_fmt": {"once": "2030-01-01 12:00:00"},
             "at least 5": {"seconds": 1, "splay": {"start": 5, "end": 1}},
         }
         for message, job in mistakes.items():

@@ -147,7 +147,7 @@ def _once(value: Any, format: str) -> str:
     try:
         return datetime.datetime.strptime(text(value), format).isoformat()
     except ValueError:
-        raise BadValue(f"{value!r} does not have the form {format}") from None
+        raise BadValue(f"{value!r} does not have the form {format}; write it so, or set once_fmt") from None
 
 
 def _period(value: Any) -> Period:
