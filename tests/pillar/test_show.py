@@ -69,3 +69,8 @@ class ShowTests(PillarTestCase):
         cause = f"Rendering SLS 'common' failed: {self.root}/common.sls:2: Jinja variable 'x' is undefined"
         self.assertEqual(self.show(explain="a")["errors"], [cause])
         self.assertNotIn("hunter2", str(self.show()))
+
+    def test_also_for_a_top_file_of_the_wrong_shape(self):
+        self.write({"top.sls": "base:\n  '*':\n    - match: Grain\n"})
+        cause = f"Reading the top file failed: {self.root}/top.sls:2: the target '*' has the unknown matcher 'Grain'"
+        self.assertEqual(self.show(explain="a")["errors"], [cause])

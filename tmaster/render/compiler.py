@@ -37,7 +37,7 @@ class Compiler:
 
     def compile(self, with_external: bool = True) -> Data:
         pillar = self.scope.pillar  # What templates see.
-        top = read_top(self.scope, self.report)
+        top = read_top(self.scope, self.report, for_operator=self._for_operator)
         if with_external and self._config.ext_pillar_first:
             pillar.update(self._external(clone(self._override)))
             pillar.update(self._merger.merge(pillar, self._files(top)))

@@ -54,7 +54,7 @@ def show_pillar(context: Context, payload: dict[str, Any]) -> dict[Any, Any]:
 def show_top(context: Context, payload: dict[str, Any]) -> Any:
     """The merged top files, or their errors."""
     scope = Scope(context.kept(Engine), Subject(**payload["subject"]))
-    top = read_top(scope, Compiler(scope, for_operator=True).report)
+    top = read_top(scope, Compiler(scope, for_operator=True).report, for_operator=True)
     return top.errors or {
         env: {
             entry.target: [{"match": entry.kind}] * (entry.kind != "compound") + list(entry.names)

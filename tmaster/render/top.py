@@ -38,7 +38,7 @@ class Top:
     errors: list[str] = field(default_factory=list)
 
 
-def read_top(scope: Scope, report: Report) -> Top:
+def read_top(scope: Scope, report: Report, *, for_operator: bool) -> Top:
     top = Top()
     try:
         for source, content in _top_files(scope, top.errors, report):
@@ -46,8 +46,8 @@ def read_top(scope: Scope, report: Report) -> Top:
                 if env != "include":
                     _add_section(scope, top, source, env, targets)
     except RenderError as error:
-        report("Reading the top file", error)
-        return Top(errors=[*top.errors, _MALFORMED])
+        reported = report("Reading the top file", error)
+        return Top(errors=[*top.errors, reported if for_operator else _MALFORMED])
     return top
 
 
