@@ -134,6 +134,11 @@ class MergeTests(PillarTestCase):
         self.assertEqual(self.rendered("a: 1")["master"]["site_name"], "oslo")
         self.assertNotIn("tmaster", self.pillar()["master"])
 
+    def test_templates_do_not_see_the_secrets_of_the_database(self):
+        self.configure(tmaster={"database": "postgresql://a:b@127.0.0.1/a", "database_passphrase": "c", "syndics": []})
+        seen = self.value("[opts.tmaster, salt['config.get']('tmaster')]")
+        self.assertEqual([sorted(ours) for ours in seen], [["salt_helper", "syndics"]] * 2)
+
 
 class RootsTests(PillarTestCase):
     def test_a_glob_stands_for_its_matches_at_each_compile(self):

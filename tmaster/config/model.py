@@ -48,6 +48,14 @@ class Config:
     files_read: tuple[Path, ...]  # The main file and its includes.
     warnings: tuple[Problem, ...]
 
+    def site_opts(self) -> dict[str, Any]:
+        """`opts` for templates and site code: without the database's, which let their holder act as the master."""
+        opts = dict(self.opts)
+        if isinstance(ours := opts.get("tmaster"), Mapping):
+            hidden = ("database", "database_passphrase")
+            opts["tmaster"] = {name: value for name, value in ours.items() if name not in hidden}
+        return opts
+
 
 def sections() -> Iterator[tuple[str, type[Any]]]:
     """The name and class of each section."""

@@ -46,7 +46,7 @@ class Compiler:
             if with_external:
                 pillar.update(self._external(pillar))
         if self._config.pillar_opts:
-            # Without our own options: those of the database let their holder act as the master.
+            # Without our own options, which hold secrets such as the metrics token.
             pillar["master"] = {name: value for name, value in self.scope.opts.items() if name != "tmaster"}
         if errors := self._errors + top.errors:
             pillar["_errors"] = errors

@@ -71,7 +71,7 @@ def build_access(
     logins = Logins(
         config,
         user_keys=user_keys,
-        backend_for=lambda name: _backend(name, latest.access, latest.opts, workers.site, base.slow),
+        backend_for=lambda name: _backend(name, latest.access, latest.site_opts(), workers.site, base.slow),
         tokens=tokens or FileTokenStore(process.cachedir),
         hash_type=process.hash_type,
         audit=audit,

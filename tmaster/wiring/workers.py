@@ -57,7 +57,7 @@ def build_workers(base: Base, workers: Workers | None = None, *, files: FileServ
     def configure(latest: Config) -> None:
         site = {"folders": site_folders(config, folder), "mirror": str(folder), "why_no_salt": why_no_salt}
         for front in fronts:
-            front.configure("opts", dict(latest.opts))
+            front.configure("opts", latest.site_opts())
             front.configure("site", {**site, "config_file": str(latest.source or "")})
             front.configure("log_level", _log_level(latest))
 
