@@ -75,7 +75,7 @@ class Router:
             label = f"{route.method} {route.pattern}"
             reply = await self._run(route, request)
         except Exception as error:  # noqa: BLE001 (the caller must get an answer)
-            reply = self._failure(error, label)
+            reply = self._failure(error, label, is_stranger=request.login is None)
         self._replies.inc(str(reply.status))
         self._seconds.observe(max(0.0, self._clock.seconds() - began), label)
         reply.headers = _HEADERS | self._sharing(request) | reply.headers
@@ -126,13 +126,16 @@ class Router:
         async with turns:
             return await self._threads.run(convert, value, media)
 
-    def _failure(self, error: Exception, label: str) -> Reply:
+    def _failure(self, error: Exception, label: str, *, is_stranger: bool) -> Reply:
         status, message = next((code for kind, code in _STATUSES if isinstance(error, kind)), 500), str(error)
         headers = {}
         if isinstance(error, HttpError):
             status, headers = error.status, dict(error.headers)
         elif isinstance(error, CancelledError):
             status, message = 503, "the master is stopping"
+        elif isinstance(error, StorageError) and is_stranger:  # Its text names paths, or the database's host and role.
+            self._log.error("{route} failed: {error}", route=label, error=error)
+            message = "the master's storage is out of reach"
         elif status == 500:
             self._log.failure("{route} failed", route=label)
             message = "An unexpected error occurred"
