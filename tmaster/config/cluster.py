@@ -1,14 +1,20 @@
 """Options: several masters."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from .schema import BadValue, maybe, option, text
 
+# libpq would take the rest of such a password for a host or a port, and quote it in its errors.
+_STRAY_AT = re.compile(r"\w+://(?:[^@/]*@)?+[^?]*@")
+
 
 def _database_url(value: Any) -> str:
     if not (url := text(value).strip()).startswith(("postgresql://", "postgres://")):
         raise BadValue("expected a URL that starts with postgresql://")
+    if _STRAY_AT.match(url):
+        raise BadValue("in a name or password, write @ as %40 and / as %2F")
     return url
 
 

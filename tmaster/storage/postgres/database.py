@@ -17,6 +17,7 @@ from tmaster.errors import StorageError
 
 SCHEMA = "tmaster"
 STATEMENT_SECONDS = 15
+OLDEST_SERVER = 14
 _START_LOCK = 0x746D6173746572  # "tmaster"
 # A dead server or path is noticed within seconds. The URL may say otherwise.
 _DEFAULTS = {
@@ -28,8 +29,18 @@ _DEFAULTS = {
     "tcp_user_timeout": "5000",
     "target_session_attrs": "read-write",
 }
-# Plans are chosen while the tables are nearly empty, and must still fit when they are not.
-_SETTINGS = f"SET search_path = {SCHEMA}; SET jit = off; SET enable_seqscan = off; SET client_encoding = 'UTF8'"
+# Set after connecting, since a pooler refuses them as options.
+_SETTINGS = f"""
+    SET search_path = {SCHEMA}; SET client_encoding = 'UTF8'; SET statement_timeout = {STATEMENT_SECONDS * 1000};
+    -- Plans are chosen while the tables are nearly empty, and must still fit when they are not.
+    SET jit = off; SET enable_seqscan = off;
+    -- Whatever the site's defaults, writers queue for one row, and a commit is on disk.
+    SET default_transaction_isolation = 'read committed'; SET lock_timeout = 0; SET idle_session_timeout = 0;
+    SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off';
+    -- The server would otherwise keep the locks of a vanished machine for two hours.
+    SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 3;
+    SET tcp_user_timeout = {STATEMENT_SECONDS * 1000}
+""".encode()
 
 Row = tuple[Any, ...]
 Connection = psycopg.Connection[Row]
@@ -66,8 +77,7 @@ class Database:
 
     def listen(self) -> "Notifications":
         with self._reporting():
-            connection = self._connect()
-            connection.execute("LISTEN tmaster")
+            connection = self._connect(b"; LISTEN tmaster")
         return Notifications(connection, self.run)
 
     def end_stuck_calls(self) -> None:
@@ -84,14 +94,20 @@ class Database:
         for connection in idle:
             connection.close()
 
-    def _connect(self) -> Connection:
+    def _connect(self, more: bytes = b"") -> Connection:
         try:
             given = conninfo_to_dict(self._url)
         except psycopg.ProgrammingError:  # Its message quotes the text, with any password.
             raise StorageError("tmaster.database is not a valid PostgreSQL URL") from None
         parameters: dict[str, Any] = {**_DEFAULTS, **given}
         connection: Connection = psycopg.connect(autocommit=True, **parameters)
-        connection.execute(f"{_SETTINGS}; SET statement_timeout = {STATEMENT_SECONDS * 1000}".encode())
+        try:
+            _check_server(connection.info)
+            with self._watched(connection):  # A pooler accepts a connection though its server is gone.
+                connection.execute(_SETTINGS + more)
+        except BaseException:
+            connection.close()
+            raise
         return connection
 
     @contextlib.contextmanager
@@ -99,15 +115,23 @@ class Database:
         with self._lock:
             connection = self._idle.pop() if self._idle else None
         connection = connection or self._connect()
+        try:
+            with self._watched(connection):
+                yield connection
+        finally:
+            with self._lock:
+                if not connection.closed:
+                    self._idle.append(connection)
+
+    @contextlib.contextmanager
+    def _watched(self, connection: Connection) -> Iterator[None]:
         with self._lock:
             self._busy[connection] = time.monotonic()
         try:
-            yield connection
+            yield
         finally:
             with self._lock:
                 del self._busy[connection]
-                if not connection.closed:
-                    self._idle.append(connection)
 
     @contextlib.contextmanager
     def _reporting(self) -> Iterator[None]:
@@ -143,6 +167,14 @@ class Notifications:
     def close(self) -> None:
         os.close(self.descriptor)
         self._connection.close()
+
+
+def _check_server(server: psycopg.ConnectionInfo) -> None:
+    if (version := server.server_version // 10_000) < OLDEST_SERVER:
+        raise StorageError(f"the database is PostgreSQL {version}; tmaster needs {OLDEST_SERVER} or later")
+    # In any other, one minion's text could fail the statement that stores everyone's returns.
+    if (encoding := server.parameter_status("server_encoding")) != "UTF8":
+        raise StorageError(f"the database has the encoding {encoding}; create it with UTF8")
 
 
 def _socket_of(connection: Connection) -> socket.socket:

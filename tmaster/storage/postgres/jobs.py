@@ -20,6 +20,7 @@ _SEARCH_PAGE = 500
 _MAX_STATEMENT_BYTES = 2**20  # Larger ones cost both sides twice the CPU for each byte.
 _MAX_NAME = 250  # An index entry has a few thousand bytes.
 _MAX_FUNCTIONS = 1000
+_MAX_IN_DOUBT = 1000  # The first are those that can have been stored. Later ones found no connection.
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _RETURN_COLUMNS = "position, jid, minion, result, details, extras"
 _ENDTIME = "(SELECT extras FROM returns WHERE returns.jid = jobs.jid AND extras <> '' ORDER BY position DESC LIMIT 1)"
@@ -36,7 +37,7 @@ class PostgresJobStore:
         self._now = now
         self._closing = threading.Event()
         self._tickets = itertools.count(1)
-        self._in_doubt: list[int] = []  # The tickets of writes whose answer was lost.
+        self._in_doubt: list[tuple[int, set[str]]] = []  # The ticket and jobs of each write whose answer was lost.
         self.unkept: frozenset[str] = frozenset()  # The `nocache` jobs of the last write.
 
     def open(self) -> None:
@@ -100,15 +101,15 @@ class PostgresJobStore:
 
     def settle(self) -> list[Changed]:
         """The returns that were stored after all, by a write that seemed to fail."""
-        if not (tickets := self._in_doubt[:]):
+        if not (doubts := self._in_doubt[:]):
             return []
         self._database.query("SELECT FROM head FOR UPDATE")  # Waits for any that is still under way.
         rows = self._database.query(
-            f"SELECT {_RETURN_COLUMNS} FROM returns WHERE position > (SELECT position - 600000000 FROM head)"
-            " AND run = %s AND ticket = ANY (%b::bigint[])",
-            [self._database.run, tickets],
+            f"SELECT {_RETURN_COLUMNS} FROM returns"
+            " WHERE jid = ANY (%b::text[]) AND run = %s AND ticket = ANY (%b::bigint[])",
+            [list({jid for _, jids in doubts for jid in jids}), self._database.run, [ticket for ticket, _ in doubts]],
         )
-        del self._in_doubt[: len(tickets)]
+        del self._in_doubt[: len(doubts)]
         return list(map(_changed_return, rows))
 
     def _write(self, writes: Sequence[Write]) -> list[bool]:
@@ -152,8 +153,8 @@ class PostgresJobStore:
                 ],
             )[0]
         except StorageError:
-            if returns and len(self._in_doubt) < 1000:
-                self._in_doubt.append(ticket)
+            if returns and len(self._in_doubt) < _MAX_IN_DOUBT:
+                self._in_doubt.append((ticket, {each.jid for each in returns}))
             raise
 
     def _candidates(self, wanted: JobFilter) -> Iterator[StoredJob]:
@@ -187,7 +188,10 @@ def _conditions(wanted: JobFilter) -> tuple[str, list[object]]:
 def _slices(writes: Sequence[Write]) -> Iterator[Sequence[Write]]:
     start = size = 0
     for end, write in enumerate(writes, 1):
-        size += len(write.result) if isinstance(write, ReturnWrite) else 0
+        if isinstance(write, ReturnWrite):
+            size += len(write.result) + len(write.details)
+        elif isinstance(write, JobWrite):
+            size += len(write.load)
         if size >= _MAX_STATEMENT_BYTES or end == len(writes):
             yield writes[start:end]
             start, size = end, 0
