@@ -40,6 +40,11 @@ def become(account: Account) -> None:
     os.setuid(account.uid)
 
 
+def take_environment(account: Account) -> None:
+    """Libraries find the account's files by it, such as `~/.pgpass`."""
+    os.environ.update(HOME=account.home, USER=account.name, LOGNAME=account.name)
+
+
 @contextlib.contextmanager
 def acting_as(account: Account | None) -> Iterator[None]:
     """Lets the kernel say what the account may do. It affects every thread, so use it before any has started."""

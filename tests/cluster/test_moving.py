@@ -1,6 +1,9 @@
 import io
 import json
+import os
+import shutil
 
+from tmaster import accounts
 from tmaster.cli.main import main
 from tmaster.cli.terminal import Terminal
 from tmaster.testing import MemoryMaster, key_for
@@ -25,9 +28,12 @@ class MovingTests(ClusterCase):
         before = old.publish("*", "test.echo", "before")
         old.advance(1)
         old.close()
+        (folder,) = old.service.config.process.cachedir.glob("jobs/*/*/web")
+        no_text = shutil.copytree(folder, folder.with_name(os.fsdecode(b"\xff")))
         counts = ["keys: 2", "tokens: 0", "minion data: 4", "held jobs: 0", "jobs: 1"]
         self.assertEqual(self.store_command("import", old), (0, counts))
 
+        shutil.rmtree(no_text)
         (a,) = self.start(1)
         self.assertEqual(a.runner("jobs.lookup_jid", before), {"db": "before", "web": "before"})
         self.assertEqual(a.wait(a.parts.minions.data.grains("web"))["role"], "shop")
@@ -44,6 +50,13 @@ class MovingTests(ClusterCase):
         self.assertEqual(sorted(old.service._parts.keys.directory.accepted()), ["new", "web"])
         cache = old.service.config.process.cachedir
         self.assertEqual([sorted(in_files(cache, jid)) for jid in (before, after)], [["db", "web"], ["new"]])
+
+    def test_libpq_looks_for_the_password_in_the_home_of_the_master_s_user(self):
+        self.patch(os, "environ", dict(os.environ))
+        self.patch(accounts, "account_to_become", lambda user: accounts.Account("salt", 1, 1, "/home/salt"))
+        self.patch(accounts, "become", lambda account: None)
+        self.store_command("import", MemoryMaster(self.folder / "old"))
+        self.assertEqual(os.environ["HOME"], "/home/salt")
 
     def test_an_empty_database_is_not_exported(self):
         status, (line,) = self.store_command("export", MemoryMaster(self.folder / "old"))

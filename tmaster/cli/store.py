@@ -23,7 +23,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
-    from tmaster.accounts import account_to_become, become
+    from tmaster.accounts import account_to_become, become, take_environment
     from tmaster.check.start import running_master
     from tmaster.config.loader import load_config
 
@@ -38,6 +38,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
         raise StorageError(f"{master} uses these folders; stop it first")
     if account := account_to_become(config.process.user):  # The files must stay the master's.
         become(account)
+        take_environment(account)
     _show((import_store if args.action == "import" else export_store)(config), terminal)
     return exits.OK
 

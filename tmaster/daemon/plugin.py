@@ -21,7 +21,7 @@ from twisted.python.failure import Failure
 from twisted.python.usage import Options
 
 from tmaster import preflight
-from tmaster.accounts import Account, account_to_become, become
+from tmaster.accounts import Account, account_to_become, become, take_environment
 from tmaster.config.loader import load_config
 from tmaster.config.logs import Syslog
 from tmaster.config.model import Config
@@ -139,6 +139,8 @@ class Daemon(Service):
         reuse_large_buffers()
         if self._process.verify_env:
             prepare_folders(self._process, self._account)
+        if self._account:
+            take_environment(self._account)
         prepare_keys(self._config, self._account)
         self._master.privilegedStartService()
         self._pidfile.write()
@@ -148,10 +150,8 @@ class Daemon(Service):
 
         if not self._is_bound:
             self._bind()
-        if account := self._account:
-            if os.geteuid() != account.uid:  # With --uid, twistd has seen to it.
-                become(account)
-            os.environ.update(HOME=account.home, USER=account.name, LOGNAME=account.name)
+        if self._account and os.geteuid() != self._account.uid:  # With --uid, twistd has seen to it.
+            become(self._account)
         threads: Any = reactor
         signal.signal(signal.SIGHUP, lambda *_: threads.callFromThread(self._reload))
         Diagnostics(threads, self._process.state_dir / "diagnostics").install()

@@ -69,7 +69,11 @@ def prepare_folders(config: ProcessConfig, account: Account | None) -> None:
 def prepare_keys(config: Config, account: Account | None) -> None:
     """Scripts take an open port for the sign that they may read `master.pub` and put keys in place."""
     if config.cluster.database:
-        return  # A master that joins must take the pair from there.
+        from tmaster.storage.postgres.moving import fetch_first_copy
+
+        with acting_as(account):
+            fetch_first_copy(config)
+        return
     with acting_as(account):
         make_missing_master_keys(config.process, config.keys)
         FileKeyStore(config.process.pki_dir, config.process.state_dir).prepare()

@@ -48,6 +48,9 @@ class Mark:
         self._file = file
         self._saved = -1
 
+    def exists(self) -> bool:
+        return self._file.exists()
+
     def load(self, identity: str) -> int | None:
         with contextlib.suppress(FileNotFoundError, ValueError, KeyError, TypeError):
             mark = json.loads(self._file.read_bytes())
@@ -78,6 +81,9 @@ class Feed:
         self._seen = self._heard = self._last_key_change = 0
         self._history = range(0)  # The positions of older jobs that are still to be copied.
         self._failures = 0
+
+    def has_joined_before(self) -> bool:
+        return self._key_mark.exists()
 
     def join(self) -> int:
         """The first master gives the database what it has. Messages from before now are not for this one."""

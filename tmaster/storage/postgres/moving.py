@@ -11,6 +11,14 @@ from .store import SharedStore
 from .transfer import Progress, download_held, download_jobs, upload_jobs, upload_state
 
 
+def fetch_first_copy(config: Config) -> None:
+    """Afterwards the key pair is in `pki_dir`, and a key that is put there counts and is not set aside."""
+    store = SharedStore(config)
+    with contextlib.closing(store.database):
+        if not (feed := Feed(store)).has_joined_before():
+            feed.join()
+
+
 def import_store(config: Config) -> Progress:
     """It only reads the files, so a master may be running on them, and others on the database."""
     store = SharedStore(config)

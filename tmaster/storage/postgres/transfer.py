@@ -15,6 +15,7 @@ from tmaster.storage.jobs import JobFilter, JobWrite, ReturnWrite, Write
 from tmaster.storage.keys import KeyState
 from tmaster.storage.minions import Document
 from tmaster.wire.codec import pack
+from tmaster.wire.names import is_minion_id
 
 from .held import record_of
 from .minions import document_name
@@ -110,4 +111,5 @@ def _writes_of(store: SharedStore, jid: str) -> Iterator[Write]:
     yield JobWrite(jid, load, job.minions, replace=False)
     for minion, result in store.job_files.returns(jid).items():
         out = result.pop("out", "")
-        yield ReturnWrite(jid, minion, pack(result), load, out if isinstance(out, str) else "", job.endtime)
+        if is_minion_id(minion):  # Salt takes folder names that are no text.
+            yield ReturnWrite(jid, minion, pack(result), load, out if isinstance(out, str) else "", job.endtime)
