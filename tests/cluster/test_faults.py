@@ -1,6 +1,7 @@
 import signal
 
 from tmaster.client.minion import KeyPending
+from tmaster.daemon.process import prepare_keys
 from tmaster.errors import ConfigError, StorageError
 from tmaster.events import Origin
 from tmaster.testing import key_for
@@ -87,6 +88,20 @@ class OutageTests(ClusterCase):
         self.assertEqual(self.a.parts.base.metrics.counters["publishes_total"].value(), 1)
         self.assertEqual((failures, len(self.a.fired("site/news"))), ([], 1))
 
+    def test_a_read_that_fails_in_an_unforeseen_way_holds_up_no_later_job(self):
+        link = self.b.parts.sharing.link
+        broken = self.patch(link._feed, "pull", lambda: 1 / 0)
+        self.assertIs(self.b.wait(link.catch_up()), False)
+        broken.restore()
+        self.assertEqual(len(self.flushLoggedErrors(ZeroDivisionError)), 1)
+        self.advance(0.5)
+        self.assertEqual(self.ping(self.b), ["far", "near"])
+
+    def test_a_publish_gives_up_once_the_master_no_longer_follows(self):
+        self.b.wait(self.b.parts.sharing.link.unfollow())
+        self.b.publish("*", "test.ping")
+        self.assertEqual(self.b.parts.base.metrics.counters["task_failures_total"].value("publish"), 1)
+
     def test_the_others_carry_on_without_the_leader(self):
         jid = self.a.publish("*", "test.ping")
         self.advance(0.5)
@@ -170,6 +185,16 @@ class JoiningTests(ClusterCase):
         b.start()
         self.advance(0.5)
         self.assertEqual((a.keys(), b.keys(), b.keys("set-aside/minions")), ([], [], ["revoked-long-ago"]))
+
+    def test_a_newcomer_has_the_key_pair_and_a_say_before_its_ports_open(self):
+        (a,) = self.start(1)
+        b = self.member("b")
+        prepare_keys(b.service.config, None)
+        self.assertEqual((b.pki / "master.pub").read_text(), (a.pki / "master.pub").read_text())
+        (b.pki / "minions/seeded").write_text(key_for("any").public.pem)
+        b.start()
+        self.advance(0.5)
+        self.assertEqual((a.keys(), b.keys()), (["seeded"], ["seeded"]))
 
     def test_a_master_with_another_key_pair_does_not_start(self):
         self.start(1)

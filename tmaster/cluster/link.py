@@ -102,6 +102,7 @@ class Link:
 
     async def unfollow(self) -> None:
         self._is_following = False
+        self.is_closing = True  # After a start that failed, nothing else has said so.
         if self._first_read and self._first_read.active():
             self._first_read.cancel()
         if self._reading is not None:
@@ -176,7 +177,9 @@ class Link:
             if elapsed(self._beat_at, began) >= BEAT_SECONDS or self._is_lost:
                 self._note_members(await self._threads.run(self._shared_log.beat, self._master_id), began)
             news = await self._threads.run(self._feed.pull)
-        except (TmasterError, OSError) as error:
+        except Exception as error:  # noqa: BLE001 (whatever it was, the waiters hold up every publish)
+            if not isinstance(error, TmasterError | OSError):
+                self._tasks.report(Failure(), "cluster")
             self._lose(error)
             self._waiters[:0] = waiters
             self._answer_waiters(False)
