@@ -1,5 +1,8 @@
 """Three masters on one PostgreSQL, with a minion of its own, one that fails over, and one behind HAProxy."""
 
+import contextlib
+import http.client
+import json
 import os
 import runpy
 import shutil
@@ -9,10 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from harness import Group, Lab, Site, Skip, contains, equal, excludes
+from harness import Group, Lab, Site, Skip, contains, equal, excludes, write_tree
 from harness.ports import LOOPBACK, free_port, listening
 
 SERVER = runpy.run_path(str(Path(__file__).parents[2] / "tests/cluster/postgres.py"))
+PASSWORD = "open-sesame"
 IDS = ["balanced", "fixed", "roaming"]
 PROGRAM = shutil.which("tmaster", path=Path(sys.executable).parent) or shutil.which("tmaster") or ""
 # Jobs from each master in turn. Each line is a jid, and the minions whose returns the caller was shown.
@@ -34,15 +38,24 @@ defaults
   timeout connect 2s
   timeout client 1h
   timeout server 1h
-  default-server check inter 500ms fall 1 rise 1 on-marked-down shutdown-sessions
+  default-server check inter 500ms fall 1 rise 1
 listen requests
   bind {host}:{ret_port}
-  server a {host}:{a[ret_port]}
-  server b {host}:{b[ret_port]} backup
+  option httpchk GET /readyz
+  use_backend requests-wait if {{ nbsrv(requests) eq 0 }}
+  server a {host}:{a[ret_port]} port {a[tmaster][web][port]}
+  server b {host}:{b[ret_port]} port {b[tmaster][web][port]} backup
 listen publishes
   bind {host}:{publish_port}
+  option httpchk GET /readyz
+  use_backend publishes-wait if {{ nbsrv(publishes) eq 0 }}
+  default-server on-marked-down shutdown-sessions
+  server c {host}:{c[publish_port]} port {c[tmaster][web][port]}
+  server b {host}:{b[publish_port]} port {b[tmaster][web][port]} backup
+backend requests-wait
+  server a {host}:{a[ret_port]}
+backend publishes-wait
   server c {host}:{c[publish_port]}
-  server b {host}:{b[publish_port]} backup
 """
 
 
@@ -66,9 +79,16 @@ def prepare(lab: Lab) -> Cluster:
     if SERVER["programs"]() is None or haproxy is None:
         raise Skip("PostgreSQL or HAProxy is not installed")
     database = SERVER["Postgres"](settings={"shared_buffers": "16MB"}).start()
-    a, b, c = (Site(lab, name, id=name, tmaster={"database": database.url()}) for name in "abc")
+    passwords = write_tree(lab.dir, {"passwords": f"admin:{PASSWORD}\n"}) / "passwords"
+    logins = {"external_auth": {"file": {"^filename": passwords, "admin": [".*"]}}, "netapi_enable_clients": ["local"]}
+    a, b, c = (
+        Site(lab, name, id=name, **logins, tmaster={"database": database.url(), "web": {"port": free_port()}})
+        for name in "abc"
+    )
     for site in (a, b, c):
         site.master.start()
+        public_keys = [(each.master.pki_dir / "master.pub").read_text() for each in (a, site)]
+        equal(*public_keys, "the public key once the ports are open")
 
     front = {"ret_port": free_port(), "publish_port": free_port()}
     config = lab.dir / "haproxy.cfg"
@@ -76,7 +96,9 @@ def prepare(lab: Lab) -> Cluster:
     lab.spawn([haproxy, "-db", "-f", config])
     lab.eventually(lambda: equal(listening(front["ret_port"]), True, "whether HAProxy listens"))
 
-    addresses = [f"{LOOPBACK}:{site.master.config['ret_port']}" for site in (c, a, b)]
+    # A minion moves a lost master to the end of its list only if it is there without a port, and on tcp it would wait
+    # for that one for ever. So the first entry has none. It takes the port of the last, and stands for `c`.
+    addresses = [LOOPBACK, *(f"{LOOPBACK}:{site.master.config['ret_port']}" for site in (a, b, c))]
     # Here the masters differ by port alone. With 4506 as its `publish_port`, a minion takes the one that it is told.
     failover = {"master": addresses, "master_type": "failover", "retry_dns": 0, "publish_port": 4506}
     a.launch(a.minion("balanced", master_port=front["ret_port"], publish_port=front["publish_port"]))
@@ -90,6 +112,15 @@ group = Group("cluster", prepare)
 
 def all_answer(site: Site) -> None:
     site.wait_for_ping(*IDS)
+
+
+def call(site: Site, path: str, body: object = None, token: str = "") -> tuple[int, bytes]:
+    port = site.master.config["tmaster"]["web"]["port"]
+    headers = {"Content-Type": "application/json", "X-Auth-Token": token}
+    with contextlib.closing(http.client.HTTPConnection(LOOPBACK, port, site.lab.options.patience)) as connection:
+        connection.request("GET" if body is None else "POST", path, None if body is None else json.dumps(body), headers)
+        response = connection.getresponse()
+        return response.status, response.read()
 
 
 @group.scenario(step=True)
@@ -113,6 +144,16 @@ def stock_tools_see_one_fleet(cluster: Cluster) -> None:
     cluster.lab.eventually(
         lambda: equal(cluster.c.runner("jobs.lookup_jid", jid), expected, "the job on another master")
     )
+
+
+@group.scenario()
+def one_login_serves_every_web_port(cluster: Cluster) -> None:
+    _, login = call(cluster.a, "/login", {"eauth": "file", "username": "admin", "password": PASSWORD})
+    token = json.loads(login)["return"][0]["token"]
+    ping = {"client": "local", "tgt": "*", "fun": "test.ping", "timeout": 30}
+    equal(json.loads(call(cluster.b, "/", ping, token)[1]), {"return": [dict.fromkeys(IDS, True)]})
+    equal(call(cluster.c, "/logout", {}, token)[0], 200, "the status of the logout")
+    equal(call(cluster.a, "/", ping, token)[0], 401, "the status after the logout")
 
 
 @group.scenario()
@@ -160,6 +201,7 @@ def nothing_acknowledged_is_lost_in_restarts(cluster: Cluster) -> None:
         site.master.restart()
     wait_for_whole_jobs()
     cluster.database.stop(signal.SIGQUIT)
+    cluster.lab.eventually(lambda: equal([call(site, "/readyz")[0] for site in cluster.sites], [503] * 3, "/readyz"))
     cluster.database.start()
     wait_for_whole_jobs()
     traffic.kill()
