@@ -172,6 +172,21 @@ class FreshnessTests(SiteTestCase):
         self.assertLogged(f"may not read '{self.root}/closed'")
 
 
+class CrowdTests(SiteTestCase):
+    def test_a_crowd_behind_one_scan_is_served(self):
+        write(self.root, {"file": ""})
+        self.start()
+        self.ask("_file_list")
+        write(self.root, {"new": ""})
+        held, run = [], self.threads.run
+        self.threads.run = lambda *call: held.append(Deferred().addCallback(lambda _: run(*call))) or held[-1]
+        crowd = [Deferred.fromCoroutine(self.send("_file_list")) for _ in range(200)]
+        self.assertNoResult(crowd[-1])
+        while held:
+            held.pop(0).callback(None)
+        self.assertEqual([self.successResultOf(each) for each in crowd], [["file", "new"]] * 200)
+
+
 class DownloadTests(SiteTestCase):
     def test_download_stays_with_its_version(self):
         self.start(file_buffer_size=200_000)

@@ -56,3 +56,14 @@ class SlowServerTests(SynchronousTestCase):
         fetching.callback(EMPTY)
         answers.append(Deferred())
         self.assertNoResult(Deferred.fromCoroutine(site.call("auth", "door.auth")))
+
+    def test_a_crowd_behind_one_refresh_is_served(self):
+        folder, refreshing = new_folder(self), Deferred()
+        write(folder / "auth/door.py", "def auth(): return True")
+        answers = [refreshing, succeed(EMPTY)]
+        server = SimpleNamespace(listing=lambda env: answers.pop() if answers else succeed(EMPTY))
+        base = base_of(folder, Clock(), auth_dirs=[folder / "auth"], tmaster=UNSYNCED)
+        site = build_workers(base, InlineWorkers(), files=server).site
+        calls = [Deferred.fromCoroutine(site.call("auth", "door.auth")) for _ in range(200)]
+        refreshing.callback(EMPTY)
+        self.assertEqual([self.successResultOf(call) for call in calls], [True] * 200)

@@ -8,11 +8,10 @@ again if one has changed. So a tree that cannot be watched is slower to list, bu
 import dataclasses
 from collections.abc import Callable
 
-from twisted.internet.defer import DeferredLock
-
 from tmaster.errors import StorageError
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.threads import Threads
+from tmaster.runtime.turns import Turns
 from tmaster.runtime.watcher import Watcher
 
 from .listing import EMPTY, Listing
@@ -39,7 +38,7 @@ class Index:
         self._quiet = False  # No watch has fired since the latest refresh began.
         self._closed = False
         self._watches: set[int] = set()
-        self._refreshing = DeferredLock()
+        self._refreshing = Turns(1)
         self._begun = self._finished = 0
 
     async def listing(self) -> Listing:

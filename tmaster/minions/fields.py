@@ -2,10 +2,9 @@
 
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 
-from twisted.internet.defer import DeferredLock
-
 from tmaster.errors import BadMessage, StorageError
 from tmaster.runtime.threads import Threads
+from tmaster.runtime.turns import Turns
 from tmaster.storage.minions import Document, MinionStore
 from tmaster.targeting.nested import ABSENT, entry
 from tmaster.wire.maps import split_map
@@ -35,7 +34,7 @@ class FieldCache:
         self._disk = disk
         self._report = report
         self._columns: dict[str | None, _Column] = {}
-        self._reading = DeferredLock()  # So that a crowd with one question reads each document once.
+        self._reading = Turns(1)  # So that a crowd with one question reads each document once.
         self._changed_while_reading: set[str] = set()
 
     def forget(self, minion: str) -> None:

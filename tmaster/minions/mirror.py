@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice, takewhile
 
-from twisted.internet.defer import Deferred, DeferredLock
+from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IDelayedCall, IReactorTime
 from twisted.internet.task import deferLater
 
@@ -18,6 +18,7 @@ from tmaster.keys.directory import KeyDirectory
 from tmaster.runtime.batcher import Batcher
 from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import Threads
+from tmaster.runtime.turns import Turns
 from tmaster.storage.minions import NOTHING, Document, MinionChanges, MinionStore, Update, Versions
 
 from .roster import Roster
@@ -70,7 +71,7 @@ class Mirror:
         self._versions: dict[str, Versions] = {}
         self._stale: dict[str, int] = {}  # The number of the doubt, oldest first.
         self._doubts = 0
-        self._checking = DeferredLock()
+        self._checking = Turns(1)
         self._timer: IDelayedCall | None = None
         self._running = False
         self.roster = Roster()

@@ -8,6 +8,10 @@ class Turns(DeferredSemaphore):
 
     _owed = 0
 
+    @property
+    def locked(self) -> bool:
+        return not self.tokens
+
     def release(self) -> None:
         self._owed += 1
         if self._owed == 1:

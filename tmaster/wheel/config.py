@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from twisted.internet.defer import DeferredLock
 
 from tmaster.config.loader import load_config
 from tmaster.config.model import Config
@@ -17,6 +16,7 @@ from tmaster.functions import BadArguments, Functions
 from tmaster.runners import arguments
 from tmaster.runners.config import visible_options
 from tmaster.runtime.threads import Threads
+from tmaster.runtime.turns import Turns
 from tmaster.storage.files.disk import confine, make_folder, read_regular, write_atomically
 
 _APPLIED = "zz-applied"  # The last include wins.
@@ -29,7 +29,7 @@ class ConfigWheel:
     def __init__(self, current: Callable[[], Config], threads: Threads) -> None:
         self._current = current
         self._threads = threads
-        self._writing = DeferredLock()
+        self._writing = Turns(1)
 
     def register(self, functions: Functions) -> None:
         functions.add_wheel("config.values", lambda: visible_options(self._current()), secret=True)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from twisted.internet.defer import Deferred, DeferredLock
+from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
@@ -17,6 +17,7 @@ from tmaster.fileserver.listing import Listing
 from tmaster.fileserver.server import FileServer
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.threads import Threads
+from tmaster.runtime.turns import Turns
 from tmaster.storage.files.disk import confine, make_folder, write_atomically
 
 from .interface import Handler, Workers
@@ -43,7 +44,7 @@ class SiteMirror:
         self._config = config
         self._log = ThrottledLog(clock, Logger())
         self._overdue: Deferred[None] | None = None
-        self._lock = DeferredLock()
+        self._lock = Turns(1)
         self._listings: list[Listing] | None = None
         self._checked = self._trusted_seconds = 0.0
         self._versions: dict[str, str] | None = None
