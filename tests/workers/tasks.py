@@ -56,11 +56,15 @@ def log(context, payload):
     logging.getLogger("site").warning(payload)
 
 
+def cat(context, payload):
+    return subprocess.run(["cat"], check=False).returncode
+
+
 def hang(context, payload):
     child = subprocess.Popen(["sleep", "600"])
     context.ask("started", child.pid)
     child.wait()
 
 
-NAMES = ("echo", "pid", "ask", "setting", "refuse", "crash", "unsendable", "die", "hoard", "leak", "log", "hang")
+NAMES = ("echo", "pid", "ask", "setting", "refuse", "crash", "unsendable", "die", "hoard", "leak", "log", "cat", "hang")
 TASKS = {name: f"{__name__}:{name}" for name in NAMES}

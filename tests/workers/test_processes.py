@@ -61,6 +61,7 @@ class ProcessTests(TestCase):
     async def test_values_settings_and_questions(self):
         value = {"text": "é", "bytes": b"\xff", 3: [None, 1.5], "large": "x" * 1_000_000}
         self.assertEqual(await self.pool.call("echo", value), value)
+        self.assertEqual(await self.pool.call("cat", None), 0, "a command's input is empty, not closed")
 
         self.pool.configure("colour", "red")
         colour, token = await self.pool.call("setting", "colour")

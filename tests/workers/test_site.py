@@ -1,6 +1,7 @@
 """A site's own modules, loaded in this process."""
 
 from types import SimpleNamespace
+from unittest import mock
 
 from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock
@@ -126,6 +127,23 @@ class LoadingTests(SiteCase):
         with self.assertLogs():
             self.assertIn("broken.py", self.error(self.rendering("broken.f"), WorkerError))
         self.assertEqual(self.rendered("sound.f"), 1)
+
+    def test_what_cannot_be_read_harms_no_other_module_and_heals(self):
+        def refusing(function, name):
+            def call(path, *args):
+                if path.endswith(name):
+                    raise PermissionError(13, "Permission denied")
+                return function(path, *args)
+
+            return call
+
+        self.patch(site_shelf, "SETTLING_NANOSECONDS", -(10**9))
+        write(self.extmods / "modules/private.py", "def f(): return 2")
+        write(self.extmods / "modules/sound.py", "def f(): return 1")
+        with mock.patch.object(site_shelf, "open", refusing(open, "private.py"), create=True), self.assertLogs():
+            self.assertEqual(self.rendered("sound.f"), 1)
+            self.assertIn("private.py cannot be loaded", self.error(self.rendering("private.f"), WorkerError))
+        self.assertEqual(self.rendered("private.f"), 2)
 
     def test_what_needs_salt_names_the_function_and_the_remedy(self):
         sources = {

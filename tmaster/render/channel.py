@@ -34,6 +34,7 @@ def settle(memory_bytes: int) -> None:
     for descriptor in (FROM_MASTER, TO_MASTER, LIFELINE):
         os.set_inheritable(descriptor, False)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.set_inheritable(0, True)  # It was closed, so `open` took its number and `dup2` did nothing.
     # Closing the pipe sends SIGIO to the whole group, and that signal ends a process.
     signal.signal(signal.SIGIO, signal.SIG_DFL)
     fcntl.fcntl(LIFELINE, fcntl.F_SETOWN, -os.getpid())

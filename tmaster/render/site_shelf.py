@@ -28,8 +28,13 @@ class Source:
     def __init__(self, stem: str, path: str) -> None:
         self.stem = stem
         self.path = path
-        with open(path, "rb") as file:
-            self._text = file.read()
+        self._text = b""
+        self.fault: OSError | None = None  # It is for whoever uses this module to hear, and no other.
+        try:
+            with open(path, "rb") as file:
+                self._text = file.read()
+        except OSError as error:
+            self.fault = error
         self.names = {stem}  # Those that it may go by. Only running `__virtual__` settles it.
         if b"__virtual" in self._text:
             self.names.update(name.decode() for name in _VIRTUAL_NAME.findall(self._text))
@@ -38,6 +43,8 @@ class Source:
 
     @cached_property
     def code(self) -> CodeType:
+        if self.fault:
+            raise self.fault
         return compile(self._text, self.path, "exec", dont_inherit=True)
 
 
@@ -65,16 +72,16 @@ class Shelf:
     def refresh(self, kind: str) -> None:
         if self._checked.get(kind) == self._context.serial:
             return
-        self._checked[kind] = self._context.serial
         stamps = [stamp for folder in self.folders.get(kind, ()) for stamp in _stamps(folder)]
-        if stamps == self._stamps.get(kind):
-            return
-        if kind in self._stamps:
-            self.edition += 1
-            self._forget_imports()
-        settled = all(time.time_ns() - changed > SETTLING_NANOSECONDS for _, changed, _, _ in stamps)
-        self._stamps[kind] = stamps if settled else None
-        self._sources[kind] = self._read(kind)
+        if stamps != self._stamps.get(kind):
+            if kind in self._stamps:
+                self.edition += 1
+                self._forget_imports()
+            settled = all(time.time_ns() - changed > SETTLING_NANOSECONDS for _, changed, _, _ in stamps)
+            sources = self._sources[kind] = self._read(kind)
+            readable = not any(source.fault for group in sources.values() for source in group)
+            self._stamps[kind] = stamps if settled and readable else None
+        self._checked[kind] = self._context.serial
 
     def _read(self, kind: str) -> dict[str, list[Source]]:
         by_stem: dict[str, Source] = {}
