@@ -4,15 +4,22 @@ import getpass
 import os
 import shlex
 import signal
+import zlib
 from pathlib import Path
 from unittest import mock
 
 from twisted.internet.defer import Deferred
 
+from tmaster.config.git import Source
+from tmaster.events import Origin
+from tmaster.fileserver.cues import HOOK_PAUSE_SECONDS
+from tmaster.fileserver.gitfs import UPDATE_TAG
 from tmaster.git import processes
 from tmaster.git.mirror import HOLD_SECONDS
+from tmaster.git.trees import GitError
 
-from ..fileserver.site import write
+from ..fileserver.site import need, write
+from ..workers.support import is_running, until
 from .servers import https_server, proxy_server, self_signed, silent_server, ssh_key, ssh_server
 from .upstream import GitTestCase
 
@@ -26,6 +33,12 @@ class FetchTestCase(GitTestCase):
         environment = mock.patch.dict(os.environ, {**kept, "HOME": str(self.dir)}, clear=True)
         environment.start()
         self.addCleanup(environment.stop)
+
+    def stub_git(self, script):
+        """Runs in place of `git fetch`."""
+        text = f'#!/bin/sh\n[ "$2" = fetch ] || exec {need("git")} "$@"\n{script}\n'
+        (write(self.dir, {"bin/git": text}) / "bin/git").chmod(0o700)
+        os.environ["PATH"] = f"{self.dir}/bin:{os.environ['PATH']}"
 
     async def outcome(self, url, **options):
         """The file's content after a fetch of that remote alone, or else the logged error."""
@@ -54,6 +67,18 @@ class HttpsTests(FetchTestCase):
         self.assertNotIn("hunter2", await self.outcome(unknown.replace("//", "//me:hunter2@")))
         stored = (path.read_bytes() for path in (self.dir / "cache").rglob("*") if path.is_file())
         self.assertFalse(any(b"hunter2" in content for content in stored))
+
+    async def test_credentials_in_the_address_reach_no_program(self):
+        """`git` gives the address to its helper as an argument, which every user can see."""
+        self_signed(self.dir / "certificate")
+        self.stub_git(f"touch {self.dir}/ran")
+        self.start()
+        for login, written, provider in (("me:p@ss", "me:p%40ss", "gitcli"), ("token:", "token", "")):
+            port = https_server(self, self.dir, self.dir / "certificate", login)
+            remote = {f"https://{written}@127.0.0.1:{port}/upstream": {"ssl_verify": False}}
+            self.reload(**self.gitfs([remote], gitfs_provider=provider))
+            self.assertEqual(await self.download("file"), b"text", self.logged)
+        self.assertFalse((self.dir / "ran").exists())
 
     async def test_redirects_and_proxies(self):
         self_signed(self.dir / "certificate")
@@ -139,6 +164,79 @@ class FaultTests(FetchTestCase):
         self.assertEqual((self.get("file"), self.metrics.gauges["git_failing_remotes"].read()), (b"newer", 0))
         await self.service.stopService()
         self.assertEqual(self.clock.getDelayedCalls(), [])
+
+    async def test_hooks_that_pile_up_behind_a_fetch_jam_nothing(self):
+        self.start(**self.gitfs([{self.upstream.url: [{"update_interval": 3600}]}]))
+        for _ in range(118):  # Nothing is read from the process meanwhile, so the fetch lasts until near its deadline.
+            self.events.fire(UPDATE_TAG, {}, Origin.MINION)
+            self.clock.advance(HOOK_PAUSE_SECONDS)
+        self.assertTrue(await self.area.server.update())
+        self.assertEqual(self.get("file"), b"text")
+
+    async def test_the_git_program_gets_the_masters_environment_and_ends_with_its_fetcher(self):
+        os.environ.pop("PYTHONPATH", None)  # A credential helper may be written for another Python.
+        self.stub_git(f"echo $$ $PYTHONPATH > {self.dir}/new; mv {self.dir}/new {self.dir}/seen; exec sleep 60")
+        self.start(**self.gitfs([self.upstream.url], gitfs_provider="gitcli"))
+        await until((self.dir / "seen").exists)
+        child, *python_path = (self.dir / "seen").read_text().split()
+        [fetcher] = self.clock.processes
+        os.kill(fetcher.pid, signal.SIGKILL)
+        os.waitid(os.P_PID, fetcher.pid, os.WEXITED | os.WNOWAIT)
+        fetcher.reapProcess()  # As when SIGCHLD comes before the end of the pipe.
+        await until(lambda: not is_running(child))
+        self.assertEqual(python_path, [])
+
+    async def test_a_fetch_counts_though_tidying_up_after_it_fails(self):
+        from tmaster.git import fetcher
+
+        def run(_, request, seconds):
+            fetcher.fetch(request["folder"], Source(**request["source"]), check=False)
+            raise GitError("it took too long")
+
+        self.patch(processes.Fetchers, "run", run)
+        self.start(**self.gitfs([self.upstream.url]))
+        self.assertEqual(self.get("file"), b"text")
+        self.assertLogged("it took too long")
+
+    def test_refs_that_are_in_libgit2s_way(self):
+        from tmaster.git import fetcher, trees
+
+        [remote] = self.config(gitfs_remotes=[self.upstream.url]).git.file_remotes()
+
+        def branches():
+            fetcher.fetch(str(self.dir / "copy"), remote.source, check=False)
+            return set(trees.Refs.load(str(self.dir / "copy")).branches)
+
+        self.upstream.git("branch", "fix")
+        self.assertEqual(branches(), {"master", "fix"})
+        for old, new in (("fix", "fix/one"), ("fix/one", "fix")):
+            self.upstream.git("branch", "--move", old, new)
+            self.assertEqual(branches(), {"master", new})
+        self.upstream.git("tag", "signing-key", "HEAD:file")
+        branches()
+        self.upstream.commit({"file": "newer"}, "next")
+        self.assertEqual(branches(), {"master", "fix", "next"})
+        self.upstream.dir.rename(self.dir / "away")
+        self.assertRaises(fetcher.pygit2.GitError, branches)
+        self.assertEqual(len(list((self.dir / "copy/refs/remotes/origin").iterdir())), 3)
+
+    def test_the_id_of_a_file_as_an_environment_does_not_unpack_the_file(self):
+        from tmaster.git import reader
+
+        folder, commit = str(self.upstream.dir / ".git"), self.upstream.commit({"large": "content"})
+        blob = self.upstream.git("rev-parse", "HEAD:large")
+        stored = Path(folder, "objects", blob[:2], blob[2:])
+        stored.unlink()
+        stored.write_bytes(zlib.compress(b"blob 7\0changed"))  # Only who unpacks it can notice.
+        self.assertEqual([reader.tree_of_commit(folder, name) for name in (blob, blob[:9], "0" * 9)], [None] * 3)
+        self.assertEqual(reader.tree_of_commit(folder, commit[:9]), self.upstream.git("rev-parse", "HEAD^{tree}"))
+
+    def test_the_git_program_leaves_no_loose_objects(self):
+        from tmaster.git import fetcher
+
+        [remote] = self.config(gitfs_remotes=[self.upstream.url], gitfs_provider="gitcli").git.file_remotes()
+        fetcher.fetch(str(self.dir / "copy"), remote.source, check=False)
+        self.assertEqual({path.parent.name for path in (self.dir / "copy/objects").glob("*/*")}, {"pack"})
 
     def test_packs_are_merged(self):
         from tmaster.git import fetcher, reader, trees

@@ -16,6 +16,7 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
+from urllib.parse import unquote
 
 import pygit2
 from pygit2.enums import CredentialType, FetchPrune, ReferenceType
@@ -60,6 +61,8 @@ class _Callbacks(pygit2.RemoteCallbacks):
         if source.scheme != "ssh":
             if source.user:
                 yield pygit2.UserPass(source.user, source.password)
+            elif (login := _login_in(source.url)) and ":" not in login:
+                yield pygit2.UserPass(unquote(login), "")  # A token, which libgit2 would not send alone.
         elif source.privkey:
             for key in filter(None, (source.privkey, source.pubkey)):
                 if not os.access(key, os.R_OK):
@@ -73,6 +76,11 @@ class _Callbacks(pygit2.RemoteCallbacks):
     def _ssh_user(self) -> str:
         user, separator, _ = self._source.url.split("://", 1)[-1].partition("@")
         return user if separator else self._source.user or "git"
+
+
+def _login_in(url: str) -> str:
+    """Not by `urlsplit`, which refuses some passwords and quotes them in its error."""
+    return url.partition("://")[2].partition("/")[0].rpartition("@")[0]
 
 
 def fetch(folder: str, source: Source, check: bool) -> None:
@@ -137,6 +145,8 @@ def _wants_program(source: Source) -> bool:
     """Only `git` knows ~/.ssh/config, credential helpers and ~/.netrc, on which a remote without credentials relies."""
     if source.privkey if source.scheme == "ssh" else source.password:
         return False
+    if source.scheme in ("http", "https") and ":" in _login_in(source.url):
+        return False  # `git` gives the address to its helper as an argument, which every user can see.
     if source.provider:
         return source.provider != "pygit2"
     return source.scheme == "ssh" and shutil.which("git") is not None
@@ -149,15 +159,37 @@ def _fetch_with_library(repository: pygit2.Repository, source: Source) -> None:
         repository.config["http.followRedirects"] = redirects
     remote = repository.remotes.create_anonymous(source.url)  # So that the address is stored nowhere.
     proxy: str | Literal[True] = source.proxy or True  # True takes it from the environment.
-    remote.fetch(list(source.refspecs), callbacks=_Callbacks(source), prune=FetchPrune.PRUNE, proxy=proxy)
+    try:
+        remote.fetch(list(source.refspecs), callbacks=_Callbacks(source), prune=FetchPrune.PRUNE, proxy=proxy)
+    except (pygit2.GitError, ValueError, OSError):
+        if not _clear_the_way(repository, remote):
+            raise
+        remote.fetch(list(source.refspecs), callbacks=_Callbacks(source), prune=FetchPrune.PRUNE, proxy=proxy)
+
+
+def _clear_the_way(repository: pygit2.Repository, remote: pygit2.Remote) -> bool:
+    """Whether there were refs that can make every fetch fail.
+
+    libgit2 prunes last, so a deleted branch `fix` blocks a new `fix/one`. From a local remote, it also trips over a tag
+    of something that is no commit.
+    """
+    before = len(repository.raw_listall_references())
+    with contextlib.suppress(pygit2.GitError):  # Unless the server was never reached.
+        remote.prune()
+    for reference in list(repository.references.iterator()):
+        if reference.type == ReferenceType.DIRECT and _commit_of(repository, reference) is None:
+            reference.delete()
+    return len(repository.raw_listall_references()) < before
 
 
 def _fetch_with_program(folder: str, source: Source) -> None:
     settings = {
         "remote.origin.url": source.url,
         "http.sslVerify": str(source.ssl_verify).lower(),
-        "gc.autoDetach": "false",
-        "gc.pruneExpire": "2.weeks.ago",
+        # Packs only. A power cut can truncate a loose object, and libgit2 then never returns from reading it.
+        "fetch.unpackLimit": "1",
+        "gc.auto": "0",
+        "maintenance.auto": "false",
         **({"http.proxy": source.proxy} if source.proxy else {}),
     }
     environment = {**os.environ, "GIT_TERMINAL_PROMPT": "0", "GIT_CONFIG_COUNT": str(len(settings))}
@@ -173,12 +205,7 @@ def _refs_of(repository: pygit2.Repository) -> Refs:
     branches: dict[str, str] = {}
     tags: dict[str, str] = {}
     for reference in repository.references.iterator():
-        if reference.type != ReferenceType.DIRECT:
-            continue
-        target = repository[reference.target]
-        while isinstance(target, pygit2.Tag):
-            target = repository[target.target]
-        if not isinstance(target, pygit2.Commit):
+        if reference.type != ReferenceType.DIRECT or (target := _commit_of(repository, reference)) is None:
             continue
         _, kind, name = [*os.fsdecode(reference.raw_name).split("/", 2), ""][:3]
         if kind == "tags":
@@ -186,6 +213,13 @@ def _refs_of(repository: pygit2.Repository) -> Refs:
         elif kind == "remotes":
             branches[name.partition("/")[2] or name] = str(target.tree_id)
     return Refs(branches, tags)
+
+
+def _commit_of(repository: pygit2.Repository, reference: pygit2.Reference) -> pygit2.Commit | None:
+    target = repository[reference.target]
+    while isinstance(target, pygit2.Tag):
+        target = repository[target.target]
+    return target if isinstance(target, pygit2.Commit) else None
 
 
 def _repack(repository: pygit2.Repository, folder: Path) -> None:
@@ -223,7 +257,3 @@ def main() -> None:
     for line in sys.stdin:
         threading.Thread(target=_answer, args=(json.loads(line),), daemon=True).start()
     os.killpg(0, signal.SIGKILL)
-
-
-if __name__ == "__main__":
-    main()

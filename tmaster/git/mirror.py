@@ -5,11 +5,12 @@ import hashlib
 import re
 from collections.abc import Callable, Sequence
 
-from twisted.internet.defer import Deferred, DeferredLock
+from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IDelayedCall, IReactorTime
 
 from tmaster.config.git import Source, without_credentials
 from tmaster.runtime.threads import Threads
+from tmaster.runtime.turns import Turns
 
 from .processes import Fetchers
 from .trees import GitError, Refs
@@ -51,7 +52,7 @@ class Mirror:
         self._threads = threads
         self._clock = clock
         self._report = report
-        self._fetching = DeferredLock()
+        self._fetching = Turns(1)
         self._begun = self._finished = 0
         self._commits: dict[str, str | None] = {}
         self._hold: IDelayedCall | None = None
@@ -60,7 +61,7 @@ class Mirror:
 
     @property
     def busy(self) -> bool:
-        return bool(self._fetching.locked)
+        return self._fetching.locked
 
     async def settled(self) -> None:
         """Readers call this first."""
@@ -113,16 +114,17 @@ class Mirror:
     async def _fetch(self, seconds: float) -> None:
         suspect, self.suspect = self.suspect or self._begun % _FETCHES_PER_CHECK == 0, False
         source = dataclasses.asdict(self.source)
+        error = None
         try:
             await self._fetchers.run(
                 {"task": "fetch", "folder": self.folder, "source": source, "check": suspect}, seconds
             )
-        except GitError as error:
-            self.error = self._without_secrets(str(error))
+        except GitError as failure:
+            error = self._without_secrets(str(failure))
             self.suspect |= suspect
-            return
+        # Also after a failure, which may have come later, in merging the packs.
         refs = await self._threads.run(Refs.load, self.folder)
-        self.error = None if refs else "the fetched refs cannot be read back"
+        self.error = error or (None if refs else "the fetched refs cannot be read back")
         if refs and refs != self.refs:
             self.refs = refs
         self._commits = {}

@@ -5,14 +5,16 @@ import json
 import os
 import pwd
 import signal
-import sys
 from collections.abc import Mapping
 from typing import Any
 
-from twisted.internet.defer import Deferred, DeferredSemaphore
+from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IDelayedCall
 from twisted.internet.protocol import ProcessProtocol
 from twisted.python.failure import Failure
+
+from tmaster.runtime.interpreter import own_python
+from tmaster.runtime.turns import Turns
 
 from .trees import GitError
 
@@ -29,8 +31,13 @@ class _Fetcher(ProcessProtocol):
         self._line = b""
         self._complaint = b""
         self._waiter: Deferred[None] | None = None
+        self._group = 0
         self.alive = True
         self.ended: Deferred[None] = Deferred()
+
+    def connectionMade(self) -> None:
+        assert self.transport is not None
+        self._group = self.transport.pid or 0  # The transport forgets it when the process dies, but `git` may live on.
 
     def ask(self, request: Mapping[str, Any]) -> Deferred[None]:
         assert self.transport is not None
@@ -40,10 +47,12 @@ class _Fetcher(ProcessProtocol):
 
     def kill(self, reason: str) -> None:
         self.alive = False
-        if self.transport is not None and (pid := self.transport.pid):
-            for kill in (os.killpg, os.kill):  # It has no group of its own until it has started.
-                with contextlib.suppress(ProcessLookupError):
-                    kill(pid, signal.SIGKILL)
+        group, self._group = self._group, 0
+        if group and self.transport is not None:
+            with contextlib.suppress(ProcessLookupError):
+                if self.transport.pid:  # It has no group of its own until it has started.
+                    os.kill(group, signal.SIGKILL)
+                os.killpg(group, signal.SIGKILL)
         self._finish(reason)
 
     def outReceived(self, data: bytes) -> None:
@@ -77,8 +86,8 @@ class _Fetcher(ProcessProtocol):
 class Fetchers:
     def __init__(self, reactor: Any) -> None:
         self._reactor = reactor
-        self._quick_places = DeferredSemaphore(QUICK_PROCESSES)
-        self._places = DeferredSemaphore(MAX_PROCESSES)
+        self._quick_places = Turns(QUICK_PROCESSES)
+        self._places = Turns(MAX_PROCESSES)
         self._running: set[_Fetcher] = set()
         self._idle: dict[_Fetcher, IDelayedCall] = {}
         self._stopped = False
@@ -125,9 +134,9 @@ class Fetchers:
             timer.cancel()
             return fetcher
         fetcher = _Fetcher()
-        arguments = [sys.executable, "-P", "-m", "tmaster.git.fetcher"]
+        command, variables = own_python("from tmaster.git.fetcher import main; main()")
         try:
-            self._reactor.spawnProcess(fetcher, sys.executable, arguments, _environment())
+            self._reactor.spawnProcess(fetcher, command[0], command, _environment() | variables)
         except OSError as error:
             raise GitError(f"cannot start a process: {error}") from None
         self._running.add(fetcher)
@@ -142,7 +151,7 @@ class Fetchers:
 
 
 def _environment() -> dict[str, str]:
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    environment = dict(os.environ)
     if not os.access(environment.get("HOME", ""), os.X_OK):  # `twistd --uid` leaves root's.
         with contextlib.suppress(KeyError):
             environment["HOME"] = pwd.getpwuid(os.getuid()).pw_dir

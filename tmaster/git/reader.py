@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from stat import S_ISLNK
 
 import pygit2
-from pygit2.enums import RepositoryOpenFlag
+from pygit2.enums import ObjectType, RepositoryOpenFlag
 
 from tmaster.storage.files.disk import write_atomically
 
@@ -119,10 +119,11 @@ def tree_of_commit(folder: str, commit: str) -> str | None:
     """`commit` is in hex, whole or abbreviated."""
     with _reading(folder), opened(folder) as repository:
         try:
-            found = repository.get(commit)
-        except ValueError:  # Ambiguous.
+            # The header first: a minion may name the largest file, and unpacking holds the interpreter's lock.
+            kind, _ = repository.odb.read_header(repository.expand_id(commit))
+        except (KeyError, ValueError):  # Unknown or ambiguous.
             return None
-        return str(found.tree_id) if isinstance(found, pygit2.Commit) else None
+        return str(repository[commit].peel(pygit2.Commit).tree_id) if kind == ObjectType.COMMIT else None
 
 
 def read_blob(folder: str, blob: str, limit: int) -> bytes | int:

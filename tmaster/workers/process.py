@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 import signal
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +15,7 @@ from twisted.python.failure import Failure
 
 from tmaster.errors import BadMessage
 from tmaster.render.channel import FROM_MASTER, LENGTH_BYTES, LIFELINE, MAX_FRAME_BYTES, TO_MASTER, frame
+from tmaster.runtime.interpreter import own_python
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.wire.codec import unpack
 
@@ -23,12 +23,7 @@ REAP_SECONDS = 0.05
 MAX_OUTPUT_BYTES = 2000
 
 _DESCRIPTORS = {1: "r", 2: "r", FROM_MASTER: "w", TO_MASTER: "r", LIFELINE: "w"}
-_PATH_VARIABLE = "TMASTER_WORKER_PATH"
-# PYTHONPATH would do, but the commands that site code runs would inherit it.
-_BOOT = (
-    f"import os, sys; sys.path[:] = os.environ.pop('{_PATH_VARIABLE}').split(os.pathsep); "
-    "from tmaster.render.worker import main; main(int(sys.argv[1]), *sys.argv[2:])"
-)
+_BOOT = "from tmaster.render.worker import main; main(int(sys.argv[1]), *sys.argv[2:])"
 
 
 @dataclass(frozen=True)
@@ -39,12 +34,7 @@ class Program:
 
 def worker_program(memory_mb: int, more_tasks: Mapping[str, str] | None = None) -> Program:
     tasks = [f"{name}={target}" for name, target in (more_tasks or {}).items()]
-    home = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-    path = [os.path.abspath(entry) for entry in sys.path if entry]
-    return Program(
-        [sys.executable, "-P", "-c", _BOOT, str(memory_mb * 2**20), *tasks],
-        {_PATH_VARIABLE: os.pathsep.join(path if home in path else [home, *path])},
-    )
+    return Program(*own_python(_BOOT, str(memory_mb * 2**20), *tasks))
 
 
 class WorkerProcess(ProcessProtocol):
