@@ -1,6 +1,7 @@
 """Input past each limit, against a master whose memory is capped. Strangers are loopback aliases."""
 
 import contextlib
+import hashlib
 import os
 import resource
 import socket
@@ -17,7 +18,7 @@ MEMORY_CAP = 1024 * MIB  # Of address space for data, which counts the threads' 
 FLOOD_GROWTH = 512 * MIB
 REFUSAL_SECONDS = 20
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for n in range(1, 60))
-ENVIRONMENTS = ("base", "bomb")
+ENVIRONMENTS = ("base", "bomb", "large")
 PILLAR = {
     "top.sls": "{{ saltenv }}: {'*': [{{ saltenv }}]}",
     "base.sls": "a: 1",
@@ -189,6 +190,19 @@ def costly_targets_and_yaml_are_refused(site: Capped) -> None:
     contains(site.try_salt("*a" * 3000, "test.ping").output, "more than 4096 characters")
     contains(site.ask("a", "pillar.items", "pillarenv=bomb"), "_errors")
     site.expect_log("aliases expand to more than")
+
+
+@limits.scenario()
+def a_10_mb_pillar_arrives_whole(site: Capped) -> None:
+    """A template on the minion digests it, since 3008 masks the values that `pillar.item` and its kin return."""
+    parts = [f"part-{number:05}".ljust(1000, "x") for number in range(10_000)]
+    write_tree(site.master.pillars, {"large.sls": "parts:\n" + "".join(f"- {part}\n" for part in parts)})
+    minion = site.minion("large", pillarenv="large")
+    site.enrol(minion)
+    template = "string=sha256-{{ pillar['parts'] | join | sha256 }}"
+    digest = hashlib.sha256("".join(parts).encode()).hexdigest()
+    equal(site.ask("large", "slsutil.renderer", template), f"sha256-{digest}")
+    minion.stop()
 
 
 @limits.scenario()
