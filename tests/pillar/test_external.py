@@ -94,6 +94,15 @@ class ExternalTests(PillarTestCase):
         self.configure(ext_pillar=[{"git": []}], tmaster={"environments": {"*": ["qa"]}})
         self.assertEqual(self.pillar(), {"qa": 1})
 
+    def test_a_forbidden_saltenv_picks_no_git_branch(self):
+        """As from a remote whose branch is `__env__`, and whose `env` is `base`."""
+        trees = {env: self.git_tree(env, {"top.sls": TOP, "a.sls": f"v: {env}"}) for env in ("base", "prod")}
+        self.configure()
+        self.workers.workers.serve("git_trees", lambda asked: [trees[asked["saltenv"] or "base"]])
+        self.configure(ext_pillar=[{"git": []}], tmaster={"environments": {"*": ["base"], "prod*": ["prod"]}})
+        self.assertEqual(self.pillar(id="prod1", saltenv="prod"), {"v": "prod"})
+        self.assertEqual(self.pillar(id="dev1", saltenv="prod"), {"v": "base"})
+
 
 class TopsTests(PillarTestCase):
     def test_none_by_default(self):

@@ -45,7 +45,9 @@ def git_pillar(compiler: "Compiler", position: int) -> dict[Any, Any]:
     engine, subject = compiler.scope.engine, compiler.scope.subject
     if position >= len(engine.config.ext_pillar):
         raise TmasterError("git remotes cannot be named on demand")
-    question = {"position": position, "pillarenv": subject.pillarenv, "saltenv": subject.saltenv}
+    # The saltenv picks the branch of an `__env__` remote, whose `env` may then file it under a permitted name.
+    saltenv = subject.saltenv if subject.may_read(subject.saltenv or "base") else None
+    question = {"position": position, "pillarenv": subject.pillarenv, "saltenv": saltenv}
     rows = list(dict.fromkeys(tuple(row) for row in engine.ask("git_trees", question) if subject.may_read(row[0])))
     pillar: dict[Any, Any] = {}
     for row in rows:
