@@ -11,9 +11,9 @@ from tmaster.errors import TmasterError
 from tmaster.jobs.ids import jid_at, time_of
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.patience import patiently
 from tmaster.runtime.tasks import Tasks
 from tmaster.workers import NoSuchFunction
-from tmaster.workers.patience import patiently
 from tmaster.workers.site import Site
 
 PATIENCE_SECONDS = 4  # After 5, `salt` sends its job again.

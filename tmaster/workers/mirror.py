@@ -16,12 +16,12 @@ from tmaster.fileserver.file import File
 from tmaster.fileserver.listing import Listing
 from tmaster.fileserver.server import FileServer
 from tmaster.runtime.logs import ThrottledLog
+from tmaster.runtime.patience import patiently
 from tmaster.runtime.threads import Threads
 from tmaster.runtime.turns import Turns
 from tmaster.storage.files.disk import confine, make_folder, write_atomically
 
 from .interface import Handler, Workers
-from .patience import patiently
 
 # Salt syncs no login modules: whoever can change states must not thereby decide who logs in.
 MIRRORED = ("modules", "pillar", "tops", "renderers", "runners", "wheel", "returners", "engines", "utils")
