@@ -4,11 +4,10 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from typing import Any
 
-from twisted.internet.defer import DeferredLock
-
 from tmaster.config.minions import MinionsConfig
 from tmaster.errors import BadMessage, LimitExceeded
 from tmaster.keys.directory import KeyDirectory
+from tmaster.runtime.turns import Turns
 from tmaster.storage.minions import Document
 from tmaster.targeting import BadTarget, Target
 from tmaster.wire.codec import pack, unpack
@@ -31,7 +30,7 @@ class Mine:
         self._keys = keys
         self._data = data
         self._resolver = resolver
-        self._turns: dict[tuple[str, str], DeferredLock] = {}
+        self._turns: dict[tuple[str, str], Turns] = {}
 
     def reconfigure(self, config: MinionsConfig) -> None:
         self._config = config
@@ -109,7 +108,7 @@ class Mine:
 
     @contextlib.asynccontextmanager
     async def _turn(self, minion: str, purpose: str) -> AsyncIterator[None]:
-        lock = self._turns.setdefault((minion, purpose), DeferredLock())
+        lock = self._turns.setdefault((minion, purpose), Turns(1))
         if len(lock.waiting) >= _MAX_WAITING:
             raise LimitExceeded(f"{_MAX_WAITING} of this minion's mine requests are waiting")
         try:
