@@ -36,6 +36,13 @@ class RemoteTests(SiteTestCase):
         """CVE-2021-25284."""
         self.assertNotIn("hunter2", str(self.problem("gitfs_remotes:\n  - https://me:hunter2@host/a:\n    - x: y\n")))
 
+    def test_a_slash_in_the_password_is_refused_and_not_shown(self):
+        problem = self.problem("gitfs_remotes:\n  - https://me:hunter/two@host/a\n")
+        self.assertIn("%2F", problem.message)
+        self.assertNotRegex(str(problem), "hunter|two")
+        write(self.dir, {"master": "gitfs_remotes:\n  - https://host:8443/a@b\n"})
+        self.assertEqual(load_config(self.dir / "master").git.file_remotes()[0].id, "https://host:8443/a@b")
+
     def test_pillar_remotes(self):
         self.assertIn("__env__", self.problem("ext_pillar:\n  - git:\n    - dev /srv/a:\n      - base: x\n").message)
         self.assertEqual(self.problem("ext_pillar:\n  - git:\n    - /srv/a:\n      - root: ../x\n").line, 4)

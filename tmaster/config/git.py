@@ -65,9 +65,14 @@ class Remote:
     env: str = ""
 
 
+# What follows the colon is no port, so it is a password.
+_SLASH_IN_PASSWORD = re.compile(r"(://[^/\s:@\[]*):(?!\d*/)[^/\s@]*/\S*@")
+
+
 def without_credentials(message: str) -> str:
     """A token may stand in either half of an HTTP address's `user:password@`."""
-    return re.sub(r"(?i)(https?://)[^/\s]*@", r"\1", re.sub(r"(://[^/\s:@]*):[^/\s]*@", r"\1@", message))
+    message = re.sub(r"(://[^/\s:@]*):[^/\s]*@", r"\1@", _SLASH_IN_PASSWORD.sub(r"\1@", message))
+    return re.sub(r"(?i)(https?://)[^/\s]*@", r"\1", message)
 
 
 def _word(value: Any) -> str:
@@ -170,6 +175,9 @@ def _check(source: Source, insecure_auth: bool) -> None:
         raise BadValue(f"expected an absolute path, user@host:path, or an address of {', '.join(_SCHEMES)}")
     if source.scheme in ("http", "https") and bool(source.user) != bool(source.password):
         raise BadValue("`user` and `password` go together")
+    if _SLASH_IN_PASSWORD.search(source.url):
+        raise BadValue("write a slash in the address's password as %2F, or use `user` and `password`")
+    # As in Salt, a password in the address itself needs no consent.
     if source.scheme == "http" and source.password and not insecure_auth:
         raise BadValue("the password would travel in clear: use https, or set `insecure_auth`")
     if source.scheme == "ssh" and source.pubkey and not source.privkey:
