@@ -12,6 +12,7 @@ from twisted.logger import Logger
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.wire.codec import pack
+from tmaster.wire.events import unpack_data
 
 
 def stamp_at(seconds: float) -> str:
@@ -53,6 +54,22 @@ class Event:
         if self._packed is None:
             self._packed = pack(self.data)
         return self._packed
+
+
+class PackedEvent(Event):
+    """The event sockets want it packed, so `data` is unpacked only if some listener asks."""
+
+    __slots__ = ()
+
+    def __init__(self, tag: str, packed: bytes, origin: Origin) -> None:
+        super().__init__(tag, {}, origin, packed)
+        del self.data
+
+    def __getattr__(self, name: str) -> dict[str, Any]:
+        if name != "data":
+            raise AttributeError(name)
+        self.data = unpack_data(self.packed)
+        return self.data
 
 
 Listener = Callable[[Event], object]

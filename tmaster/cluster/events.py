@@ -1,12 +1,10 @@
 """Puts every master's events on every master's bus. Only the one where an event began reacts to it."""
 
 from collections.abc import Callable
-from typing import Any
 
-from tmaster.events import Event, EventBus, Origin
+from tmaster.events import Event, EventBus, Origin, PackedEvent
 from tmaster.storage.jobs import ReturnWrite
 from tmaster.storage.postgres.log import EVENT, Message
-from tmaster.wire.events import unpack_data
 from tmaster.wire.maps import join_map, split_map
 
 from .messages import Messages
@@ -26,33 +24,23 @@ class EventRelay:
         self._stored = stored
         self._returned = returned
         events.subscribe(self._pass_on)
-        messages.handle(EVENT, lambda message: events.relay(_Packed(message.name, message.body, Origin.CLUSTER)))
+        messages.handle(EVENT, lambda message: events.relay(_Relayed(message.name, message.body, Origin.CLUSTER)))
         messages.on_return = self._announce_return
 
     def _pass_on(self, event: Event) -> None:
         if event.origin is Origin.MASTER and event.tag in self._stored:
             self._stored.discard(event.tag)
-        elif not isinstance(event, _Packed) and not event.tag.startswith(_LOCAL_TAGS):
+        elif not isinstance(event, _Relayed) and not event.tag.startswith(_LOCAL_TAGS):
             self._messages.say(Message(EVENT, event.tag, event.packed))
 
     def _announce_return(self, write: ReturnWrite, is_ours: bool) -> None:
         self._returned(write.minion, write.jid)
         packed = join_map(split_map(write.details) | split_map(write.result))
         tag = f"salt/job/{write.jid}/ret/{write.minion}"
-        self._events.relay(_Packed(tag, packed, Origin.MASTER if is_ours else Origin.CLUSTER))
+        self._events.relay(_Relayed(tag, packed, Origin.MASTER if is_ours else Origin.CLUSTER))
 
 
-class _Packed(Event):
-    """The event sockets want it packed, so `data` is unpacked only if some listener asks."""
+class _Relayed(PackedEvent):
+    """The other masters have it already."""
 
     __slots__ = ()
-
-    def __init__(self, tag: str, packed: bytes, origin: Origin) -> None:
-        super().__init__(tag, {}, origin, packed)
-        del self.data
-
-    def __getattr__(self, name: str) -> dict[str, Any]:
-        if name != "data":
-            raise AttributeError(name)
-        self.data = unpack_data(self.packed)
-        return self.data

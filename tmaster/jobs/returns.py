@@ -1,6 +1,5 @@
 """What happens to a return: it is stored, then fired, and only then acknowledged."""
 
-import datetime
 import re
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -10,10 +9,9 @@ from twisted.internet.interfaces import IReactorTime
 from twisted.python.failure import Failure
 
 from tmaster.errors import LimitExceeded
-from tmaster.events import Event, EventBus, Origin
+from tmaster.events import Event, EventBus, Origin, PackedEvent, stamp_at
 from tmaster.runtime.metrics import Metrics
 from tmaster.wire.codec import pack
-from tmaster.wire.events import unpack_data
 from tmaster.wire.fields import Load
 
 from .cache import JobCache, pack_with_return
@@ -80,9 +78,8 @@ class Returns:
             self._returns.inc("repeated")
             return
         self._returns.inc("failed" if _has_failed(load) else "succeeded")
-        now = datetime.datetime.fromtimestamp(self._clock.seconds(), datetime.UTC)
-        load["_stamp"] = now.isoformat(timespec="microseconds").removesuffix("+00:00")
-        self._events.relay(_ReturnEvent(load, packed_return))
+        load["_stamp"] = stamp_at(self._clock.seconds())
+        self._events.relay(_return_event(load, packed_return))
         for result, count in states.counts.items():
             self._states.inc(result, by=count)
         for fun, key, state in states.to_announce:
@@ -100,23 +97,10 @@ class Returns:
         self._events.fire(f"salt/job/{load['jid']}/sub/{load['id']}/error/{fun}", error)
 
 
-class _ReturnEvent(Event):
-    """The event sockets want it packed, so `data` is unpacked only if some listener asks."""
-
-    __slots__ = ()
-
-    def __init__(self, load: Load, packed_return: bytes) -> None:
-        rest = {name: value for name, value in load.items() if name != "return"}
-        tag = f"salt/job/{load['jid']}/ret/{load['id']}"
-        super().__init__(tag, load, Origin.MASTER, pack_with_return(rest, packed_return))
-        if "return" not in load:
-            del self.data
-
-    def __getattr__(self, name: str) -> Load:
-        if name != "data":
-            raise AttributeError(name)
-        self.data = unpack_data(self.packed)
-        return self.data
+def _return_event(load: Load, packed_return: bytes) -> Event:
+    rest = {name: value for name, value in load.items() if name != "return"}
+    tag, packed = f"salt/job/{load['jid']}/ret/{load['id']}", pack_with_return(rest, packed_return)
+    return Event(tag, load, Origin.MASTER, packed) if "return" in load else PackedEvent(tag, packed, Origin.MASTER)
 
 
 class _States:
