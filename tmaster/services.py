@@ -7,7 +7,7 @@ from inspect import isawaitable
 from typing import Any, ClassVar
 
 from twisted.application.service import IService, IServiceCollection, Service
-from twisted.internet.defer import Deferred, DeferredLock
+from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 from twisted.python import usage
 
@@ -23,6 +23,7 @@ from tmaster.embedding.awaiting import Reply
 from tmaster.embedding.lifetime import Phase
 from tmaster.errors import ConfigError, Problem
 from tmaster.runtime.service import OrderedService
+from tmaster.runtime.turns import Turns
 from tmaster.wiring.assembly import Substitutes, assemble
 
 __all__ = ["MasterService", "Options", "makeService"]
@@ -65,8 +66,8 @@ class MasterService(OrderedService, Api):
         OrderedService.__init__(self, "tmaster", *self._parts.services)
         self.name = None  # A collection refuses two services of one name.
         self.reloaders: list[reloading.Reloader] = [each for area in self._parts.areas for each in area.reloaders]
-        self._reloading = DeferredLock()
-        self._stopping = DeferredLock()
+        self._reloading = Turns(1)
+        self._stopping = Turns(1)
         self._parts.access.functions.add_runner("master.reload", self._reload_for_operator)
 
     def privilegedStartService(self) -> None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Iterable
 
-from twisted.internet.defer import DeferredLock
 from twisted.internet.interfaces import IReactorTime
 
 from tmaster.errors import StorageError
 from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import Threads
 from tmaster.runtime.timer import Debouncer
+from tmaster.runtime.turns import Turns
 
 GATHER_SECONDS = 0.05  # `salt-key` moves a key in two steps, which should go up as one.
 
@@ -22,7 +22,7 @@ class LocalChanges:
         self._push = push
         self._threads = threads
         self._names: set[str] = set()
-        self._pushing = DeferredLock()
+        self._pushing = Turns(1)
         self._is_stopped = False
         self._soon = Debouncer(clock, GATHER_SECONDS, lambda: tasks.spawn("cluster-files", self.flush()))
 

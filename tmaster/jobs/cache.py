@@ -4,7 +4,7 @@ import os
 from collections.abc import Awaitable, Collection, Mapping
 from typing import Any, Protocol
 
-from twisted.internet.defer import Deferred, DeferredLock, succeed
+from twisted.internet.defer import Deferred, succeed
 from twisted.internet.interfaces import IReactorTime
 from twisted.internet.task import deferLater
 
@@ -14,6 +14,7 @@ from tmaster.events import stamp_at
 from tmaster.runtime.batcher import Batcher
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.threads import Threads
+from tmaster.runtime.turns import Turns
 from tmaster.storage.jobs import JobFilter, JobStore, JobWrite, MinionsWrite, ReturnWrite, StoredJob, Write, names_in
 from tmaster.wire.codec import pack, unpack
 from tmaster.wire.fields import Load
@@ -57,7 +58,7 @@ class JobCache:
         self._writes: Batcher[Write, bool] = Batcher(
             "the job cache", threads, store.write, linger=lambda: deferLater(clock, self.linger_seconds)
         )
-        self._scanning = DeferredLock()  # So that a long scan takes one thread, however many callers wait.
+        self._scanning = Turns(1)  # So that a long scan takes one thread, however many callers wait.
         self._mirrors: list[Mirror] = []
         self._last_microsecond = 0
         self.linger_seconds = _LINGER_SECONDS

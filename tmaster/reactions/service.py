@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from twisted.application.service import Service
-from twisted.internet.defer import Deferred, DeferredSemaphore
+from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
@@ -23,6 +23,7 @@ from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import Threads
+from tmaster.runtime.turns import Turns
 
 from .actions import Action, BadReaction, actions_of
 from .performer import OPERATOR, Performer
@@ -39,7 +40,7 @@ Render = Callable[[str, Mapping[str, Any]], Awaitable[Any]]
 @dataclass
 class _Lane:
     files: tuple[str, ...]
-    turns: DeferredSemaphore  # For runner and wheel calls, which go on while the lane moves to the next event.
+    turns: Turns  # For runner and wheel calls, which go on while the lane moves to the next event.
     events: deque[Event] = field(default_factory=deque)
     draining: Deferred[Any] | None = None
 
@@ -113,7 +114,7 @@ class Reactions(Service):
             return
         if event.data.get("user") == OPERATOR or MANAGE_TAG in event.tag:
             return
-        lane = self._lanes.get(files) or _Lane(files, DeferredSemaphore(self._config.reactor_worker_threads))
+        lane = self._lanes.get(files) or _Lane(files, Turns(self._config.reactor_worker_threads))
         if lane.events and (len(lane.events) >= self._config.reactor_worker_hwm or self._bytes > MAX_BACKLOG_BYTES):
             self._done.inc("dropped")
             self._log.error("no reaction to {tag!r}: the backlog is full (reactor_worker_hwm)", tag=event.tag[:200])

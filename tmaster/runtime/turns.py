@@ -1,6 +1,6 @@
 """Taking turns."""
 
-from twisted.internet.defer import DeferredSemaphore
+from twisted.internet.defer import DeferredSemaphore  # noqa: TID251
 
 
 class Turns(DeferredSemaphore):
