@@ -84,6 +84,8 @@ class Connection(Protocol):
             self.cut_off(error)
 
     def connectionLost(self, reason: Failure = connectionDone) -> None:
+        if self.peer.is_open:
+            self.factory.report_tls_failure(self.peer, reason)
         self.peer.is_open = False
         self.has_shown_itself()
         self.factory.forget(self)
@@ -241,6 +243,13 @@ class PortFactory(ServerFactory):
     def report(self, peer: Peer, reason: TmasterError) -> None:
         self._cut.inc(type(reason).__name__)
         self._log.warn("the connection from {address} is closed: {reason}", address=peer.address, reason=str(reason))
+
+    def report_tls_failure(self, peer: Peer, reason: Failure) -> None:
+        if self.config.ssl is not None:
+            from tmaster.transports.tls import failure_in
+
+            if cause := failure_in(reason):
+                self.report(peer, AuthenticationError(f"TLS failed: {cause}"))
 
     def forget(self, connection: Connection) -> None:
         self.connections.discard(connection)

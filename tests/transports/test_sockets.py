@@ -14,6 +14,8 @@ from cryptography.x509.oid import NameOID
 from twisted.internet import reactor
 from twisted.internet.defer import DeferredQueue
 from twisted.internet.task import deferLater
+from twisted.internet.testing import EventLoggingObserver
+from twisted.logger import globalLogPublisher
 from twisted.trial.unittest import SkipTest, TestCase
 
 from tmaster.auth.operator import system_operator
@@ -200,12 +202,24 @@ class TlsTests(SocketCase):
         await self.serve(self.minion(Tcp(reactor, self.tls()), "b", 1))
         self.assertEqual(self.connected(), {"a", "b"})
 
+    async def turned_away(self, tls, cause):
+        log = EventLoggingObserver.createWithCleanup(self, globalLogPublisher)
+        await self.refused(tls)
+        self.assertEqual(set(self.parts.keys.directory.accepted()), set())
+        self.assertIn(cause, next(event["reason"] for event in log if "reason" in event))
+
+    async def test_a_client_needs_tls(self):
+        self.start_tls()
+        await self.turned_away(None, "does not speak TLS")
+
+    async def test_a_client_needs_a_certificate(self):
+        self.start_tls()
+        await self.turned_away(self.tls(None), "did not return a certificate")
+
     async def test_a_client_needs_our_certificate(self):
         self.start_tls()
         self.issue("outsider", self.theirs)
-        for tls in (None, self.tls(None), self.tls("outsider")):
-            await self.refused(tls)
-        self.assertEqual(set(self.parts.keys.directory.accepted()), set())
+        await self.turned_away(self.tls("outsider"), "certificate verify failed")
 
     async def test_the_minion_verifies_the_master_and_certificates_reload(self):
         """CVE-2020-28972"""

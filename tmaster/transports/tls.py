@@ -11,6 +11,7 @@ from service_identity.cryptography import extract_patterns, verify_certificate_h
 from service_identity.hazmat import DNSPattern
 from twisted.internet.interfaces import IOpenSSLClientConnectionCreator, IOpenSSLServerConnectionCreator
 from twisted.logger import Logger
+from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from tmaster.config.network import TlsConfig
@@ -64,7 +65,8 @@ def make_context(config: TlsConfig) -> SSL.Context:
             culprit = "ciphers"
             context.set_cipher_list(config.ciphers.encode())
     except (SSL.Error, ValueError) as error:
-        raise ConfigError([Problem(f"ssl: cannot use {culprit}: {_reason(error)}")]) from None
+        cause = _causes(error) or "it is missing or not in PEM format"
+        raise ConfigError([Problem(f"ssl: cannot use {culprit}: {cause}")]) from None
     for flag in config.verify_flags:
         store.set_flags(_STORE_FLAGS[flag])
     return context
@@ -148,12 +150,17 @@ def certificate_names(certificate: crypto.X509 | None, minion: str) -> bool:
     return True
 
 
+def failure_in(reason: Failure) -> str:
+    """OpenSSL's words for why a connection ended. Empty if it was merely closed."""
+    return _causes(reason.value) if isinstance(reason.value, SSL.Error) else ""
+
+
 def _alternative_names(certificate: x509.Certificate) -> list[x509.Extension[x509.SubjectAlternativeName]]:
     return [
         extension for extension in certificate.extensions if isinstance(extension.value, x509.SubjectAlternativeName)
     ]
 
 
-def _reason(error: Exception) -> str:
+def _causes(error: Exception) -> str:
     stack = error.args[0] if error.args and isinstance(error.args[0], list) else []
-    return "; ".join(dict.fromkeys(entry[2] for entry in stack if entry[2])) or "it is missing or not in PEM format"
+    return "; ".join(dict.fromkeys(entry[2] for entry in stack if entry[2]))

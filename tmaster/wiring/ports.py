@@ -73,7 +73,7 @@ def _zeromq(base: Base, config: NetworkConfig, addresses: KnownAddresses) -> Por
 
 def stream_ports(base: Base, request: PortFactory, publish: PortFactory, outlet: Outlet) -> Ports:
     config, name = request.config, request.config.transport
-    wrap = _tls_wrapper(base, config)
+    wrap = _tls_wrapper(config)
     publish_port = StreamPort(base.reactor, f"{name}-publish", config.publish_port, publish, wrap(publish))
     request_port = StreamPort(base.reactor, f"{name}-request", config.ret_port, request, wrap(request))
     request.publish_port = lambda: publish_port.port
@@ -84,18 +84,9 @@ def stream_ports(base: Base, request: PortFactory, publish: PortFactory, outlet:
     return Ports(name, request_port, publish_port, outlet, connect)
 
 
-def _tls_wrapper(base: Base, config: NetworkConfig) -> Callable[[PortFactory], IProtocolFactory]:
+def _tls_wrapper(config: NetworkConfig) -> Callable[[PortFactory], IProtocolFactory]:
     if config.ssl is None:
         return lambda factory: factory
-    from twisted.protocols.tls import TLSMemoryBIOFactory
+    from tmaster.transports.tls_port import TlsWrapper
 
-    from tmaster.transports.tls import ServerContexts
-
-    contexts = ServerContexts(config.ssl)
-
-    def wrap(factory: PortFactory) -> IProtocolFactory:
-        wrapped = TLSMemoryBIOFactory(contexts, False, factory, base.reactor)
-        wrapped.noisy = False
-        return wrapped
-
-    return wrap
+    return TlsWrapper(config.ssl)
