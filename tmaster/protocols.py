@@ -10,6 +10,7 @@ from typing import Any
 from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IDelayedCall, IPushProducer, IReactorTime
 from twisted.internet.protocol import Protocol, ServerFactory, connectionDone
+from twisted.internet.tcp import Server
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 from zope.interface import implementer
@@ -26,6 +27,7 @@ from tmaster.wire.peer import Peer, Receiver, plain_address
 
 MAX_UNANSWERED = 64  # On one connection. Past it, the connection is not read.
 MAX_HELLO_BYTES = 32 * 1024
+DIRECT_BYTES = 64 * 1024  # More than this makes the transport pause its producer, and resume it when all is sent.
 
 
 class StreamPeer(Peer):
@@ -138,6 +140,7 @@ class RequestProtocol(Connection):
         self._unanswered = 0
         self._serving = False
         self._reading = True
+        self._is_drained = True  # As far as is known: Twisted tells only after a pause.
 
     def must_show_itself(self) -> bool:
         return not self.factory.addresses.is_known(self.peer.address)
@@ -156,14 +159,25 @@ class RequestProtocol(Connection):
     def framed(self, head: bytes, answer: bytes) -> bytes:
         return frame(head, answer)
 
+    def write(self, framed: bytes) -> None:
+        """Straight to a plain socket. Through the buffer, an answer costs another event and two more system calls."""
+        if self._is_drained and len(framed) <= DIRECT_BYTES and isinstance(self.transport, Server):
+            sent = self.transport.writeSomeData(framed)
+            if sent == len(framed):
+                return
+            framed = framed[sent:] if isinstance(sent, int) else framed  # The buffer will meet the same error.
+        self._is_drained = False
+        self.transport.write(framed)
+
     def resumeProducing(self) -> None:
         super().resumeProducing()
+        self._is_drained = True
         self._serve()
 
     def _reply(self, head: bytes, answer: bytes | None) -> None:
         self._unanswered -= 1
         if answer is not None and self.peer.is_open:
-            self.transport.write(self.framed(head, answer))
+            self.write(self.framed(head, answer))
         self._serve()
 
     def _serve(self) -> None:

@@ -6,6 +6,7 @@ import shutil
 import socket
 from pathlib import Path
 
+import msgpack
 import zmq
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
@@ -13,6 +14,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import NameOID
 from twisted.internet import reactor
 from twisted.internet.defer import DeferredQueue
+from twisted.internet.endpoints import TCP4ClientEndpoint, connectProtocol
+from twisted.internet.protocol import Protocol
 from twisted.internet.task import deferLater
 from twisted.internet.testing import EventLoggingObserver
 from twisted.logger import globalLogPublisher
@@ -113,6 +116,25 @@ class TransportTests(SocketCase):
             with socket.fromfd(descriptor, socket.AF_INET, socket.SOCK_STREAM) as connection:
                 self.assertEqual(connection.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE), 1)
                 self.assertEqual(connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE), 77)
+
+    async def test_answers_keep_their_order_when_the_socket_fills(self):
+        self.start(transport="tcp")
+        port = self.parts.ports[0].request
+        reader, sizes, answers = msgpack.Unpacker(), [10, 30_000, 10, 100_000] * 8, []
+        client = Protocol()
+        client.dataReceived = lambda data: (reader.feed(data), answers.extend(reader))
+        await connectProtocol(TCP4ClientEndpoint(reactor, self.host, port.port), client)
+        self.addCleanup(client.transport.abortConnection)
+        await self.until(lambda: port.factory.connections)
+        (connection,) = port.factory.connections
+        connection.transport.getHandle().setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 16_384)
+        loads = [{"cmd": "ping", "text": "x" * size} for size in sizes]
+        for number, load in enumerate(loads):
+            client.transport.write(
+                pack({"head": {"mid": number}, "body": {"enc": "clear", "load": load, "version": 3}})
+            )
+        await self.until(lambda: len(answers) == len(loads))
+        self.assertEqual(answers, [{"head": {"mid": number}, "body": load} for number, load in enumerate(loads)])
 
     async def test_a_taken_port_is_named_and_leaves_nothing_running(self):
         with socket.create_server((self.host, 0)) as taken:

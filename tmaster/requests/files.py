@@ -68,7 +68,7 @@ class ListQuery:
         return cls(_env(load), prefix.strip("/"))
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class FileQuery:
     path: str
     env: str

@@ -16,9 +16,8 @@ from tmaster.runtime.logs import ThrottledLog
 from tmaster.wire.codec import as_bytes, pack
 from tmaster.wire.envelope import CURRENT_VERSION, TOK_MESSAGE, Sealed
 from tmaster.wire.fields import Load, optional, required
-from tmaster.wire.limits import unpack_untrusted
 from tmaster.wire.peer import Peer
-from tmaster.wire.proofs import with_binary_proofs
+from tmaster.wire.proofs import unpack_load
 
 from .replays import ReplayGuard
 from .table import Minion
@@ -48,7 +47,7 @@ class Proven:
 
 
 def open_load(crypticle: Crypticle, sealed: bytes) -> Load:
-    load = unpack_untrusted(with_binary_proofs(crypticle.open(sealed)))
+    load = unpack_load(crypticle.open(sealed))
     if not isinstance(load, dict):
         raise BadMessage("the load is not a map")
     return load

@@ -89,6 +89,10 @@ class WebSocketRequestProtocol(_WebSocket, RequestProtocol):
     def framed(self, head: bytes, answer: bytes) -> bytes:
         return binary_frame(answer)
 
+    def write(self, framed: bytes) -> None:
+        """Behind the handshake and the pongs, which are in the buffer."""
+        self.transport.write(framed)
+
 
 class WebSocketPublishProtocol(_WebSocket, PublishProtocol):
     peer_class = _SubscriberPeer

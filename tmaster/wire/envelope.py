@@ -25,7 +25,7 @@ class Clear:
     load: Load
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)  # A frozen one takes three times as long to make.
 class Sealed:
     version: int
     load: bytes

@@ -26,4 +26,7 @@ def unambiguous(load: Load) -> Load:
 
 
 def optional(load: Mapping[str, Any], name: str, kind: type[T], default: D) -> T | D:
-    return default if load.get(name) is None else required(load, name, kind)
+    value = load.get(name)
+    if type(value) is kind:
+        return value
+    return default if value is None else required(load, name, kind)
