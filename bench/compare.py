@@ -4,9 +4,11 @@ import argparse
 import os
 import platform
 import subprocess
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import AsyncExitStack
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import median
 from time import monotonic
 from typing import Any
 
@@ -22,7 +24,6 @@ BEST_STOCK, NEWEST_STOCK = "3006", "3008"
 BEST_OPTIONS = {"worker_threads": 2, "auth_events": False}
 STOCK_PILLAR_MINIONS = 200  # It would take minutes with the whole fleet.
 TRANSPORTS = ("zeromq", "tcp")
-STARTS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--minions", type=int, default=1000)
     parser.add_argument("--operations", nargs="+", choices=[*names, "start"], default=[*names, "start"])
     parser.add_argument("--transports", nargs="+", choices=TRANSPORTS, default=TRANSPORTS, help="for tmaster")
+    parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of this many")
     parser.add_argument("--no-stock", action="store_true", help="measure tmaster alone, and judge nothing")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="write an SVG chart")
 
@@ -39,13 +41,20 @@ async def main(options: argparse.Namespace) -> dict[str, Any]:
     results: dict[str, Any] = {"machine": machine(), "minions": options.minions, "floor": measure_floors()}
     print(results["machine"])
     print("floor: " + ", ".join(f"{name} {ms:.3f} ms" for name, ms in results["floor"].items()))
-    for transport in options.transports:
-        results[transport] = await _drive(stocked_master(TMASTER, transport), options.minions, chosen)
-        if "start" in options.operations:
-            results[transport]["start_seconds"] = await _time_start(TMASTER, transport, options.minions)
+    rivals = [_Rival(transport, TMASTER, transport, options.minions) for transport in options.transports]
+    stock = [] if options.no_stock else [_Rival("stock", BEST_STOCK, "zeromq", options.minions, BEST_OPTIONS)]
+    rounds = _Rounds(options.rounds)
+    await rounds.sign_in([*rivals, *stock])
+    others = [operation for operation in chosen if operation not in (SIGN_IN, PILLAR)]
+    await rounds.operate([*rivals, *stock], others)
+    if PILLAR in chosen:
+        size = min(options.minions, STOCK_PILLAR_MINIONS)
+        await rounds.operate([*rivals, *(replace(one, size=size, options={}) for one in stock)], [PILLAR])
+    if "start" in options.operations:
+        await rounds.start([*rivals, *(replace(one, kind=NEWEST_STOCK, options={}) for one in stock)])
+    results |= rounds.medians() | {"rounds": rounds.figures}
     if options.no_stock:
         return {**results, "passed": True}
-    results["stock"] = await _drive_stock(options, chosen)
     rows = _rows(results, chosen, options.transports)
     _print_table(rows, options.transports)
     if options.chart:
@@ -58,55 +67,84 @@ def machine() -> str:
     return f"{len(os.sched_getaffinity(0))} cores of {model or platform.machine()}, Python {platform.python_version()}"
 
 
-async def _drive_stock(options: argparse.Namespace, chosen: Sequence[Operation]) -> Figures:
-    others = [operation for operation in chosen if operation is not PILLAR]
-    figures = await _drive(stocked_master(BEST_STOCK, "zeromq", **BEST_OPTIONS), options.minions, others)
-    if PILLAR in chosen:
-        size = min(options.minions, STOCK_PILLAR_MINIONS)
-        figures[PILLAR.name] = (await _drive(stocked_master(BEST_STOCK, "zeromq"), size, [PILLAR]))[PILLAR.name]
-    if "start" in options.operations:
-        figures["start_seconds"] = await _time_start(NEWEST_STOCK, "zeromq", options.minions)
-    return figures
+@dataclass(frozen=True)
+class _Rival:
+    name: str
+    kind: str
+    transport: str
+    size: int
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def fleet(self) -> Fleet:
+        master = stocked_master(self.kind, self.transport, **self.options)
+        return Fleet(master, self.size, light_transport(self.transport))
 
 
-async def _drive(master: Master, size: int, chosen: Sequence[Operation]) -> Figures:
-    print(f"{_name_of(master.kind)} on {master.transport}, {size:,} minions")
-    figures: Figures = {"peak_mb": 0}
+class _Rounds:
+    """The masters take turns at each operation, so that a machine whose speed drifts treats them alike."""
 
-    def watch_memory() -> None:
-        figures["peak_mb"] = max(figures["peak_mb"], master.footprint().pss_mb)
+    def __init__(self, count: int) -> None:
+        self._count = count
+        self.figures: dict[str, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
 
-    async with Fleet(master, size, light_transport(master.transport)).running() as fleet:
-        watching = LoopingCall(watch_memory)
+    def medians(self) -> dict[str, Figures]:
+        return {
+            name: {what: _middle(rounds) for what, rounds in figures.items()} for name, figures in self.figures.items()
+        }
+
+    async def sign_in(self, rivals: Sequence[_Rival]) -> None:
+        """On a master that has just started and runs alone, since PSS shares out what processes have in common."""
+        self._announce(rivals)
+        for rival in list(rivals) * self._count:
+            async with rival.fleet().running() as fleet:
+                await self._measure(rival, fleet, SIGN_IN)
+                await fleet.roll_call()
+                await fleet.master.settle()
+                self.figures[rival.name]["connected_mb"].append(megabytes := fleet.master.footprint().pss_mb)
+                print(f"{rival.name:<7}  memory     {megabytes:8.0f} MB of PSS")
+
+    async def operate(self, rivals: Sequence[_Rival], operations: Sequence[Operation]) -> None:
+        if not operations:
+            return
+        self._announce(rivals)
+        async with AsyncExitStack() as running:
+            fleets = [await running.enter_async_context(rival.fleet().running()) for rival in rivals]
+            for fleet in fleets:
+                await fleet.join()
+                await warm_up(fleet)
+            for operation in operations:
+                for rival, fleet in list(zip(rivals, fleets, strict=True)) * self._count:
+                    await self._measure(rival, fleet, operation)
+        print("Peak PSS: " + ", ".join(f"{one.name} {self.figures[one.name]['peak_mb'][0]:.0f} MB" for one in rivals))
+
+    async def start(self, rivals: Sequence[_Rival]) -> None:
+        """From the command to the first answer, with the fleet's keys accepted."""
+        self._announce(rivals)
+        for rival in list(rivals) * self._count:
+            fleet = Fleet(Master(rival.kind, rival.transport), rival.size)
+            async with fleet.master.running():
+                await fleet.operator.ask({"cmd": "ping"})
+                self.figures[rival.name]["start_seconds"].append(seconds := monotonic() - fleet.master.started_at)
+                await fleet.close()
+            print(f"{rival.name:<7}  first answer after {seconds:.2f} s")
+
+    async def _measure(self, rival: _Rival, fleet: Fleet, operation: Operation) -> None:
+        figures = self.figures[rival.name]
+        watching = LoopingCall(lambda: figures["peak_mb"].append(fleet.master.footprint().pss_mb))
         watching.start(1)
         try:
-            figures[SIGN_IN.name] = await measure(fleet, SIGN_IN)
-            print(describe(SIGN_IN.name, figures[SIGN_IN.name]))
-            await fleet.roll_call()
-            await master.settle()
-            figures["connected_mb"] = master.footprint().pss_mb
-            await warm_up(fleet)
-            for operation in chosen:
-                if operation is not SIGN_IN:
-                    figures[operation.name] = await measure(fleet, operation)
-                    print(describe(operation.name, figures[operation.name]))
+            figures[operation.name].append(found := await measure(fleet, operation))
         finally:
             watching.stop()
-    print(f"  memory     {figures['connected_mb']:.0f} MB of PSS when connected, {figures['peak_mb']:.0f} MB at most")
-    return figures
+        figures["peak_mb"] = [max(figures["peak_mb"])]
+        print(f"{rival.name:<7}{describe(operation.name, found)}")
+
+    def _announce(self, rivals: Sequence[_Rival]) -> None:
+        print("; ".join(f"{one.name}: {_name_of(one.kind)}, {one.size:,} minions" for one in rivals))
 
 
-async def _time_start(kind: str, transport: str, size: int) -> float:
-    """From the command to the first answer, with the fleet's keys accepted."""
-    seconds = []
-    for _ in range(STARTS):
-        fleet = Fleet(Master(kind, transport), size)
-        async with fleet.master.running():
-            await fleet.operator.ask({"cmd": "ping"})
-            seconds.append(monotonic() - fleet.master.started_at)
-            await fleet.close()
-    print(f"{_name_of(kind)} on {transport} first answers after " + ", ".join(f"{one:.2f} s" for one in seconds))
-    return median(seconds)
+def _middle(rounds: list[Any]) -> Any:
+    return sorted(rounds, key=lambda one: one["cpu_ms"] if isinstance(one, dict) else one)[len(rounds) // 2]
 
 
 def _name_of(kind: str) -> str:
