@@ -9,8 +9,9 @@ import ipaddress
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -49,10 +50,10 @@ def option(default: Any, parse: Parser[T], doc: str, *, name: str = "", live: bo
     return declared
 
 
-def options_of(section: type[Any]) -> Iterator[tuple[str, Option]]:
-    for field in dataclasses.fields(section):
-        declared: Option = field.metadata["option"]
-        yield field.name, dataclasses.replace(declared, path=declared.path or (field.name,))
+@cache
+def options_of(section: type[Any]) -> tuple[tuple[str, Option], ...]:
+    declared: dict[str, Option] = {field.name: field.metadata["option"] for field in dataclasses.fields(section)}
+    return tuple((name, dataclasses.replace(one, path=one.path or (name,))) for name, one in declared.items())
 
 
 def section_of(section: type[T], **values: Any) -> T:

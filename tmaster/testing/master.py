@@ -48,7 +48,14 @@ class MemoryMaster:
         self.network = Network(self.reactor)
         self.events: list[Event] = []
         self._minions: list[MemoryMinion] = []
-        self.service = self._build()
+        self._service: MasterService | None = self._build()
+
+    @property
+    def service(self) -> MasterService:
+        """A service runs once, so after a stop this is a new one."""
+        if self._service is None:
+            self._service = self._build()
+        return self._service
 
     def start(self) -> "MemoryMaster":
         pki_dir = self.service.config.process.pki_dir
@@ -61,10 +68,10 @@ class MemoryMaster:
 
     def stop(self) -> None:
         """Stops the master, which `start` can then start anew. Its minions go on trying to reach it."""
-        if self.service.running:
+        if self._service is not None and self._service.running:
             self.reactor.tcpServers.clear()
             self.wait(self.service.stopService())
-            self.service = self._build()
+            self._service = None
 
     def restart(self) -> None:
         self.stop()
