@@ -9,9 +9,8 @@ import ipaddress
 import math
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -50,10 +49,10 @@ def option(default: Any, parse: Parser[T], doc: str, *, name: str = "", live: bo
     return declared
 
 
-@cache
-def options_of(section: type[Any]) -> tuple[tuple[str, Option], ...]:
-    declared: dict[str, Option] = {field.name: field.metadata["option"] for field in dataclasses.fields(section)}
-    return tuple((name, dataclasses.replace(one, path=one.path or (name,))) for name, one in declared.items())
+def options_of(section: type[Any]) -> Iterator[tuple[str, Option]]:
+    for field in dataclasses.fields(section):
+        declared: Option = field.metadata["option"]
+        yield field.name, dataclasses.replace(declared, path=declared.path or (field.name,))
 
 
 def section_of(section: type[T], **values: Any) -> T:
