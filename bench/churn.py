@@ -10,7 +10,7 @@ from typing import Any
 
 from twisted.internet.defer import Deferred, gatherResults
 
-from .fleet import Fleet, Minion
+from .fleet import Fleet, Minion, light_transport
 from .master import TMASTER, Master
 from .waiting import every, within
 
@@ -29,7 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 async def main(options: argparse.Namespace) -> dict[str, Any]:
     results: dict[str, Any] = {"passed": True}
     for transport in options.transports:
-        async with Fleet(Master(options.master, transport), options.minions).running() as fleet:
+        master = Master(options.master, transport)
+        async with Fleet(master, options.minions, light_transport(transport)).running() as fleet:
             await fleet.join()
             found = results[transport] = await _Churn(fleet).run(options)
         print(f"{transport}: " + ", ".join(f"{count:,} {name}" for name, count in found.items()))
