@@ -7,6 +7,7 @@ A frame is a four-byte length and a msgpack list that starts with its kind. A wo
              ["log", level, logger, text]   ["retiring"]
 """
 
+import contextlib
 import fcntl
 import logging
 import os
@@ -22,6 +23,7 @@ LIFELINE = 5  # Never written to. It closes when the master dies.
 LENGTH_BYTES = 4
 MAX_FRAME_BYTES = 256 * 2**20
 MAX_LOG_CHARACTERS = 20_000
+NICENESS = 5
 
 
 def frame(packed: bytes) -> bytes:
@@ -31,6 +33,7 @@ def frame(packed: bytes) -> bytes:
 def settle(memory_bytes: int) -> None:
     """Caps this process, and makes it lead a group that ends with the master, however the master ends."""
     os.setsid()
+    _give_way()
     for descriptor in (FROM_MASTER, TO_MASTER, LIFELINE):
         os.set_inheritable(descriptor, False)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -42,6 +45,14 @@ def settle(memory_bytes: int) -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_DATA)
     if memory_bytes and (hard == resource.RLIM_INFINITY or memory_bytes < hard):
         resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, hard))
+
+
+def _give_way() -> None:
+    """When the cores are full, the master's quick answers come before renders."""
+    os.nice(NICENESS)
+    # Outside a cgroup, Linux may share the cores among sessions first, and each worker leads one.
+    with contextlib.suppress(OSError), open("/proc/self/autogroup", "w") as group:
+        group.write(str(NICENESS))
 
 
 class Channel:

@@ -34,7 +34,7 @@ THREAD_BYTES = 2 * 1024 * 1024  # Opening or sealing more than this would hold u
 # Requests with grains or the result of states come from a whole fleet at once. They take a few milliseconds of each
 # turn of the reactor, so that short ones overtake them.
 BULKY_BYTES = 2048
-BULKY_BYTES_PER_TURN = 256 * 1024
+BULKY_BYTES_PER_TURN = 128 * 1024
 HANDLING_BYTES = 16 * 1024  # As many take as long to open as the rest of a request takes.
 MAX_IN_FLIGHT = 50_000
 MAX_IN_FLIGHT_BYTES = 1024 * 1024 * 1024

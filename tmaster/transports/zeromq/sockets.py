@@ -8,7 +8,7 @@ from twisted.internet.interfaces import IDelayedCall
 from twisted.logger import Logger
 from txzmq import ZmqConnection, ZmqFactory
 
-READ_BATCH, READ_SECONDS = 64, 0.005  # After either, the reactor gets a turn.
+READ_BATCH, READ_SECONDS = 256, 0.015  # After either, the reactor gets a turn.
 
 # As plain numbers: arithmetic on pyzmq's enums takes a microsecond.
 NOBLOCK = int(zmq.NOBLOCK)
