@@ -84,11 +84,15 @@ class _Link:
         self._host, self._port = host, port
         self._idle: _Socket | None = None
         self._subscription: _Socket | None = None
+        self._busy: set[_Socket] = set()
+        self._is_closed = False
 
     async def request(self, envelope: bytes, timeout: float) -> bytes:
         def timed_out(result: object, seconds: float) -> bytes:
             raise TimeoutError(f"no reply in {seconds} seconds")
 
+        if self._is_closed:
+            raise ConnectionError("the link is closed")
         frames = _frame(_MORE, b"") + _frame(0, envelope)
         socket, self._idle = self._idle, None
         if socket is not None and socket.is_open:
@@ -96,11 +100,14 @@ class _Link:
         else:
             socket = self._connect(self._port, _Socket(b"REQ", frames))
         socket.reply = Deferred()
+        self._busy.add(socket)
         try:
             answer: bytes = await socket.reply.addTimeout(timeout, reactor, timed_out)
-        except TimeoutError:
+        except (TimeoutError, ConnectionError):
             socket.close()
             raise
+        finally:
+            self._busy.remove(socket)
         if self._idle is None:
             self._idle = socket
         else:
@@ -112,6 +119,9 @@ class _Link:
         self._subscription = self._connect(port, socket)
 
     def close(self) -> Deferred[None]:
+        self._is_closed = True
+        for socket in list(self._busy):
+            socket.connectionLost()
         for socket in filter(None, (self._idle, self._subscription)):
             socket.close()
         return succeed(None)
