@@ -49,6 +49,20 @@ class LifecycleTests(SignInCase):
         records = self.master.wait(self.parts.keys.directory.records())
         self.assertEqual([record.address for record in records], ["127.0.0.1", "192.0.2.9"])
 
+    def test_a_key_deleted_while_it_signs_in_does_not_shut_out_its_successor(self):
+        self.start()
+        (self.pki / "minions/a").write_text(key_for("any").public.pem)
+        queue = self.parts.gateway._sign_ins._queue
+        submit = queue.submit
+
+        def delete_and_submit(*args, **kwargs):
+            (self.pki / "minions/a").unlink(missing_ok=True)
+            return submit(*args, **kwargs)
+
+        queue.submit = delete_and_submit
+        self.assertEqual((self.outcome("a"), self.keys("minions_pre")), ("pending", []))
+        self.assertEqual((self.outcome("a", "successor"), self.keys("minions_pre")), ("pending", ["a"]))
+
     def test_rejected_wins_over_accepted(self):
         self.start(auto_accept=True)
         self.outcome("a")

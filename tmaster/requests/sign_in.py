@@ -76,7 +76,7 @@ class SignIns:
         key = self._usable_key(peer, request)
         accepted = key is not None and self._enrolment.verdict(request.minion, key) is Verdict.ACCEPTED
         turn = (request, peer.address, peer.publish_port, key is None)
-        decide = partial(self._decide, peer, request, key)
+        decide = partial(self._decide, peer, request, key, accepted)
         return await self._queue.submit(turn, peer, decide, accepted_as=request.minion if accepted else None)
 
     def _usable_key(self, peer: Peer, request: SignIn) -> PublicKey | None:
@@ -91,11 +91,15 @@ class SignIns:
             self._log.warn("{minion!r} at {address} is refused: {why}", minion=minion, address=peer.address, why=error)
             return None
 
-    async def _decide(self, peer: Peer, request: SignIn, key: PublicKey | None) -> bytes:
+    async def _decide(self, peer: Peer, request: SignIn, key: PublicKey | None, was_accepted: bool) -> bytes:
         if key is None:
             self._count.inc("invalid")
             return await self._crypto.run(refusal, self._master_keys().key, request, False)
         while True:
+            if was_accepted and self._enrolment.verdict(request.minion, key) is Verdict.NEW:
+                # Deleted since it asked. Stored as pending, the key would shut out the host's replacement.
+                self._count.inc(Outcome.PEND.value)
+                return await self._crypto.run(refusal, self._master_keys().key, request, True)
             if self._is_full(request.minion):
                 outcome = Outcome.FULL
             else:
