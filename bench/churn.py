@@ -44,6 +44,7 @@ class _Churn:
         self._fleet = fleet
         self._originals = set(fleet)
         self._jids: list[str] = []
+        self._asked_at: dict[str, float] = {}
         self._under_way: list[Deferred[Any]] = []
         self._replaced: list[Minion] = []
         self._random = random.Random(0)
@@ -78,7 +79,9 @@ class _Churn:
         self._under_way.append(Deferred.fromCoroutine(self._ping()))
 
     async def _ping(self) -> None:
+        asked_at = monotonic()
         jid, _ = await self._fleet.operator.publish("*", "test.ping")
+        self._asked_at[jid] = asked_at
         insort(self._jids, jid)
 
     async def _redeploy_some(self) -> None:
@@ -89,10 +92,14 @@ class _Churn:
             self._under_way.append(Deferred.fromCoroutine(fleet.redeploy(minion.number)))
 
     def _owed(self, minion: Minion) -> list[str]:
-        """An untouched minion owes every job. A new one owes the last, and all that follow its first."""
+        """An untouched minion owes every job. A new one owes the last, and all that follow its first.
+
+        Of those, a job that was asked for before its key was accepted did not target it.
+        """
         if minion in self._originals:
             return self._jids
-        return self._jids[next((at for at, jid in enumerate(self._jids) if jid in minion.ran), -1) :]
+        since_first = self._jids[next((at for at, jid in enumerate(self._jids) if jid in minion.ran), -1) :]
+        return [jid for jid in since_first if self._asked_at[jid] > minion.accepted_at]
 
     def _count(self) -> dict[str, int]:
         count: Counter[str] = Counter()

@@ -11,10 +11,11 @@ import msgpack
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-from tmaster.client.minion import KeyPending, MinionClient, PrivateKey, Tcp, ZeroMq
+from tmaster.client.minion import KeyPending, KeyRefused, MinionClient, PrivateKey, Tcp, ZeroMq
 from tmaster.client.minion.client import RETURN_SECONDS
 from tmaster.client.minion.session import MinionSession
 from tmaster.crypto.crypticle import Crypticle
+from tmaster.crypto.rsa import PublicKey
 from tmaster.errors import AuthenticationError
 from tmaster.wire.codec import as_bytes, unpack
 from tmaster.wire.link import Transport
@@ -51,6 +52,7 @@ class Minion(MinionClient):
         self.number = number
         self.public_key = key.public
         self.ran: Counter[str] = Counter()  # How often, by jid.
+        self.accepted_at = 0.0
         self._fleet = fleet
 
     async def join(self) -> None:
@@ -168,11 +170,14 @@ class Fleet:
         self.master.delete_key(self.minions[number].id)
         self._key_of[number] = next(self._keys)
         minion = self.minions[number] = Minion(self, self.master, number, self._key_of[number])
-        while not (self.master.pki_dir / "minions_pre" / minion.id).exists():
-            with contextlib.suppress(KeyPending, TimeoutError):
+        pending = self.master.pki_dir / "minions_pre" / minion.id
+        while not (pending.exists() and PublicKey.from_pem(pending.read_bytes()) == minion.public_key):
+            pending.unlink(missing_ok=True)  # The old host's last request may have arrived after the deletion.
+            with contextlib.suppress(KeyPending, KeyRefused, TimeoutError):
                 await minion.sign_in()
                 raise Wrong(f"{minion.id} signed in with a key that nobody accepted")
         self.master.accept_pending(minion.id)
+        minion.accepted_at = monotonic()
         await minion.join()
         return minion
 
