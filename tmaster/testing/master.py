@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Awaitable, Mapping
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -48,14 +49,12 @@ class MemoryMaster:
         self.network = Network(self.reactor)
         self.events: list[Event] = []
         self._minions: list[MemoryMinion] = []
-        self._service: MasterService | None = self._build()
+        self.service = self._build()
 
-    @property
+    @cached_property
     def service(self) -> MasterService:
         """A service runs once, so after a stop this is a new one."""
-        if self._service is None:
-            self._service = self._build()
-        return self._service
+        return self._build()
 
     def start(self) -> "MemoryMaster":
         pki_dir = self.service.config.process.pki_dir
@@ -68,10 +67,10 @@ class MemoryMaster:
 
     def stop(self) -> None:
         """Stops the master, which `start` can then start anew. Its minions go on trying to reach it."""
-        if self._service is not None and self._service.running:
+        if "service" in vars(self) and self.service.running:
             self.reactor.tcpServers.clear()
             self.wait(self.service.stopService())
-            self._service = None
+            del self.service
 
     def restart(self) -> None:
         self.stop()
