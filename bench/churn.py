@@ -20,7 +20,7 @@ DRAIN_SECONDS = 35  # A minion tries a return three times, for ten seconds each.
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--minions", type=int, default=1000)
     parser.add_argument("--seconds", type=float, default=60, help="for each transport")
-    parser.add_argument("--ping-every", type=float, default=1, metavar="SECONDS")
+    parser.add_argument("--ping-every", type=float, default=2, metavar="SECONDS")
     parser.add_argument("--redeploy-every", type=float, default=4, metavar="SECONDS", help="1%% of the fleet each time")
     parser.add_argument("--transports", nargs="+", choices=("zeromq", "tcp"), default=["zeromq", "tcp"])
     parser.add_argument("--master", default=TMASTER, help="tmaster, or a line of Salt such as 3008")
@@ -92,14 +92,13 @@ class _Churn:
             self._under_way.append(Deferred.fromCoroutine(fleet.redeploy(minion.number)))
 
     def _owed(self, minion: Minion) -> list[str]:
-        """An untouched minion owes every job. A new one owes the last, and all that follow its first.
+        """An untouched minion owes every job. A new one owes the last, and all asked for since it first ran one.
 
-        Of those, a job that was asked for before its key was accepted did not target it.
+        Only that proves that it has subscribed, and its first job may be an old one that was sent again.
         """
         if minion in self._originals:
             return self._jids
-        since_first = self._jids[next((at for at, jid in enumerate(self._jids) if jid in minion.ran), -1) :]
-        return [jid for jid in since_first if self._asked_at[jid] > minion.accepted_at]
+        return [jid for jid in self._jids[:-1] if self._asked_at[jid] > minion.first_job_at] + self._jids[-1:]
 
     def _count(self) -> dict[str, int]:
         count: Counter[str] = Counter()

@@ -1,6 +1,7 @@
 """Simulated minions. Each has its own key and connections, keeps a stock minion's habits, and checks every answer."""
 
 import contextlib
+import math
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from functools import lru_cache
@@ -52,7 +53,7 @@ class Minion(MinionClient):
         self.number = number
         self.public_key = key.public
         self.ran: Counter[str] = Counter()  # How often, by jid.
-        self.accepted_at = 0.0
+        self.first_job_at = math.inf
         self._fleet = fleet
 
     async def join(self) -> None:
@@ -89,6 +90,7 @@ class Minion(MinionClient):
         expect(offset, len(content), f"the size of {path}")
 
     def _run(self, job: dict[str, Any]) -> None:
+        self.first_job_at = min(self.first_job_at, monotonic())
         self.ran[job["jid"]] += 1
         fields = {"jid": job["jid"], "fun": job["fun"], "fun_args": job["arg"], "user": job.get("user")}
         fields |= {"return": result_of(job["fun"]), "retcode": 0, "success": True}
@@ -177,7 +179,6 @@ class Fleet:
                 await minion.sign_in()
                 raise Wrong(f"{minion.id} signed in with a key that nobody accepted")
         self.master.accept_pending(minion.id)
-        minion.accepted_at = monotonic()
         await minion.join()
         return minion
 
