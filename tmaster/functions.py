@@ -4,6 +4,7 @@ import inspect
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 from tmaster.auth import Operator
@@ -76,13 +77,25 @@ class Call:
 Fallback = Callable[[Call, Sequence[Any], Mapping[str, Any]], Awaitable[Any]]
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Function:
     run: Callable[..., Any]
-    signature: inspect.Signature  # Without `call`.
-    wants_call: bool
     secret: bool
     blocking: bool
+
+    @cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        """Read on first use: for all functions it would be a good part of a start."""
+        return [each.replace(annotation=each.empty) for each in inspect.signature(self.run).parameters.values()]
+
+    @property
+    def wants_call(self) -> bool:
+        return bool(self._parameters) and self._parameters[0].name == "call"
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        """Without `call`."""
+        return inspect.Signature(self._parameters[self.wants_call :])
 
     def takes(self, name: str) -> bool:
         parameters = self.signature.parameters
@@ -138,8 +151,8 @@ class Functions:
 
 
 def _function(run: Callable[..., Any], secret: bool, blocking: bool) -> Function:
-    parameters = [each.replace(annotation=each.empty) for each in inspect.signature(run).parameters.values()]
-    wants_call = bool(parameters) and parameters[0].name == "call"
+    if not callable(run):
+        raise TypeError(f"a {type(run).__name__} is not callable")
     if blocking and inspect.iscoroutinefunction(run):
         raise ValueError("a coroutine function runs on the reactor, and cannot be blocking")
-    return Function(run, inspect.Signature(parameters[wants_call:]), wants_call, secret, blocking)
+    return Function(run, secret, blocking)

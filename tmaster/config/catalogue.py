@@ -2,7 +2,9 @@
 
 import enum
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +32,12 @@ class Catalogue:
 
 
 def read_catalogue() -> Catalogue:
+    known = _parse()
+    return Catalogue(known.effects, deepcopy(known.defaults))  # Two masters must not share a list.
+
+
+@cache
+def _parse() -> Catalogue:
     effects: dict[str, Effect] = {}
     defaults: dict[str, Any] = dict(DEFAULT_PATHS)
     for effect, groups in load_yaml(Path(__file__).with_name("salt_options.yaml").read_bytes()).items():

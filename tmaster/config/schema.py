@@ -10,9 +10,8 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 Parser = Callable[[Any], T]
@@ -30,8 +29,7 @@ class BadValue(Exception):
         self.where = where
 
 
-@dataclass(frozen=True)
-class Option:
+class Option(NamedTuple):
     path: tuple[str, ...]  # Empty for the field's own name.
     default: Any  # As it would be written in YAML.
     parse: Parser[Any]
@@ -51,8 +49,8 @@ def option(default: Any, parse: Parser[T], doc: str, *, name: str = "", live: bo
 
 def options_of(section: type[Any]) -> Iterator[tuple[str, Option]]:
     for field in dataclasses.fields(section):
-        declared: Option = field.metadata["option"]
-        yield field.name, dataclasses.replace(declared, path=declared.path or (field.name,))
+        own: Option = field.metadata["option"]
+        yield field.name, own if own.path else own._replace(path=(field.name,))
 
 
 def section_of(section: type[T], **values: Any) -> T:
