@@ -173,6 +173,8 @@ def pending_keys_stop_growing(site: Capped) -> None:
         site.expect_reply("127.0.0.51", [request], "sig")
     site.expect_log("tmaster.limits.pending_keys")
     equal(sorted(os.listdir(site.master.pki_dir / "minions_pre")), ["new0", "new1", "new2"])
+    for pending in (site.master.pki_dir / "minions_pre").iterdir():  # Later minions need the room.
+        pending.unlink()
 
 
 @limits.scenario()
