@@ -34,6 +34,10 @@ ROLL_CALL_SECONDS = 5  # Without a new answer.
 
 
 class _StockSession(MinionSession):
+    def sign_in_request(self, nonce: str, **fields: object) -> bytes:
+        """A stock minion packs its token as if text."""
+        return bytes(msgpack.packb(unpack(super().sign_in_request(nonce, **fields)), use_bin_type=False))
+
     def request(self, load: dict[str, Any]) -> bytes:
         """Laid out as a stock minion's, which is harder to read: the token comes last, and is packed as if text."""
         assert self.requests is not None

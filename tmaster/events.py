@@ -14,11 +14,12 @@ from tmaster.runtime.metrics import Metrics
 from tmaster.wire.codec import pack
 from tmaster.wire.events import unpack_data
 
+_EPOCH = datetime.datetime(1970, 1, 1)
+
 
 def stamp_at(seconds: float) -> str:
     """An event's `_stamp`: UTC without a zone, as before 3008, since the older tools cannot parse one."""
-    moment = datetime.datetime.fromtimestamp(seconds, datetime.UTC)
-    return moment.isoformat(timespec="microseconds").removesuffix("+00:00")
+    return (_EPOCH + datetime.timedelta(0, seconds)).isoformat("T", "microseconds")
 
 
 class Origin(enum.Enum):

@@ -6,6 +6,8 @@ import tempfile
 from collections.abc import Callable
 from typing import NamedTuple
 
+import msgpack
+
 from tmaster.acl import Acl, invocations
 from tmaster.config.loader import load_config
 from tmaster.config.salt_yaml import YamlError, load_yaml
@@ -18,7 +20,7 @@ from tmaster.wire import events, frames
 from tmaster.wire.codec import pack, unpack
 from tmaster.wire.envelope import Clear, parse_envelope
 from tmaster.wire.limits import unpack_untrusted
-from tmaster.wire.proofs import with_binary_proofs
+from tmaster.wire.loads import pack_return, unpack_load
 from tmaster.wire.sign_in import SignIn
 
 LIMIT = 2048
@@ -70,8 +72,11 @@ def check_envelope(data):
 
 def check_msgpack(data):
     """Whatever is let in can be stored, read back and stored again unchanged."""
-    marked = with_binary_proofs(data + bytes(1024))
-    assert len(marked) == len(data) + 1024
+    with contextlib.suppress(TmasterError):
+        unpack_load(data + bytes(1024))
+    with contextlib.suppress(TmasterError):
+        load = unpack_load(b"\x82" + pack("tok") + pack(bytes(1024)) + pack("return") + data)
+        assert pack(msgpack.unpackb(pack_return(load), strict_map_key=False)) == pack(load["return"])
     try:
         value = unpack_untrusted(data)
     except TmasterError:

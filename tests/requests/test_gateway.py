@@ -5,6 +5,9 @@ import stat
 from tmaster.client.minion.session import MinionSession, UntrustedMaster, new_nonce
 from tmaster.crypto.crypticle import Crypticle
 from tmaster.errors import AuthenticationError
+from tmaster.requests import identity
+from tmaster.requests.gateway import THREAD_BYTES
+from tmaster.requests.identity import open_load
 from tmaster.testing import key_for
 from tmaster.wire.codec import as_bytes, pack, unpack
 
@@ -70,6 +73,21 @@ class IdentityTests(FleetCase):
             self.assertEqual(self.master.send(as_b), "bad load", command)
         self.assertEqual((len(self.master.events), self.keys("minions")), (before, ["a", "b"]))
         self.assertEqual(self.ask(a, self.load(a, "_file_envs")), ["base"])
+
+    def test_a_large_request_is_refused_if_the_key_goes_while_it_is_opened(self):
+        self.start()
+        session = self.signed_in("a")
+
+        def large():
+            return session.request(self.load(session, "_file_envs", filler="x" * THREAD_BYTES))
+
+        def open_slowly(crypticle, sealed):
+            self.delete_key("a")
+            return open_load(crypticle, sealed)
+
+        self.assertNotEqual(self.master.send(large()), "bad load")
+        self.patch(identity, "open_load", open_slowly)
+        self.assertEqual(self.master.send(large()), "bad load")
 
     def test_the_same_bytes_act_once_and_a_retry_is_served(self):
         """CVE-2024-38823"""

@@ -25,3 +25,17 @@ class LanesTests(SynchronousTestCase):
         self.assertEqual(
             ([self.successResultOf(result) for result in results], len(threads.trips)), ([0, 1, 3, 4, 5], 4)
         )
+
+    def test_a_crowd_waits_for_its_batch_to_fill_and_a_lone_call_does_not(self):
+        threads, pause = HeldThreads(), Deferred()
+        lanes = Lanes("test", threads, 1, 8, lambda: pause)
+        lone = lanes.run(int, "0")
+        threads.trips[0].callback(None)
+        self.assertEqual(self.successResultOf(lone), 0)
+        crowd = [lanes.run(int, "1") for _ in range(3)]
+        threads.trips[1].callback(None)
+        crowd.append(lanes.run(int, "1"))
+        self.assertEqual(len(threads.trips), 2)
+        pause.callback(None)
+        threads.trips[2].callback(None)
+        self.assertEqual([self.successResultOf(result) for result in crowd], [1] * 4)

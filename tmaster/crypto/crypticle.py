@@ -1,9 +1,10 @@
 """Salt's symmetric format: AES-192-CBC, then HMAC-SHA256 over the IV and the ciphertext."""
 
 import base64
-import hmac
 import os
+from hmac import compare_digest
 
+from cryptography.hazmat.primitives import hashes, hmac
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from tmaster.errors import AuthenticationError
@@ -39,7 +40,7 @@ class Crypticle:
         material = base64.b64decode(key)
         cipher = Cipher(algorithms.AES(material[:_AES_KEY_BYTES]), modes.CBC(bytes(_BLOCK)))
         self.key = key
-        self._mac = hmac.new(material[_AES_KEY_BYTES:], digestmod="sha256")
+        self._mac = hmac.HMAC(material[_AES_KEY_BYTES:], hashes.SHA256())
         self._encryptor = cipher.encryptor()
         self._decryptor = cipher.decryptor()
 
@@ -57,7 +58,7 @@ class Crypticle:
         if (
             len(encrypted) < 2 * _BLOCK
             or len(encrypted) % _BLOCK
-            or not hmac.compare_digest(self._mac_of(encrypted), sealed[-_MAC_BYTES:])
+            or not compare_digest(self._mac_of(encrypted), sealed[-_MAC_BYTES:])
         ):
             raise AuthenticationError("the message does not open with this key")
         plain = self._decryptor.update(encrypted)
@@ -66,6 +67,6 @@ class Crypticle:
         return plain[_BLOCK + len(_MAGIC) + len(nonce) : -plain[-1]]
 
     def _mac_of(self, encrypted: bytes | memoryview) -> bytes:
-        mac = self._mac.copy()  # `hmac.digest` takes twice as long, and gives up the GIL however short the message.
+        mac = self._mac.copy()  # Setting up the key takes longer than a short message.
         mac.update(encrypted)
-        return mac.digest()
+        return mac.finalize()

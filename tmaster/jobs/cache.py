@@ -1,8 +1,8 @@
 """Jobs and their returns. Whatever is awaited here is on disk, where stock tools look, when the wait ends."""
 
 import os
-from collections.abc import Awaitable, Collection, Mapping
-from typing import Any, Protocol
+from collections.abc import Awaitable, Collection
+from typing import Protocol
 
 from twisted.internet.defer import Deferred, succeed
 from twisted.internet.interfaces import IReactorTime
@@ -168,9 +168,12 @@ class JobCache:
         return True
 
 
-def pack_with_return(rest: Mapping[str, Any], packed_return: bytes) -> bytes:
-    """`rest` and a last key `return`, so that a large return is packed once for both the store and the bus."""
-    return pack({**rest, "return": None})[:-1] + packed_return
+def pack_with_return(load: Load, packed_return: bytes) -> bytes:
+    """`load` with that as its last field, so that a large return is packed once for both the store and the bus."""
+    rest = load.copy()
+    rest.pop("return", None)
+    rest["return"] = None
+    return pack(rest)[:-1] + packed_return
 
 
 def job_behind(load: Load) -> Load:

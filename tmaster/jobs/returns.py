@@ -11,8 +11,8 @@ from twisted.python.failure import Failure
 from tmaster.errors import LimitExceeded
 from tmaster.events import Event, EventBus, Origin, PackedEvent, stamp_at
 from tmaster.runtime.metrics import Metrics
-from tmaster.wire.codec import pack
 from tmaster.wire.fields import Load
+from tmaster.wire.loads import pack_return
 
 from .cache import JobCache, pack_with_return
 
@@ -44,8 +44,10 @@ class Returns:
         self._interceptors.append(callback)
 
     def is_intercepted(self, minion: str, jid: str) -> bool:
-        verdicts = [callback(minion, jid) for callback in self._interceptors]
-        return any(verdicts)
+        is_intercepted = False
+        for callback in self._interceptors:
+            is_intercepted |= callback(minion, jid)
+        return is_intercepted
 
     def receive(self, load: Load, syndic: str = "") -> Deferred[None]:
         """Takes over `load`, which has `return`, and a `jid` and an `id` that the caller has checked."""
@@ -57,7 +59,7 @@ class Returns:
             load.update(jid=self._cache.new_jid(), tgt=load["id"], tgt_type="glob")
             load.setdefault("arg", load.get("fun_args", []))
         states = _States(load)
-        packed_return = pack(load["return"])
+        packed_return = pack_return(load)
         # Thousands may wait for the disk, and they take a fifth of the room packed. A huge one is slow to unpack again.
         if len(packed_return) <= _MAX_KEPT_PACKED_BYTES:
             del load["return"]
@@ -98,9 +100,10 @@ class Returns:
 
 
 def _return_event(load: Load, packed_return: bytes) -> Event:
-    rest = {name: value for name, value in load.items() if name != "return"}
-    tag, packed = f"salt/job/{load['jid']}/ret/{load['id']}", pack_with_return(rest, packed_return)
-    return Event(tag, load, Origin.MASTER, packed) if "return" in load else PackedEvent(tag, packed, Origin.MASTER)
+    tag, packed = f"salt/job/{load['jid']}/ret/{load['id']}", pack_with_return(load, packed_return)
+    if "return" in load:
+        return Event(tag, dict(load), Origin.MASTER, packed)
+    return PackedEvent(tag, packed, Origin.MASTER)
 
 
 class _States:

@@ -61,8 +61,6 @@ class Enrolment:
         return decide(key, self._ring.known(minion), open_mode=self._config.open_mode)
 
     async def enrol(self, minion: str, key: PublicKey, grains: Mapping[Any, Any], address: str) -> Outcome:
-        if self.verdict(minion, key) is Verdict.ACCEPTED:
-            return Outcome.ACCEPT
         async with self._locks[hash(minion) % _LOCKS]:
             wanted = KeyState.PENDING
             if self.verdict(minion, key) in (Verdict.NEW, Verdict.PENDING):

@@ -1,11 +1,9 @@
 """Every request's way: parse the envelope, prove the caller, look the command up, and seal the result."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from inspect import isawaitable
 from time import perf_counter
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
-from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
@@ -17,13 +15,14 @@ from tmaster.minions.presence import Presence
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.pacer import Pacer
+from tmaster.runtime.tasks import detach
 from tmaster.runtime.threads import Threads
 from tmaster.wire.addresses import KnownAddresses
 from tmaster.wire.codec import pack, pack_bytes
 from tmaster.wire.envelope import BAD_LOAD, TRY_AGAIN, Clear, Sealed, parse_envelope
 from tmaster.wire.peer import Peer, Reply
 
-from .identity import Proven, Verifier, open_load
+from .identity import Proven, Verifier
 from .private_reply import private_reply
 from .sign_in import SignIns
 from .table import LocalCommand, MinionCommand, Packed
@@ -80,7 +79,7 @@ class Gateway:
         metrics.gauge("requests_in_flight", "Requests that wait for their answer.", lambda: self._in_flight)
 
     def request(self, peer: Peer, body: bytes, reply: Reply) -> None:
-        Deferred.fromCoroutine(self._serve(peer, body, reply))
+        detach(self._serve(peer, body, reply))
 
     def hello(self, peer: Peer, body: bytes) -> str | None:
         try:
@@ -138,7 +137,8 @@ class Gateway:
             answer = await self._sign_ins.answer(peer, envelope)
         elif isinstance(name, str) and (command := self.local_commands.get(name)):
             try:
-                answer = pack(await _result(command.handle(peer.address, command.parse(envelope.load))))
+                outcome = command.handle(peer.address, command.parse(envelope.load))
+                answer = pack(await outcome if _is_awaitable(outcome) else outcome)
             except Exception as error:  # noqa: BLE001 (the tool is told, and the cause is logged)
                 self._report(command.name, peer.address, error)
                 answer = pack(_FAILED)
@@ -152,12 +152,11 @@ class Gateway:
         started = perf_counter()
         if len(envelope.load) > BULKY_BYTES:
             await self._bulky.admit(len(envelope.load) + HANDLING_BYTES)
-        crypticle = self._verifier.crypticle_for(envelope)
         if len(envelope.load) < THREAD_BYTES:
-            load = open_load(crypticle, envelope.load)
+            proven = self._verifier.prove(peer, envelope)
         else:
-            load = await self._crypto.run(open_load, Crypticle(crypticle.key), envelope.load)
-        proven = self._verifier.prove(peer, envelope, crypticle, load)
+            proven = await self._verifier.prove_large(peer, envelope, self._crypto)
+        load, crypticle = proven.load, proven.crypticle
         if proven.session is not None:
             self._welcome(peer, proven.caller.id)
         name = load.get("cmd")
@@ -167,7 +166,8 @@ class Gateway:
         if name == "_return" and not self._verifier.is_signed_as_required(proven, envelope):
             return _seal(crypticle, pack(False), proven.nonce)
         try:
-            result = await _result(command.handle(proven.caller, command.parse(load)))
+            outcome = command.handle(proven.caller, command.parse(load))
+            result = await outcome if _is_awaitable(outcome) else outcome
             packed = result.content if isinstance(result, Packed) else pack(result)
         except Exception as error:  # noqa: BLE001 ("bad load" would cost three sign-ins and five repeats)
             self._report(name, proven.caller.id, error)
@@ -214,8 +214,8 @@ def _seal(crypticle: Crypticle, packed: bytes, nonce: str) -> bytes:
     return pack_bytes(*crypticle.seal_in_parts(packed, nonce.encode()))
 
 
-async def _result(outcome: Awaitable[object] | object) -> object:
-    return await outcome if isawaitable(outcome) else outcome
+def _is_awaitable(outcome: object) -> TypeGuard[Awaitable[object]]:
+    return hasattr(outcome, "__await__")  # `inspect.isawaitable` takes ten times as long over a Deferred.
 
 
 def _table(commands: Iterable[C]) -> Mapping[str, C]:

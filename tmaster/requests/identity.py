@@ -13,11 +13,12 @@ from tmaster.errors import AuthenticationError, BadMessage
 from tmaster.keys.fleet import FleetKeys, Session
 from tmaster.keys.ring import KeyRing
 from tmaster.runtime.logs import ThrottledLog
-from tmaster.wire.codec import as_bytes, pack
+from tmaster.runtime.threads import Threads
+from tmaster.wire.codec import pack
 from tmaster.wire.envelope import CURRENT_VERSION, TOK_MESSAGE, Sealed
 from tmaster.wire.fields import Load, optional, required
+from tmaster.wire.loads import unpack_load
 from tmaster.wire.peer import Peer
-from tmaster.wire.proofs import unpack_load
 
 from .replays import ReplayGuard
 from .table import Minion
@@ -53,6 +54,12 @@ def open_load(crypticle: Crypticle, sealed: bytes) -> Load:
     return load
 
 
+def _binary(proof: object) -> bytes:
+    if isinstance(proof, bytes):
+        return proof
+    return proof.encode() if isinstance(proof, str) else b""
+
+
 class Verifier:
     def __init__(self, clock: IReactorTime, config: KeysConfig, ring: KeyRing, fleet: FleetKeys) -> None:
         self._clock = clock
@@ -62,13 +69,27 @@ class Verifier:
         self._replays = ReplayGuard(config.request_server_ttl)
         self._log = ThrottledLog(clock, Logger())
 
-    def crypticle_for(self, envelope: Sealed) -> Crypticle:
-        if envelope.version < CURRENT_VERSION:
-            return self._fleet.current
-        return self._session(envelope.minion).crypticle
+    def prove(self, peer: Peer, envelope: Sealed) -> Proven:
+        """The fields that only serve as proof are taken out of the load."""
+        now = self._clock.seconds()
+        crypticle, session = self._keys_for(envelope, now)
+        return self._prove(peer, envelope, crypticle, open_load(crypticle, envelope.load), session, now)
 
-    def prove(self, peer: Peer, envelope: Sealed, crypticle: Crypticle, load: Load) -> Proven:
-        """`load` has opened with `crypticle`. The fields that only serve as proof are taken out of it."""
+    async def prove_large(self, peer: Peer, envelope: Sealed, threads: Threads) -> Proven:
+        """The session is looked up anew after the wait, in which the key may have gone."""
+        crypticle, _ = self._keys_for(envelope, self._clock.seconds())
+        load = await threads.run(open_load, Crypticle(crypticle.key), envelope.load)
+        return self._prove(peer, envelope, crypticle, load, None, self._clock.seconds())
+
+    def _keys_for(self, envelope: Sealed, now: float) -> tuple[Crypticle, Session | None]:
+        if envelope.version < CURRENT_VERSION:
+            return self._fleet.current, None
+        session = self._session(envelope.minion, now)
+        return session.crypticle, session
+
+    def _prove(
+        self, peer: Peer, envelope: Sealed, crypticle: Crypticle, load: Load, session: Session | None, now: float
+    ) -> Proven:
         minion, nonce = optional(load, "id", str, ""), optional(load, "nonce", str, "")
         tok, signature = load.pop("tok", None), load.pop("sig", None)
         load.pop("nonce", None)
@@ -77,11 +98,12 @@ class Verifier:
         if len(nonce) > MAX_NONCE_LENGTH or (envelope.version >= 2 and not nonce):
             raise BadMessage("the request needs a short nonce")
         if tok is None and envelope.version < CURRENT_VERSION:
-            caller, session = self._unproven(peer, minion, required(load, "cmd", str)), None
+            caller = self._unproven(peer, minion, required(load, "cmd", str), now)
         else:
-            session = self._check_tok(peer, minion, tok)
+            session = session or self._session(minion, now)
+            self._check_tok(peer, minion, session, tok)
             caller = Minion(minion, session.fingerprint, peer.address)
-        self._check_freshness(minion, nonce, load, envelope.version)
+        self._check_freshness(minion, nonce, load, envelope.version, now)
         return Proven(caller, load, nonce if envelope.version >= 2 else "", crypticle, session, signature)
 
     def hello(self, peer: Peer, envelope: Sealed) -> str:
@@ -94,7 +116,7 @@ class Verifier:
             except AuthenticationError:
                 continue
             minion = required(load, "id", str)
-            self._check_tok(peer, minion, load.get("tok"))
+            self._check_tok(peer, minion, self._session(minion, self._clock.seconds()), load.get("tok"))
             return minion
         raise AuthenticationError("the hello opens with no recent key")
 
@@ -106,8 +128,7 @@ class Verifier:
                 self._log.error("a return from {minion!r} is dropped: it has no signature", minion=minion)
             return not self._config.require_minion_sign_messages
         key, algorithm = self._ring.accepted_key(minion), envelope.sig_algo or DEFAULT_SIGNING
-        signature = as_bytes(proven.signature) if isinstance(proven.signature, str | bytes) else b""
-        if key and algorithm in SIGNINGS and key.verifies(algorithm, pack(proven.load), signature):
+        if key and algorithm in SIGNINGS and key.verifies(algorithm, pack(proven.load), _binary(proven.signature)):
             return True
         drop = self._config.drop_messages_signature_fail
         outcome = "dropped" if drop else "kept"
@@ -123,32 +144,30 @@ class Verifier:
             raise AuthenticationError(f"the key of {caller.id!r} is no longer accepted")
         return key
 
-    def _session(self, minion: str) -> Session:
+    def _session(self, minion: str, now: float) -> Session:
         key = self._ring.accepted_key(minion)
         if key is None:
             raise AuthenticationError(f"no key is accepted for {minion!r:.80}")
-        return self._fleet.session(minion, key, self._clock.seconds())
+        return self._fleet.session(minion, key, now)
 
-    def _check_tok(self, peer: Peer, minion: str, tok: object) -> Session:
-        session = self._session(minion)
-        proof = as_bytes(tok) if isinstance(tok, str | bytes) else b""
+    def _check_tok(self, peer: Peer, minion: str, session: Session, tok: object) -> None:
+        proof = _binary(tok)
         if not (session.tok and hmac.compare_digest(session.tok, proof)):
             if not session.key.verifies_x931(TOK_MESSAGE, proof):
                 raise AuthenticationError(f"the token of {minion!r} is missing or wrong")
             session.tok = proof
         if not peer.may_be(minion):
             raise AuthenticationError(f"the certificate does not name {minion!r}")
-        return session
 
-    def _unproven(self, peer: Peer, minion: str, command: str) -> Minion:
+    def _unproven(self, peer: Peer, minion: str, command: str, now: float) -> Minion:
         if command in _ANONYMOUS_BEFORE_3 and not minion:
             return Minion("", "", peer.address)
         if command not in _UNPROVEN_BEFORE_3 or not peer.may_be(minion):
             raise AuthenticationError(f"{command!r:.80} needs the minion's token")
-        return Minion(minion, self._session(minion).fingerprint, peer.address)
+        return Minion(minion, self._session(minion, now).fingerprint, peer.address)
 
-    def _check_freshness(self, minion: str, nonce: str, load: Load, version: int) -> None:
-        now, ttl = self._clock.seconds(), self._config.request_server_ttl
+    def _check_freshness(self, minion: str, nonce: str, load: Load, version: int, now: float) -> None:
+        ttl = self._config.request_server_ttl
         if ttl and version >= CURRENT_VERSION:
             sent = load.get("ts")
             if not isinstance(sent, int | float) or not abs(now - sent) <= ttl + 1:  # It is in whole seconds.

@@ -96,12 +96,15 @@ class SignIns:
             self._count.inc("invalid")
             return await self._crypto.run(refusal, self._master_keys().key, request, False)
         while True:
-            if was_accepted and self._enrolment.verdict(request.minion, key) is Verdict.NEW:
+            verdict = self._enrolment.verdict(request.minion, key)
+            if was_accepted and verdict is Verdict.NEW:
                 # Deleted since it asked. Stored as pending, the key would shut out the host's replacement.
                 self._count.inc(Outcome.PEND.value)
                 return await self._crypto.run(refusal, self._master_keys().key, request, True)
             if self._is_full(request.minion):
                 outcome = Outcome.FULL
+            elif verdict is Verdict.ACCEPTED:
+                outcome = Outcome.ACCEPT
             else:
                 outcome = await self._enrolment.enrol(request.minion, key, request.grains, peer.address)
             if outcome is not Outcome.ACCEPT:
@@ -118,7 +121,7 @@ class SignIns:
         session = self._fleet.session(request.minion, key, self._clock.seconds())
         grant = Grant(
             publish_key,
-            await self._signature_of(publish_key),
+            self._signature[1] if self._signature[0] == publish_key else await self._sign(publish_key),
             session.crypticle.key,
             peer.publish_port,
             master.public_pem,
@@ -141,11 +144,10 @@ class SignIns:
                 self._answers.popitem(last=False)
         return answer
 
-    async def _signature_of(self, publish_key: str) -> bytes:
-        if self._signature[0] != publish_key:
-            digest = hashlib.sha256(publish_key.encode()).hexdigest().encode()
-            sign = partial(self._crypto.run, self._master_keys().key.sign_x931, digest)
-            self._signature = (publish_key, await self._signing.run(publish_key, sign))
+    async def _sign(self, publish_key: str) -> bytes:
+        digest = hashlib.sha256(publish_key.encode()).hexdigest().encode()
+        sign = partial(self._crypto.run, self._master_keys().key.sign_x931, digest)
+        self._signature = (publish_key, await self._signing.run(publish_key, sign))
         return self._signature[1]
 
     def _is_full(self, minion: str) -> bool:

@@ -2,15 +2,14 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from tmaster.wire.fields import Load
 
 Query = TypeVar("Query")
 
 
-@dataclass(frozen=True, slots=True)
-class Minion:
+class Minion(NamedTuple):
     """A caller that has proven its id."""
 
     id: str

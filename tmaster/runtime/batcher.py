@@ -12,6 +12,7 @@ from .threads import Threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Linger = Callable[[], Awaitable[object]]
 
 
 class Batcher(Generic[Item, Result]):
@@ -29,7 +30,7 @@ class Batcher(Generic[Item, Result]):
         *,
         max_waiting: int = 20_000,
         max_batch: int = 256,
-        linger: Callable[[], Awaitable[object]] | None = None,
+        linger: Linger | None = None,
     ) -> None:
         self._name = name
         self._threads = threads

@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar
 
 from twisted.internet.defer import Deferred
 
-from .batcher import Batcher
+from .batcher import Batcher, Linger
 from .threads import Threads
 
 P = ParamSpec("P")
@@ -17,8 +17,10 @@ T = TypeVar("T")
 class Lanes:
     """`Threads` on which the calls that wait share one trip, and their callers then one turn of the reactor."""
 
-    def __init__(self, name: str, threads: Threads, lanes: int, max_batch: int) -> None:
-        self._lanes = cycle([Batcher(name, threads, _call_each, max_batch=max_batch) for _ in range(lanes)])
+    def __init__(self, name: str, threads: Threads, lanes: int, max_batch: int, linger: Linger | None = None) -> None:
+        self._lanes = cycle(
+            [Batcher(name, threads, _call_each, max_batch=max_batch, linger=linger) for _ in range(lanes)]
+        )
 
     def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Deferred[T]:
         return next(self._lanes).add(partial(function, *args, **kwargs))

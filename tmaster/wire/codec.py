@@ -22,7 +22,7 @@ UNPACK_ERRORS = (ValueError, TypeError, RecursionError, msgpack.UnpackException)
 def pack(value: object) -> bytes:
     """Keeps text and bytes apart. Every Salt reader accepts that."""
     try:
-        packed: bytes = msgpack.packb(value, default=_pack_other)
+        packed: bytes = msgpack.Packer(default=_pack_other).pack(value)
     except UnicodeEncodeError:  # A file name that is not UTF-8. Always allowing for one is much slower.
         packed = msgpack.packb(value, default=_pack_other, unicode_errors="surrogateescape")
     return packed

@@ -14,8 +14,8 @@ C = TypeVar("C", bound=Sized)
 
 MAX_DEPTH = 128
 MAX_ITEMS = 5_000_000
+SMALL_BYTES = 1024 * 1024  # These cannot hold too many items.
 
-_SMALL_BYTES = 1024 * 1024
 # Unpacking counts a container only once it is whole, so long ones within each other would be built before they count.
 _LONG_CONTAINER = 32_768
 _LIST_HEADERS = frozenset({*range(0x90, 0xA0), 0xDC, 0xDD})
@@ -26,7 +26,17 @@ _WRAPPING = b"\x91" * (1024 - MAX_DEPTH)
 
 def unpack_untrusted(packed: bytes, map_items: int = MAX_ITEMS) -> Any:
     """Call it in a thread for a large message: counting its items lets the reactor run meanwhile."""
-    # A dry run first, since unpacking allocates whatever length a list claims, even if the items never come.
+    dry_run(packed)
+    if len(packed) <= SMALL_BYTES:
+        return unpack(packed, max_map_len=map_items)
+    with contextlib.suppress(BadMessage):
+        return _unpack_counting(packed, _LONG_CONTAINER, min(map_items, _LONG_CONTAINER))
+    _count_ahead(packed)
+    return _unpack_counting(packed, MAX_ITEMS, map_items)
+
+
+def dry_run(packed: bytes) -> None:
+    """It comes first, since unpacking allocates whatever length a list claims, even if the items never come."""
     scanner = msgpack.Unpacker(read_size=len(_WRAPPING) + len(packed), max_buffer_size=0)
     scanner.feed(_WRAPPING)
     scanner.feed(packed)
@@ -36,13 +46,6 @@ def unpack_untrusted(packed: bytes, map_items: int = MAX_ITEMS) -> Any:
         raise LimitExceeded(f"the message is nested deeper than {MAX_DEPTH} levels") from None
     except UNPACK_ERRORS:
         raise BadMessage("not valid msgpack") from None
-    if len(packed) <= _SMALL_BYTES:
-        return unpack(packed, max_map_len=map_items)
-    del scanner
-    with contextlib.suppress(BadMessage):
-        return _unpack_counting(packed, _LONG_CONTAINER, min(map_items, _LONG_CONTAINER))
-    _count_ahead(packed)
-    return _unpack_counting(packed, MAX_ITEMS, map_items)
 
 
 def _unpack_counting(packed: bytes, list_items: int, map_items: int) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from tmaster.crypto.rsa import DEFAULT_ENCRYPTION, DEFAULT_SIGNING, PrivateKey, PublicKey
 from tmaster.errors import AuthenticationError, BadMessage
@@ -48,8 +48,7 @@ class SignIn:
         return request
 
 
-@dataclass(frozen=True, slots=True)
-class Grant:
+class Grant(NamedTuple):
     """What an accepted minion is given."""
 
     publish_key: str

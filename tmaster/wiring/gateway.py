@@ -3,6 +3,8 @@
 import os
 from collections.abc import Sequence
 
+from twisted.internet.task import deferLater
+
 from tmaster.requests.gateway import Gateway
 from tmaster.requests.identity import Verifier
 from tmaster.requests.sign_in import SignIns
@@ -16,6 +18,7 @@ from .delivery import DeliveryArea
 from .keys import KeysArea
 
 SIGN_INS_PER_BATCH = 8  # A pillar or a publish may have to wait for one batch.
+LINGER_SECONDS = 0.02  # For a batch to fill while sign-ins keep coming. A lone one does not wait.
 
 
 def cores() -> int:
@@ -37,7 +40,7 @@ def build_gateway(
         delivery.presence,
         queue,
         addresses.add_signed_in,
-        Lanes("sign-ins", base.crypto, cores(), SIGN_INS_PER_BATCH),
+        Lanes("sign-ins", base.crypto, cores(), SIGN_INS_PER_BATCH, lambda: deferLater(clock, LINGER_SECONDS)),
         base.events,
         base.metrics,
     )
