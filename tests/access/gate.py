@@ -93,7 +93,7 @@ class GateCase(SynchronousTestCase):
         self.bus, self.events = EventBus(self.clock, self.metrics), []
         self.bus.subscribe(self.events.append)
         config, tasks = self.configuration(rights, **options), Tasks(self.clock, self.metrics)
-        base = Base(config, self.clock, self.metrics, tasks, self.bus, threads, threads, threads)
+        base = Base(config, self.clock, self.metrics, tasks, self.bus, *[threads] * 4)
         self.keys, self.delivery = Keys(), Delivery()
         self.minions = build_minions(base, self.keys)
         self.jobs = build_jobs(base, self.keys, self.minions.resources.owner_of)

@@ -89,6 +89,7 @@ class SiteTestCase(TestCase):
             tasks=tasks,
             events=self.events,
             crypto=threads,
+            publishing=threads,
             disk=threads,
             slow=threads,
         )

@@ -38,6 +38,7 @@ class JobsTestCase(TestCase):
             tasks=Tasks(self.clock, self.metrics),
             events=self.bus,
             crypto=threads,
+            publishing=threads,
             disk=threads,
             slow=threads,
         )

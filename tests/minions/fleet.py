@@ -62,7 +62,7 @@ class FleetTestCase(SynchronousTestCase):
         config = config_from_mapping({"cachedir": str(self.cache), "id": "boss_master", **options})
         self.clock, self.metrics, threads = MemoryReactorClock(), Metrics(), threads or InlineThreads()
         self.events = EventBus(self.clock, self.metrics)
-        base = Base(config, self.clock, self.metrics, Tasks(self.clock, self.metrics), self.events, *[threads] * 3)
+        base = Base(config, self.clock, self.metrics, Tasks(self.clock, self.metrics), self.events, *[threads] * 4)
         self.area = build_minions(base, self.keys)
         self.service = OrderedService("minions", *self.area.services)
         self.service.startService()

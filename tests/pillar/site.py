@@ -88,7 +88,7 @@ class PillarTestCase(SynchronousTestCase):
         clock, self.metrics, threads = MemoryReactorClock(), Metrics(), InlineThreads()
         events = self.events = EventBus(clock, self.metrics)
         events.subscribe(self.fired.append)
-        base = Base(config, clock, self.metrics, Tasks(clock, self.metrics), events, threads, threads, threads)
+        base = Base(config, clock, self.metrics, Tasks(clock, self.metrics), events, *[threads] * 4)
         self.workers = build_workers(base, InlineWorkers())
         self.minions = build_minions(base, self.keys)
         self.files = build_files(base)

@@ -32,7 +32,7 @@ def base_of(folder, clock, **options):
     options = {"root_dir": folder, "id": "m_master", "tmaster": {"salt_helper": {"enabled": False}}, **options}
     metrics, threads = Metrics(), InlineThreads()
     events = EventBus(clock, metrics)
-    return Base(config_from_mapping(options), clock, metrics, Tasks(clock, metrics), events, threads, threads, threads)
+    return Base(config_from_mapping(options), clock, metrics, Tasks(clock, metrics), events, *[threads] * 4)
 
 
 async def until(condition):

@@ -60,11 +60,16 @@ def cat(context, payload):
     return subprocess.run(["cat"], check=False).returncode
 
 
+def open_files(context, payload):
+    paths = (f"/proc/self/fd/{name}" for name in os.listdir("/proc/self/fd"))
+    return [os.readlink(path) for path in paths if os.path.exists(path)]
+
+
 def hang(context, payload):
     child = subprocess.Popen(["sleep", "600"])
     context.ask("started", child.pid)
     child.wait()
 
 
-NAMES = ("echo", "pid", "ask", "setting", "refuse", "crash", "unsendable", "die", "hoard", "leak", "log", "cat", "hang")
-TASKS = {name: f"{__name__}:{name}" for name in NAMES}
+NAMES = "echo pid ask setting refuse crash unsendable die hoard leak log cat open_files hang"
+TASKS = {name: f"{__name__}:{name}" for name in NAMES.split()}

@@ -25,7 +25,7 @@ import os, subprocess, sys
 read, write = os.pipe()
 code = '''
 import os, subprocess, sys
-from tmaster.render.channel import settle
+from tmaster.runtime.channel import settle
 os.dup2(int(sys.argv[1]), 20)
 for number in (3, 4, 5):
     os.dup2(20, number)

@@ -22,6 +22,7 @@ import pygit2
 from pygit2.enums import CredentialType, FetchPrune, ReferenceType
 
 from tmaster.config.git import Source, without_credentials
+from tmaster.runtime.channel import close_inherited
 
 from .reader import export_blob, opened
 from .trees import GitError, Refs
@@ -249,6 +250,7 @@ def _answer(request: dict[str, Any]) -> None:
 
 def main() -> None:
     os.setsid()  # No terminal for ssh to ask on, and one group to end.
+    close_inherited(above=2)
     os.umask(0o077)
     pygit2.settings.server_connect_timeout = CONNECT_SECONDS * 1000
     pygit2.settings.server_timeout = SILENCE_SECONDS * 1000

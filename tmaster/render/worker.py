@@ -5,9 +5,9 @@ import os
 from typing import Any
 
 from tmaster.errors import TmasterError
+from tmaster.runtime.channel import Channel, LogForwarder, settle
 from tmaster.wire.codec import pack, unpack
 
-from .channel import Channel, LogForwarder, settle
 from .table import TASKS
 from .task_context import Context, error_of, kind_of
 

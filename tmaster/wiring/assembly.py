@@ -172,14 +172,14 @@ def _closed_ports(ports: Sequence[Ports]) -> list[str]:
 
 def _build_base(config: Config, reactor: Any, substitute: Threads | None) -> tuple[Base, list[ThreadPoolService]]:
     metrics = Metrics()
-    sizes = {"crypto": cores(), "disk": DISK_THREADS, "slow": SLOW_THREADS}
+    sizes = {"crypto": cores(), "publishing": 1, "disk": DISK_THREADS, "slow": SLOW_THREADS}
     pools = {} if substitute else {name: ThreadPoolService(reactor, name, size) for name, size in sizes.items()}
-    crypto, disk, slow = (substitute or pools[name] for name in sizes)
+    threads = {name: substitute or pools[name] for name in sizes}
     metrics.gauge(
         "thread_calls",
         "Calls that run in a thread or wait for one.",
         lambda: {(name,): pool.unfinished for name, pool in pools.items()},
         "pool",
     )
-    base = Base(config, reactor, metrics, Tasks(reactor, metrics), EventBus(reactor, metrics), crypto, disk, slow)
+    base = Base(config, reactor, metrics, Tasks(reactor, metrics), EventBus(reactor, metrics), **threads)
     return base, list(pools.values())

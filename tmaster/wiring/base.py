@@ -22,6 +22,7 @@ class Base:
     tasks: Tasks
     events: EventBus
     crypto: Threads  # RSA: one thread for each core.
+    publishing: Threads  # Signs publishes, which must not queue behind a fleet's pillars.
     disk: Threads  # Local reads and writes.
     slow: Threads  # Whatever waits on something else: git, PAM, LDAP.
 

@@ -59,7 +59,7 @@ def build_delivery(
         keys.rotation,
         presence,
         all_outlets,
-        base.crypto,
+        base.publishing,
         metrics,
     )
     hosts_of, carrier = minions.resources.hosts_of, sharing.carrier(transmitter)

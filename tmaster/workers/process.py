@@ -1,4 +1,4 @@
-"""The master's end of one worker process. `render/channel.py` describes the frames."""
+"""The master's end of one worker process. `runtime/channel.py` describes the frames."""
 
 import contextlib
 import logging
@@ -14,7 +14,7 @@ from twisted.logger import Logger, LogLevel
 from twisted.python.failure import Failure
 
 from tmaster.errors import BadMessage
-from tmaster.render.channel import FROM_MASTER, LENGTH_BYTES, LIFELINE, MAX_FRAME_BYTES, TO_MASTER, frame
+from tmaster.runtime.channel import FROM_MASTER, LENGTH_BYTES, LIFELINE, MAX_FRAME_BYTES, TO_MASTER, frame
 from tmaster.runtime.interpreter import own_python
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.wire.codec import unpack

@@ -1,6 +1,6 @@
 """The Salt helper: a worker that runs under Salt's own interpreter, and calls what only Salt can run.
 
-It speaks the frames of `render/channel.py`. It is never imported, and must suit every Python that Salt 3006 does.
+It speaks the frames of `runtime/channel.py`. It is never imported, and must suit every Python that Salt 3006 does.
 """
 
 import datetime
@@ -27,7 +27,7 @@ class Refusal(Exception):
 
 
 def load_channel() -> Any:
-    spec: Any = importlib.util.spec_from_file_location("tmaster_channel", os.path.join(HERE, "../render/channel.py"))
+    spec: Any = importlib.util.spec_from_file_location("tmaster_channel", os.path.join(HERE, "../runtime/channel.py"))
     module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module

@@ -25,6 +25,8 @@ MAX_FRAME_BYTES = 256 * 2**20
 MAX_LOG_CHARACTERS = 20_000
 NICENESS = 5
 
+_OPEN = "/proc/self/fd"
+
 
 def frame(packed: bytes) -> bytes:
     return len(packed).to_bytes(LENGTH_BYTES, "big") + packed
@@ -34,6 +36,7 @@ def settle(memory_bytes: int) -> None:
     """Caps this process, and makes it lead a group that ends with the master, however the master ends."""
     os.setsid()
     _give_way()
+    close_inherited(above=LIFELINE)
     for descriptor in (FROM_MASTER, TO_MASTER, LIFELINE):
         os.set_inheritable(descriptor, False)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -45,6 +48,15 @@ def settle(memory_bytes: int) -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_DATA)
     if memory_bytes and (hard == resource.RLIM_INFINITY or memory_bytes < hard):
         resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, hard))
+
+
+def close_inherited(above: int) -> None:
+    """A library in the master, such as a PAM module, may have left a descriptor open across `exec`."""
+    listed = os.listdir(_OPEN) if os.path.isdir(_OPEN) else range(os.sysconf("SC_OPEN_MAX"))
+    for descriptor in map(int, listed):
+        with contextlib.suppress(OSError):  # It is not open.
+            if descriptor > above and os.get_inheritable(descriptor):
+                os.close(descriptor)
 
 
 def _give_way() -> None:
