@@ -89,7 +89,7 @@ class _Rounds:
 
     def medians(self) -> dict[str, Figures]:
         return {
-            name: {what: _middle(rounds) for what, rounds in figures.items()} for name, figures in self.figures.items()
+            name: {what: middle(rounds) for what, rounds in figures.items()} for name, figures in self.figures.items()
         }
 
     async def sign_in(self, rivals: Sequence[_Rival]) -> None:
@@ -143,7 +143,7 @@ class _Rounds:
         print("; ".join(f"{one.name}: {_name_of(one.kind)}, {one.size:,} minions" for one in rivals))
 
 
-def _middle(rounds: list[Any]) -> Any:
+def middle(rounds: list[Any]) -> Any:
     return sorted(rounds, key=lambda one: one["cpu_ms"] if isinstance(one, dict) else one)[len(rounds) // 2]
 
 
