@@ -75,7 +75,7 @@ def check_msgpack(data):
     with contextlib.suppress(TmasterError):
         unpack_load(data + bytes(1024))
     with contextlib.suppress(TmasterError):
-        load = unpack_load(b"\x82" + pack("tok") + pack(bytes(1024)) + pack("return") + data)
+        load = unpack_load(pack({"cmd": "_return", "tok": bytes(1024), "return": None})[:-1] + data)
         assert pack(msgpack.unpackb(pack_return(load), strict_map_key=False)) == pack(load["return"])
     try:
         value = unpack_untrusted(data)

@@ -3,6 +3,7 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from tmaster.errors import BadMessage, LimitExceeded
 from tmaster.wire.codec import pack, unpack
+from tmaster.wire.limits import SMALL_BYTES
 from tmaster.wire.loads import pack_return, unpack_load
 
 PROOF = b"\xff" * 256
@@ -13,12 +14,17 @@ def as_stock(value):
 
 
 class ProofTests(SynchronousTestCase):
-    def test_load_then_unpacks_strictly_to_the_same(self):
-        load = {"sig": PROOF, "return": "x" * 2000, "tok": PROOF, "id": "web"}
-        self.assertRaises(UnicodeDecodeError, msgpack.unpackb, as_stock(load))
+    def test_proofs_as_text_do_not_send_a_load_the_slow_way(self):
+        for size in (2000, SMALL_BYTES):
+            load = {"sig": PROOF, "return": "x" * size, "tok": PROOF, "id": "web"}
+            self.assertRaises(UnicodeDecodeError, msgpack.unpackb, as_stock(load))
+            # The slow way would turn these bytes into text.
+            packed = b"\x85" + as_stock(load)[1:] + pack("data") + pack(b"abc")
+            self.assertEqual(unpack_load(packed), {**load, "data": b"abc"})
+
+    def test_no_field_is_lost_however_many_there_are(self):
+        load = {str(number): "x" * 20 for number in range(100)} | {"tok": PROOF}
         self.assertEqual(unpack_load(as_stock(load)), load)
-        # The slow way would turn these bytes into text.
-        self.assertEqual(unpack_load(b"\x85" + as_stock(load)[1:] + pack("data") + pack(b"abc"))["data"], b"abc")
 
     def test_look_alikes_further_in_stay_text(self):
         load = {"return": {"tok": "x" * 2000}, "note": as_stock({"tok": PROOF}), "token": "y" * 300, "tok": PROOF}
@@ -49,8 +55,8 @@ class ProofTests(SynchronousTestCase):
 
 
 def long_load(*fields):
-    """A map of those packed names and values."""
-    return bytes([0x81 + len(fields)]) + pack("note") + pack("x" * 2000) + b"".join(fields)
+    """A return with those packed names and values."""
+    return bytes([0x82 + len(fields)]) + pack({"cmd": "_return", "note": "x" * 2000})[1:] + b"".join(fields)
 
 
 class ReturnTests(SynchronousTestCase):

@@ -157,6 +157,7 @@ class Gateway:
         else:
             proven = await self._verifier.prove_large(peer, envelope, self._crypto)
         load, crypticle = proven.load, proven.crypticle
+        envelope.load = b""  # Thousands of requests may wait for the disk or a worker.
         if proven.session is not None:
             self._welcome(peer, proven.caller.id)
         name = load.get("cmd")

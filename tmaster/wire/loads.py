@@ -1,8 +1,8 @@
 """Reads a minion's load in as few passes as its shape allows.
 
 A stock minion packs its token and signature as text, which they are not. One such string sends the whole load down the
-slow way of `unpack`, at four times the cost. So they are first marked as the bytes that they are. msgpack lays out both
-types alike, apart from their first byte.
+slow way of `unpack`, at four times the cost. So they are read as the bytes that they are. msgpack lays out both types
+alike, apart from their first byte.
 """
 
 from typing import Any, NoReturn
@@ -13,12 +13,12 @@ from .codec import UNPACK_ERRORS, pack
 from .fields import Load
 from .limits import SMALL_BYTES, dry_run, unpack_untrusted
 
-_TOK, _SIG, _RETURN = b"\xa3tok", b"\xa3sig", b"\xa6return"
+_TOK = b"\xa3tok"
+_PROOFS = (_TOK, b"\xa3sig")
 _TEXT_16, _BYTES_16 = b"\xda", b"\xc5"
-_WORTHWHILE_BYTES = 1024
+_HEADER_16_BYTES = 3
+_SHORT_BYTES = 1024
 _MAX_FIELDS = 64
-
-_Places = dict[bytes, slice]  # Where each value lies, by its packed name.
 
 
 class _Verbatim(dict[str, Any]):
@@ -27,11 +27,9 @@ class _Verbatim(dict[str, Any]):
 
 
 def unpack_load(packed: bytes) -> object:
-    if len(packed) < _WORTHWHILE_BYTES:
+    if len(packed) < _SHORT_BYTES:
         return _flat(packed) or unpack_untrusted(packed)
-    places = _places_in(packed)
-    marked = _with_binary_proofs(packed, places)
-    return _with_plain_return(marked, places) or unpack_untrusted(marked)
+    return _plain(packed) or unpack_untrusted(_with_binary_proofs(packed))
 
 
 def pack_return(load: Load) -> bytes:
@@ -52,45 +50,53 @@ def _flat(packed: bytes) -> dict[str, object] | None:
     return load if type(load) is dict and "tok" in load and dict not in map(type, load.values()) else None
 
 
-def _with_plain_return(packed: bytes, places: _Places) -> _Verbatim | None:
-    """Extension types and text that is not UTF-8 can break a stock tool, so a return with either is packed anew."""
-    if _RETURN not in places or len(packed) > SMALL_BYTES:
+def _plain(packed: bytes) -> Load | None:
+    """A load without extension types, or text that is not UTF-8. Passed on, either could break a stock tool."""
+    if len(packed) > SMALL_BYTES:
         return None
     dry_run(packed)
+    reader, load = _reader_of(packed, strict_map_key=False, max_ext_len=0, ext_hook=_refuse), _Verbatim()
     try:
-        load = _Verbatim(msgpack.unpackb(packed, strict_map_key=False, max_ext_len=0, ext_hook=_refuse))
+        for _ in range(min(reader.read_map_header(), _MAX_FIELDS)):
+            field, name, value = reader.tell(), reader.unpack(), reader.tell()
+            if _is_proof_as_text(packed, field, value):
+                reader.skip()
+                load[name] = packed[value + _HEADER_16_BYTES : reader.tell()]
+            else:
+                load[name] = reader.unpack()
+            if name == "return":
+                load.packed_return = packed[value : reader.tell()]
     except UNPACK_ERRORS:
         return None
-    load.packed_return = packed[places[_RETURN]]
-    return load if len(load) == len(places) else None  # Else a name stands twice, in two spellings.
+    if reader.tell() != len(packed):
+        return None
+    return load if load.get("cmd") == "_return" else dict(load)
+
+
+def _with_binary_proofs(packed: bytes) -> bytes:
+    """Anything but a well-formed map comes back as it is."""
+    reader, view, parts, start = _reader_of(packed), memoryview(packed), list[bytes | memoryview](), 0
+    try:
+        for _ in range(min(reader.read_map_header(), _MAX_FIELDS)):
+            field, _, value = reader.tell(), reader.skip(), reader.tell()
+            reader.skip()
+            if _is_proof_as_text(packed, field, value):
+                parts += (view[start:value], _BYTES_16)
+                start = value + 1
+    except UNPACK_ERRORS:
+        return packed
+    return b"".join((*parts, view[start:])) if parts else packed
+
+
+def _is_proof_as_text(packed: bytes, field: int, value: int) -> bool:
+    return packed.startswith(_PROOFS, field) and packed.startswith(_TEXT_16, value)
+
+
+def _reader_of(packed: bytes, **options: Any) -> msgpack.Unpacker:
+    reader = msgpack.Unpacker(read_size=len(packed), max_buffer_size=0, **options)
+    reader.feed(packed)
+    return reader
 
 
 def _refuse(code: int, body: bytes) -> NoReturn:
     raise ValueError("an extension type")
-
-
-def _with_binary_proofs(packed: bytes, places: _Places) -> bytes:
-    proofs = (places[name].start for name in (_TOK, _SIG) if name in places)
-    view, parts, start = memoryview(packed), list[bytes | memoryview](), 0
-    for place in sorted(place for place in proofs if packed.startswith(_TEXT_16, place)):
-        parts += (view[start:place], _BYTES_16)
-        start = place + 1
-    return b"".join((*parts, view[start:])) if parts else packed
-
-
-def _places_in(packed: bytes) -> _Places:
-    """Empty for anything but a well-formed map of a few different fields."""
-    reader = msgpack.Unpacker(read_size=len(packed), max_buffer_size=0)
-    reader.feed(packed)
-    places = {}
-    try:
-        fields = reader.read_map_header()
-        for _ in range(fields if fields <= _MAX_FIELDS else 0):
-            name = reader.tell()
-            reader.skip()
-            value = reader.tell()
-            reader.skip()
-            places[packed[name:value]] = slice(value, reader.tell())
-    except UNPACK_ERRORS:
-        return {}
-    return places if len(places) == fields else {}
