@@ -54,7 +54,7 @@ class SpawningTests(TestCase):
 
     async def test_a_signal_that_python_ignores_is_not_ignored_by_the_program(self):
         output = Output()
-        reactor.spawnProcess(output, "grep", ["grep", "SigIgn", "/proc/self/status"], {}, {1: "r"})
+        reactor.spawnProcess(output, "grep", ["grep", "SigIgn", "/proc/self/status"], {}, childFDs={1: "r"})
         own = next(line for line in Path("/proc/self/status").read_bytes().splitlines() if b"SigIgn" in line)
         pipe = 1 << (signal.SIGPIPE - 1)
         self.assertEqual([int(line.split()[1], 16) & pipe for line in (own, await output.closed)], [pipe, 0])

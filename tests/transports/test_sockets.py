@@ -29,6 +29,7 @@ from tmaster.services import MasterService
 from tmaster.targeting.target import Target
 from tmaster.testing import key_for
 from tmaster.wire.codec import pack, unpack
+from tmaster.wiring import gateway
 
 from ..fleet import scratch_folder
 
@@ -122,7 +123,7 @@ class TransportTests(SocketCase):
         port = self.parts.ports[0].request
         reader, sizes, answers = msgpack.Unpacker(), [10, 30_000, 10, 100_000] * 8, []
         client = Protocol()
-        client.dataReceived = lambda data: (reader.feed(data), answers.extend(reader))
+        client.dataReceived = lambda data: reader.feed(data) or answers.extend(reader)
         await connectProtocol(TCP4ClientEndpoint(reactor, self.host, port.port), client)
         self.addCleanup(client.transport.abortConnection)
         await self.until(lambda: port.factory.connections)
@@ -135,6 +136,20 @@ class TransportTests(SocketCase):
             )
         await self.until(lambda: len(answers) == len(loads))
         self.assertEqual(answers, [{"head": {"mid": number}, "body": load} for number, load in enumerate(loads)])
+
+    async def test_a_stop_waits_for_the_sign_ins_that_are_under_way(self):
+        self.patch(gateway, "LINGER_SECONDS", 0.3)
+        self.patch(gateway, "cores", lambda: 1)
+        self.start(transport="tcp")
+        in_flight = self.parts.base.metrics.gauges["requests_in_flight"].read
+        link = Tcp(reactor).link(self.host, self.parts.ports[0].request.port)
+        self.addCleanup(link.close)
+        for number in range(6):  # Unusable keys, which need nothing but a signed refusal.
+            load = {"cmd": "_auth", "id": f"m{number}", "pub": "", "nonce": "n"}
+            link.request(pack({"enc": "clear", "version": 3, "load": load}), 60).addErrback(lambda _: None)
+        await self.until(lambda: self.parts.base.metrics.counters["sign_ins_total"].value("invalid") == 6)
+        await self.master.stopService()
+        self.assertEqual(in_flight(), 0)
 
     async def test_a_taken_port_is_named_and_leaves_nothing_running(self):
         with socket.create_server((self.host, 0)) as taken:

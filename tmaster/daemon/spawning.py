@@ -18,11 +18,14 @@ _STANDARD = {0, 1, 2}
 
 
 def install_spawning(reactor: Any) -> None:
+    """Only for the daemon's own reactor: it takes just the arguments that the master uses."""
+
     def spawn(
         protocol: IProcessProtocol,
         executable: str,
         args: Sequence[str],
         env: Mapping[str, str],
+        *,
         childFDs: Mapping[int, int | str] | None = None,
     ) -> Process:
         return _Process(reactor, executable, args, env, None, protocol, childFDs=childFDs)

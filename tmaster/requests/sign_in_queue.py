@@ -1,6 +1,6 @@
 """Sign-ins cost two RSA operations each and come in storms, so they wait their turn here.
 
-Only a few are in the threads at once, so pillars and publishes are signed meanwhile. Accepted minions go before the
+Only a few are in the threads at once, so pillars are signed meanwhile. Accepted minions go before the
 rest. A minion repeats an unanswered request unchanged: the repeat keeps the first one's place and shares its answer.
 """
 
@@ -39,6 +39,7 @@ class SignInQueue:
         self._running: dict[Hashable, _Turn] = {}
         self._early: dict[str, int] = {}
         self._workers = 0
+        self._idle_waiters: list[Deferred[None]] = []
         self._dropped = metrics.counter("sign_ins_dropped_total", "Sign-ins that got no answer.", "reason")
         metrics.gauge("sign_ins_waiting", "Sign-ins in the queue.", self.__len__)
 
@@ -69,6 +70,12 @@ class SignInQueue:
             Deferred.fromCoroutine(self._work())
         return answer
 
+    def when_idle(self) -> Deferred[None]:
+        if not self._workers:
+            return succeed(None)
+        self._idle_waiters.append(Deferred())
+        return self._idle_waiters[-1]
+
     async def _work(self) -> None:
         while queue := self._accepted or self._others:
             key, turn = queue.popitem(last=False)
@@ -88,6 +95,8 @@ class SignInQueue:
                 for _, waiter in self._running.pop(key).waiters:
                     waiter.callback(result)
         self._workers -= 1
+        while self._idle_waiters and not self._workers:
+            self._idle_waiters.pop().callback(None)
 
     def _count(self, turn: _Turn, change: int) -> None:
         if turn.minion is not None and (count := self._early.pop(turn.minion, 0) + change):

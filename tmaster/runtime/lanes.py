@@ -18,12 +18,15 @@ class Lanes:
     """`Threads` on which the calls that wait share one trip, and their callers then one turn of the reactor."""
 
     def __init__(self, name: str, threads: Threads, lanes: int, max_batch: int, linger: Linger | None = None) -> None:
-        self._lanes = cycle(
-            [Batcher(name, threads, _call_each, max_batch=max_batch, linger=linger) for _ in range(lanes)]
-        )
+        self._lanes = [Batcher(name, threads, _call_each, max_batch=max_batch, linger=linger) for _ in range(lanes)]
+        self._in_turn = cycle(self._lanes)
 
     def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Deferred[T]:
-        return next(self._lanes).add(partial(function, *args, **kwargs))
+        return next(self._in_turn).add(partial(function, *args, **kwargs))
+
+    async def when_idle(self) -> None:
+        for lane in self._lanes:
+            await lane.when_idle()
 
 
 def _call_each(calls: list[Callable[[], Any]]) -> list[Any]:

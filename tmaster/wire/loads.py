@@ -33,7 +33,7 @@ def unpack_load(packed: bytes) -> object:
 
 
 def pack_return(load: Load) -> bytes:
-    """The field `return` as the minion packed it, if every Salt can read that."""
+    """The field `return` as the minion packed it, if every Salt can read that. Nobody may have changed it since."""
     return load.packed_return if isinstance(load, _Verbatim) else pack(load["return"])
 
 

@@ -114,7 +114,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes) -> Assembly
         *automation,
         *fronts,
     ]
-    gateway = build_gateway(base, keys, delivery, addresses, areas)
+    gateway, sign_ins = build_gateway(base, keys, delivery, addresses, areas)
     receiver = sharing.receiver(gateway, addresses)
     for one in ports:
         one.connect(receiver)
@@ -131,6 +131,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes) -> Assembly
         OrderedService(
             "listeners",
             *(service for area in fronts for service in area.listeners),
+            sign_ins,
             *(one.request for one in ports),
             Lifecycle("last-call", stop=delivery.resender.settle_doubts),
             Lifecycle("closing", stop=sharing.closing),

@@ -11,13 +11,14 @@ from tmaster.requests.sign_in import SignIns
 from tmaster.requests.sign_in_queue import SignInQueue
 from tmaster.requests.table import LocalCommand
 from tmaster.runtime.lanes import Lanes
+from tmaster.runtime.service import Lifecycle
 from tmaster.wire.addresses import KnownAddresses
 
 from .base import Area, Base
 from .delivery import DeliveryArea
 from .keys import KeysArea
 
-SIGN_INS_PER_BATCH = 8  # A pillar or a publish may have to wait for one batch.
+SIGN_INS_PER_BATCH = 8  # A pillar may have to wait for one batch.
 LINGER_SECONDS = 0.02  # For a batch to fill while sign-ins keep coming. A lone one does not wait.
 
 
@@ -27,10 +28,12 @@ def cores() -> int:
 
 def build_gateway(
     base: Base, keys: KeysArea, delivery: DeliveryArea, addresses: KnownAddresses, areas: Sequence[Area]
-) -> Gateway:
+) -> tuple[Gateway, Lifecycle]:
+    """The service stops after the request ports, and waits for the sign-ins that are under way."""
     config, clock = base.config.keys, base.reactor
     # Two batches for each thread, so that the next is full when the last one ends.
     queue = SignInQueue(clock, config.sign_in_queue, 2 * SIGN_INS_PER_BATCH * cores(), base.metrics)
+    lanes = Lanes("sign-ins", base.crypto, cores(), SIGN_INS_PER_BATCH, lambda: deferLater(clock, LINGER_SECONDS))
     sign_ins = SignIns(
         clock,
         config,
@@ -40,12 +43,12 @@ def build_gateway(
         delivery.presence,
         queue,
         addresses.add_signed_in,
-        Lanes("sign-ins", base.crypto, cores(), SIGN_INS_PER_BATCH, lambda: deferLater(clock, LINGER_SECONDS)),
+        lanes,
         base.events,
         base.metrics,
     )
     ping = LocalCommand("ping", lambda load: load, lambda address, load: load)  # Minions probe for failback with it.
-    return Gateway(
+    gateway = Gateway(
         clock,
         config,
         lambda: keys.master_keys().key,
@@ -58,3 +61,9 @@ def build_gateway(
         base.crypto,
         base.metrics,
     )
+
+    async def finish() -> None:
+        await queue.when_idle()
+        await lanes.when_idle()
+
+    return gateway, Lifecycle("sign-ins", stop=finish)
