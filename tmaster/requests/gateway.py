@@ -216,7 +216,7 @@ def _seal(crypticle: Crypticle, packed: bytes, nonce: str) -> bytes:
 
 
 def _is_awaitable(outcome: object) -> TypeGuard[Awaitable[object]]:
-    return hasattr(outcome, "__await__")  # `inspect.isawaitable` takes ten times as long over a Deferred.
+    return hasattr(outcome, "__await__")  # `inspect.isawaitable` is slow for anything but a coroutine.
 
 
 def _table(commands: Iterable[C]) -> Mapping[str, C]:
