@@ -33,7 +33,7 @@ class NoKeys:
 
 def compile_case(folder, request):
     clock, metrics = MemoryReactorClock(), Metrics()
-    parts = (clock, metrics, Tasks(clock, metrics), EventBus(clock, metrics), *[InlineThreads()] * 3)
+    parts = (clock, metrics, Tasks(clock, metrics), EventBus(clock, metrics), *[InlineThreads()] * 4)
     base = Base(load_config(folder / "master"), *parts)
     area = build_pillar(base, build_workers(base, InlineWorkers()), build_files(base), build_minions(base, NoKeys()))
     (command,) = (each for each in area.minion_commands if each.name == "_pillar")
