@@ -5,12 +5,12 @@ import hashlib
 import re
 from collections.abc import Callable, Sequence
 
-from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IDelayedCall, IReactorTime
 
 from tmaster.config.git import Source, without_credentials
 from tmaster.runtime.threads import Threads
 from tmaster.runtime.turns import Turns
+from tmaster.runtime.waiters import Waiters
 
 from .processes import Fetchers
 from .trees import GitError, Refs
@@ -57,7 +57,7 @@ class Mirror:
         self._commits: dict[str, str | None] = {}
         self._hold: IDelayedCall | None = None
         self._hold_until_finished = 0
-        self._held: list[Deferred[None]] = []
+        self._readers = Waiters()
 
     @property
     def busy(self) -> bool:
@@ -66,8 +66,7 @@ class Mirror:
     async def settled(self) -> None:
         """Readers call this first."""
         if self._hold:
-            self._held.append(Deferred())
-            await self._held[-1]
+            await self._readers.wait()
 
     async def fetch(self, seconds: float, *, hold_readers: bool = False) -> None:
         """Returns after a fetch that began after this call; `error` tells how it went."""
@@ -138,9 +137,7 @@ class Mirror:
         if self._hold and self._hold.active():
             self._hold.cancel()
         self._hold = None
-        held, self._held = self._held, []
-        for reader in held:
-            reader.callback(None)
+        self._readers.release()
 
 
 def _tree_of_commit(folder: str, commit: str) -> str | None:

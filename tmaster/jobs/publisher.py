@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
-from twisted.internet.defer import Deferred, succeed
+from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IReactorTime
 
 from tmaster.errors import LimitExceeded
@@ -15,6 +15,7 @@ from tmaster.keys.fleet import FleetKeys
 from tmaster.keys.rotation import Phase, Rotation
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
+from tmaster.runtime.waiters import Waiters
 from tmaster.wire.job import Job
 
 from . import narrowing
@@ -70,7 +71,7 @@ class Publisher:
         self._waiting: deque[Delivery] = deque()
         self._carried: list[Delivery] = []  # With the carrier, and not yet sent.
         self._pumping = False
-        self._idle_waiters: list[Deferred[None]] = []
+        self._idle = Waiters()
         self._listeners: list[Callable[[Delivery, int], object]] = []
         metrics.gauge("publishes_waiting", "Publishes that wait, mostly for a rotation.", self.__len__)
         keys.subscribe(self._on_key_change)
@@ -99,10 +100,7 @@ class Publisher:
 
     def when_idle(self) -> Deferred[None]:
         """Fires when all is sent that can be without a rotation."""
-        if not self._pumping:
-            return succeed(None)
-        self._idle_waiters.append(Deferred())
-        return self._idle_waiters[-1]
+        return self._idle.wait(unless=not self._pumping)
 
     def _on_key_change(self, key: KeyChange) -> None:
         if key.change is Change.REVOKED:
@@ -123,9 +121,7 @@ class Publisher:
         finally:
             self._carried = []
             self._pumping = False
-            waiters, self._idle_waiters = self._idle_waiters, []
-            for waiter in waiters:
-                waiter.callback(None)
+            self._idle.release()
 
     def _next_batch(self) -> list[Addressed]:
         batch: list[Addressed] = []

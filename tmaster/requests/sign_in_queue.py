@@ -14,6 +14,7 @@ from twisted.python.failure import Failure
 
 from tmaster.runtime.clock import elapsed
 from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.waiters import Waiters
 from tmaster.wire.peer import Peer
 
 LONGEST_WAIT_SECONDS = 60.0
@@ -39,7 +40,7 @@ class SignInQueue:
         self._running: dict[Hashable, _Turn] = {}
         self._early: dict[str, int] = {}
         self._workers = 0
-        self._idle_waiters: list[Deferred[None]] = []
+        self._idle = Waiters()
         self._dropped = metrics.counter("sign_ins_dropped_total", "Sign-ins that got no answer.", "reason")
         metrics.gauge("sign_ins_waiting", "Sign-ins in the queue.", self.__len__)
 
@@ -71,10 +72,7 @@ class SignInQueue:
         return answer
 
     def when_idle(self) -> Deferred[None]:
-        if not self._workers:
-            return succeed(None)
-        self._idle_waiters.append(Deferred())
-        return self._idle_waiters[-1]
+        return self._idle.wait(unless=not self._workers)
 
     async def _work(self) -> None:
         while queue := self._accepted or self._others:
@@ -95,8 +93,8 @@ class SignInQueue:
                 for _, waiter in self._running.pop(key).waiters:
                     waiter.callback(result)
         self._workers -= 1
-        while self._idle_waiters and not self._workers:
-            self._idle_waiters.pop().callback(None)
+        if not self._workers:
+            self._idle.release()
 
     def _count(self, turn: _Turn, change: int) -> None:
         if turn.minion is not None and (count := self._early.pop(turn.minion, 0) + change):

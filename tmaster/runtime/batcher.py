@@ -3,12 +3,13 @@
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Generic, TypeVar
 
-from twisted.internet.defer import Deferred, fail, succeed
+from twisted.internet.defer import Deferred, fail
 from twisted.python.failure import Failure
 
 from tmaster.errors import LimitExceeded
 
 from .threads import Threads
+from .waiters import Waiters
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -39,7 +40,7 @@ class Batcher(Generic[Item, Result]):
         self._max_batch = max_batch
         self._linger = linger
         self._waiting: list[tuple[Item, Deferred[Result]]] = []
-        self._idle_waiters: list[Deferred[None]] = []
+        self._idle = Waiters()
         self._busy = False
 
     def __len__(self) -> int:
@@ -56,10 +57,7 @@ class Batcher(Generic[Item, Result]):
         return written
 
     def when_idle(self) -> Deferred[None]:
-        if not self._busy:
-            return succeed(None)
-        self._idle_waiters.append(Deferred())
-        return self._idle_waiters[-1]
+        return self._idle.wait(unless=not self._busy)
 
     async def _drain(self) -> None:
         while self._waiting:
@@ -78,6 +76,4 @@ class Batcher(Generic[Item, Result]):
             if self._linger and crowded and len(self._waiting) < self._max_batch:
                 await self._linger()
         self._busy = False
-        idle_waiters, self._idle_waiters = self._idle_waiters, []
-        for waiter in idle_waiters:
-            waiter.callback(None)
+        self._idle.release()

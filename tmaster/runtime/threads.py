@@ -6,11 +6,13 @@ from threading import Thread
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from twisted.application.service import Service
-from twisted.internet.defer import Deferred, execute, fail, succeed
+from twisted.internet.defer import Deferred, execute, fail
 from twisted.internet.interfaces import IReactorFromThreads
 from twisted.python.failure import Failure
 
 from tmaster.errors import LimitExceeded
+
+from .waiters import Waiters
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -40,7 +42,7 @@ class ThreadPoolService(Service):
         self._size = size
         self._threads = 0
         self._calls: SimpleQueue[_Call | None] = SimpleQueue()
-        self._drained: list[Deferred[None]] = []
+        self._drained = Waiters()
         self.unfinished = 0
 
     def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Deferred[T]:
@@ -58,9 +60,7 @@ class ThreadPoolService(Service):
         super().stopService()
         if not self.unfinished:
             self._dismiss()
-            return succeed(None)
-        self._drained.append(Deferred())
-        return self._drained[-1]
+        return self._drained.wait(unless=not self.unfinished)
 
     def _work(self) -> None:
         while (call := self._calls.get()) is not None:
@@ -89,6 +89,4 @@ class ThreadPoolService(Service):
         for _ in range(self._threads):
             self._calls.put(None)
         self._threads = 0
-        drained, self._drained = self._drained, []
-        for waiter in drained:
-            waiter.callback(None)
+        self._drained.release()

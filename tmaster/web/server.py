@@ -8,7 +8,7 @@ from io import BytesIO
 from typing import Any
 from urllib.parse import parse_qsl, unquote
 
-from twisted.internet.defer import Deferred, DeferredList, succeed
+from twisted.internet.defer import Deferred, DeferredList
 from twisted.internet.interfaces import IAddress
 from twisted.internet.protocol import ServerFactory
 from twisted.logger import Logger
@@ -19,6 +19,7 @@ from tmaster.config.web import WebConfig
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
+from tmaster.runtime.waiters import Waiters
 from tmaster.wire.peer import plain_address
 
 from .exchange import Reply, Request
@@ -118,7 +119,7 @@ class _Connection(http.HTTPChannel):
         self._is_over = False
         self._header_bytes = 0
         self._deadline: Any = None
-        self._drained: list[Deferred[None]] = []
+        self._drained = Waiters()
 
     def connectionMade(self) -> None:
         super().connectionMade()
@@ -132,7 +133,7 @@ class _Connection(http.HTTPChannel):
         self._allow(None)
         super().connectionLost(reason)
         self._server.release(self)
-        self._wake()
+        self._drained.release()
         self.closed.callback(None)
 
     def dataReceived(self, data: bytes) -> None:
@@ -208,18 +209,10 @@ class _Connection(http.HTTPChannel):
     def resumeProducing(self) -> None:
         self.is_congested = False
         super().resumeProducing()
-        self._wake()
+        self._drained.release()
 
     def _when_drained(self) -> Deferred[None]:
-        if self._is_over or not self.is_congested:
-            return succeed(None)
-        self._drained.append(Deferred())
-        return self._drained[-1]
-
-    def _wake(self) -> None:
-        waiters, self._drained = self._drained, []
-        for waiter in waiters:
-            waiter.callback(None)
+        return self._drained.wait(unless=self._is_over or not self.is_congested)
 
     def _allow(self, seconds: float | None) -> None:
         if self._deadline and self._deadline.active():

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from twisted.internet import protocol
-from twisted.internet.defer import CancelledError, Deferred, DeferredList, succeed
+from twisted.internet.defer import CancelledError, Deferred, DeferredList
 from twisted.internet.error import ConnectError, ConnectingCancelledError, DNSLookupError
 from twisted.internet.interfaces import IReactorTime
 from twisted.internet.task import deferLater
@@ -15,6 +15,7 @@ from twisted.python.failure import Failure
 
 from tmaster.errors import TmasterError
 from tmaster.runtime.tasks import SingleFlight
+from tmaster.runtime.waiters import Waiters
 from tmaster.wire.codec import as_bytes, pack, unpack
 from tmaster.wire.frames import EMPTY_HEAD, FrameReader, frame
 from tmaster.wire.link import Subscriber
@@ -61,7 +62,7 @@ class _Stream(protocol.Protocol):
         self.replies: dict[bytes, Deferred[bytes]] = {}
         self.is_open = False
         self._on_publish = on_publish
-        self._close_waiters: list[Deferred[None]] = []
+        self._closed = Waiters()
 
     def connectionMade(self) -> None:
         self.is_open = True
@@ -82,15 +83,10 @@ class _Stream(protocol.Protocol):
         replies, self.replies = self.replies, {}
         for reply in replies.values():
             reply.errback(ConnectionError(reason.getErrorMessage()))
-        for waiter in self._close_waiters:
-            waiter.callback(None)
+        self._closed.release()
 
     def when_closed(self) -> Deferred[None]:
-        if not self.is_open:
-            return succeed(None)
-        waiter: Deferred[None] = Deferred(self._close_waiters.remove)
-        self._close_waiters.append(waiter)
-        return waiter
+        return self._closed.wait(unless=not self.is_open)
 
 
 class StreamLink:
