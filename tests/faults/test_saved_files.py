@@ -65,6 +65,13 @@ class MessageTests(PillarTestCase):
         self.pillar({"top.sls": "base:\n  '*': [match: glob, order: 1, ignore_missing: true, a]"})
         self.assertEqual(self.log.text, "")
 
-    def test_a_file_of_the_wrong_type_is_named(self):
-        self.rendered("key:value")
-        self.assertIn("a.sls: SLS 'a' does not render to a dictionary", self.log.text)
+    def test_a_wrong_type_is_named_with_its_line(self):
+        no_map, no_list = "SLS 'a' does not render to a dictionary", "Include Declaration in SLS 'a' is not formed"
+        for text, message in {
+            "key:value": f"a.sls:1: {no_map}",
+            "# Users\n---\n{% set name = 'x' %}\n\n- {{ name }}": f"a.sls:5: {no_map}",
+            "a: 1\ninclude: b": f"a.sls:2: {no_list}",
+            "include:\n  - b\n  - [c]": f"a.sls:3: {no_list}",
+        }.items():
+            self.rendered(text)
+            self.assertIn(message, self.log.text)

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from .errors import RenderError
 from .pipeline import Rendering
+from .places import mistake
 from .scope import Scope
 from .sources import Source
 from .top import Report
@@ -60,14 +61,14 @@ class SlsFiles:
         own = self._done[sls] = Part(source.path, data)
         if not isinstance(data, dict):
             fault = f"SLS '{sls}' does not render to a dictionary"
-            return Rendered(data, [_logged(fault, source.path)] if data else [], [])
+            return Rendered(data, [_logged(mistake(fault, source))] if data else [], [])
         if data.get("include", ...) is None:  # Every line under it is commented out. Salt fails the whole pillar.
             del data["include"]
         if "include" not in data:
             return Rendered(data, [], [own])
-        if not isinstance(data["include"], list) or not all(map(_is_include, data["include"])):
+        if where := _bad_include(data["include"]):
             fault = f"Include Declaration in SLS '{sls}' is not formed as a list"
-            return Rendered(data, [_logged(fault, source.path)], [own])
+            return Rendered(data, [_logged(mistake(fault, source, *where))], [own])
         included = self._included(sls, source, data.pop("include"), defaults, depth)
         return self._combined(Rendered(data, [], [own]), included)
 
@@ -75,7 +76,8 @@ class SlsFiles:
         if sls in self._optional or not self._files.trees:
             return []
         self._done[sls] = Part("", None)
-        return [_logged(f"Specified SLS '{sls}' in environment '{self._env}' is not available on the salt master")]
+        fault = f"Specified SLS '{sls}' in environment '{self._env}' is not available on the salt master"
+        return [_logged(RenderError(fault))]
 
     def _included(
         self, sls: str, source: Source, entries: list[Any], defaults: Mapping[str, Any], depth: int
@@ -115,6 +117,12 @@ class SlsFiles:
         return Rendered(data, errors, [part for each in (first, *rest) for part in each.parts])
 
 
+def _bad_include(entries: Any) -> tuple[Any, ...] | None:
+    if not isinstance(entries, list):
+        return ("include",)
+    return next((("include", position) for position, entry in enumerate(entries) if not _is_include(entry)), None)
+
+
 def _is_include(entry: Any) -> bool:
     if not isinstance(entry, dict) or not entry:
         return isinstance(entry, str)
@@ -139,6 +147,7 @@ def _ordered(value: Any) -> Any:
     return [_ordered(item) for item in value] if isinstance(value, list) else value
 
 
-def _logged(error: str, file: str = "") -> str:
-    _log.error("%r", f"{file}: {error}" if file else error)
-    return error
+def _logged(error: RenderError) -> str:
+    """The minion gets Salt's words alone."""
+    _log.error("%r", str(error))
+    return error.cause

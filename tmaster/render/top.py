@@ -1,22 +1,20 @@
 """Top files: which SLS files a minion gets."""
 
-import contextlib
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from tmaster.config.salt_yaml import Where, YamlError, load_yaml
 from tmaster.targeting import KINDS
 
 from .errors import RenderError
 from .pipeline import Rendering
+from .places import mistake
 from .scope import Scope
 from .sources import Source
 
 _MALFORMED = "Error encountered while rendering pillar top file."
 _GRAIN_TERM = re.compile(r"(?:^|[\s(])[GP]@([^:\s]+)")
-_STATEMENT_LINE = re.compile(r"^[ \t]*\{[%#].*", re.MULTILINE)
 _SETTINGS = ("match", "order", "ignore_missing")
 _RUN_ON = tuple(f"{name}:" for name in _SETTINGS)
 
@@ -91,7 +89,7 @@ def _top_files(scope: Scope, errors: list[str], report: Report) -> list[tuple[So
         files.append((source, content))
         includes = content.get("include") or []
         if not isinstance(includes, list):
-            raise _mistake("`include` must be a list", source, "include")
+            raise mistake("`include` must be a list", source, "include")
         for sls in dict.fromkeys(map(str, includes)):
             try:
                 if included := scope.files(env).read_sls(sls):
@@ -104,27 +102,27 @@ def _top_files(scope: Scope, errors: list[str], report: Report) -> list[tuple[So
 def _render(scope: Scope, source: Source, env: str) -> dict[Any, Any]:
     content = scope.render(source, Rendering(scope.files(env).read, env))
     if not isinstance(content, dict):
-        raise _mistake("a top file must be a map of environments", source, 0)
+        raise mistake("a top file must be a map of environments", source)
     return content
 
 
 def _add_section(scope: Scope, top: Top, source: Source, env: Any, targets: Any) -> None:
     if not isinstance(targets, dict | None):
-        raise _mistake(f"the environment {env!r} must hold a map of targets", source, env)
+        raise mistake(f"the environment {env!r} must hold a map of targets", source, env)
     for target, items in (targets or {}).items():
         if not isinstance(items, list | None):
-            raise _mistake(f"the target {target!r} must hold a list", source, env, target)
+            raise mistake(f"the target {target!r} must hold a list", source, env, target)
         names, settings = [], {}
         for position, item in enumerate(items or ()):
             if doubt := _doubt(item):
-                scope.engine.warn_once(str(_mistake(doubt, source, env, target, position)))
+                scope.engine.warn_once(str(mistake(doubt, source, env, target, position)))
             if isinstance(item, str):
                 names.append(item)
             elif isinstance(item, dict):
                 settings.update(item)
         kind = settings.get("match", "compound")
         if kind not in KINDS:
-            raise _mistake(f"the target {target!r} has the unknown matcher {kind!r}", source, env, target)
+            raise mistake(f"the target {target!r} has the unknown matcher {kind!r}", source, env, target)
         if settings.get("ignore_missing"):
             top.optional.setdefault(env, set()).update(names)
         order = _order(settings.get("order", 0))
@@ -141,14 +139,6 @@ def _doubt(item: Any) -> str:
             f"{item!r:.80} is taken for a name: put a plain space after the colon" if item.startswith(_RUN_ON) else ""
         )
     return "" if item is None else f"{item!r:.80} is ignored: a name needs quotes unless it reads as text"
-
-
-def _mistake(cause: str, source: Source, *where: Any) -> RenderError:
-    """The line is known unless a template made it."""
-    lines: dict[Where, int] = {}
-    with contextlib.suppress(YamlError):
-        load_yaml(_STATEMENT_LINE.sub("", source.text), lines)
-    return RenderError(cause, lines.get(where), file=source.path)
 
 
 def _order(value: Any) -> int:
