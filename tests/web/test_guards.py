@@ -1,8 +1,11 @@
 import re
 
+from twisted.internet.defer import Deferred
+
 from tmaster.config.loader import config_from_mapping
 from tmaster.errors import ConfigError
 from tmaster.web.chunks import CLIENTS
+from tmaster.web.router import Router
 
 from .site import PASSWORD, WebCase, message, password
 
@@ -176,6 +179,32 @@ class Limits(WebCase):
         first.transport.loseConnection()
         self.master.advance(0)
         self.assertEqual(self.call("GET", "/healthz", address="192.0.2.1").status, 200)
+
+    def test_work_counts_for_its_address_after_the_caller_has_hung_up(self):
+        self.serve(limits={"http_connections_per_address": 2})
+        for user in ("a", "b"):  # Each failure takes a second.
+            self.connect(message("POST", "/login", password(user)), "192.0.2.1").transport.loseConnection()
+            self.master.advance(0)
+        self.assertRefused(self.call("GET", "/healthz", address="192.0.2.1"), 503, "http_connections_per_address")
+        self.assertEqual(self.call("GET", "/healthz", address="192.0.2.2").status, 200)
+        self.master.advance(5)
+        self.assertEqual(self.call("GET", "/healthz", address="192.0.2.1").status, 200)
+
+    def test_addresses_take_turns_to_have_large_bodies_parsed(self):
+        self.serve()
+        parsing = []
+
+        async def parse(router, turns, convert, body, media):
+            async with turns:
+                parsing.append((body[:1], Deferred()))
+                return await parsing[-1][1]
+
+        self.patch(Router, "_in_thread", parse)
+        for letter, address in [(b"a", "192.0.2.1")] * 3 + [(b"b", "192.0.2.2")]:
+            self.connect(message("POST", "/login", letter * 5000), address)
+        for _, parsed in parsing:
+            parsed.callback(None)
+        self.assertEqual([letter for letter, _ in parsing], [b"a", b"b", b"a", b"a"])
 
     def test_pipelined_replies_wait_for_their_reader(self):
         self.serve()

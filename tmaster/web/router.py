@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from twisted.internet.defer import CancelledError
 from twisted.internet.interfaces import IReactorTime
@@ -63,6 +64,7 @@ class Router:
         self._log = ThrottledLog(clock, Logger())
         # Apart, so that strangers' bodies cannot hold up the replies to operators.
         self._parsing, self._encoding = Turns(1), Turns(_CONVERSIONS_AT_ONCE)
+        self._parsing_for: WeakValueDictionary[str, Turns] = WeakValueDictionary()
         self._replies = metrics.counter("http_replies_total", "Replies to HTTP requests.", "status")
         self._seconds = metrics.histogram("http_request_seconds", "Time from an HTTP request to its reply.", "route")
 
@@ -110,17 +112,18 @@ class Router:
         if route.method == "POST":
             if route.answers_data:
                 negotiate(accept)  # Before anything is done whose result could not be told.
-            request.data = await self._parse(request.body, request.headers.get("content-type", ""))
+            request.data = await self._parse(request.address, request.body, request.headers.get("content-type", ""))
         reply = await route.handle(request)
         if not reply.content_type:
             reply.content_type = negotiate(accept)
             reply.value = await self._in_thread(self._encoding, encode, reply.value, reply.content_type)
         return reply
 
-    async def _parse(self, body: bytes, content_type: str) -> Any:
+    async def _parse(self, address: str, body: bytes, content_type: str) -> Any:
         if len(body) <= SMALL_BODY_BYTES:
             return parse_body(body, content_type)
-        return await self._in_thread(self._parsing, parse_body, body, content_type)
+        async with self._parsing_for.setdefault(address, Turns(1)):  # So addresses take turns.
+            return await self._in_thread(self._parsing, parse_body, body, content_type)
 
     async def _in_thread(self, turns: Turns, convert: Callable[[Any, str], T], value: Any, media: str) -> T:
         async with turns:

@@ -164,10 +164,10 @@ class _Connection(http.HTTPChannel):
         return not self._is_over
 
     def serve(self, exchange: _Exchange, request: Request) -> None:
-        if self._server.is_busy:
-            self.refuse(503, "requests", "too many requests are at work; see tmaster.limits.http_connections")
+        if limit := self._server.limit_on_work(self.address):
+            self.refuse(503, "requests", f"too many requests are at work; see tmaster.limits.{limit}")
         elif not self._is_over:
-            self._server.track(self._serve(exchange, request))
+            self._server.track(self.address, self._serve(exchange, request))
 
     async def _serve(self, exchange: _Exchange, request: Request) -> None:
         """A caller who hangs up cancels nothing: a job must not be left stored but unsent."""
@@ -232,6 +232,7 @@ class HttpServer(ServerFactory):
         self._connections: set[_Connection] = set()
         self._by_address: Counter[str] = Counter()
         self._at_work: set[Deferred[None]] = set()
+        self._at_work_by_address: Counter[str] = Counter()  # Work outlasts a caller who hangs up.
         self._refusals = metrics.counter("http_refusals_total", "HTTP input that was past a limit.", "limit")
         metrics.gauge("http_connections", "Open HTTP connections.", lambda: len(self._connections))
 
@@ -242,28 +243,25 @@ class HttpServer(ServerFactory):
         """Counts the connection, and names the limit that it is past."""
         self._connections.add(connection)
         self._by_address[connection.address] += 1
-        if len(self._connections) > self.config.connections:
-            return "http_connections"
-        address = parse_address(connection.address)
-        is_shared = address and (address.is_loopback or any(address in each for each in self.config.trusted_proxies))
-        if not is_shared and self._by_address[connection.address] > self.config.connections_per_address:
-            return "http_connections_per_address"
-        return None
+        return self._limit_passed(connection.address, len(self._connections), self._by_address[connection.address])
 
     def release(self, connection: _Connection) -> None:
         self._connections.remove(connection)
-        self._by_address[connection.address] -= 1
-        if not self._by_address[connection.address]:
-            del self._by_address[connection.address]
+        _count_down(self._by_address, connection.address)
 
-    @property
-    def is_busy(self) -> bool:
-        return len(self._at_work) >= self.config.connections
+    def limit_on_work(self, address: str) -> str | None:
+        """The limit that one more request would be past."""
+        return self._limit_passed(address, len(self._at_work) + 1, self._at_work_by_address[address] + 1)
 
-    def track(self, work: Coroutine[Any, Any, None]) -> None:
+    def track(self, address: str, work: Coroutine[Any, Any, None]) -> None:
+        def finished(_: object) -> None:
+            self._at_work.discard(running)
+            _count_down(self._at_work_by_address, address)
+
         running = self._tasks.spawn("http request", work)
         self._at_work.add(running)
-        running.addCallback(lambda _: self._at_work.discard(running))
+        self._at_work_by_address[address] += 1
+        running.addCallback(finished)
 
     def note_refusal(self, address: str, reason: str, message: str) -> None:
         self._refusals.inc(reason)
@@ -283,6 +281,21 @@ class HttpServer(ServerFactory):
         if impatience.active():
             impatience.cancel()
 
+    def _limit_passed(self, host: str, in_all: int, from_there: int) -> str | None:
+        if in_all > self.config.connections:
+            return "http_connections"
+        if from_there <= self.config.connections_per_address:
+            return None
+        address = parse_address(host)
+        is_shared = address and (address.is_loopback or any(address in each for each in self.config.trusted_proxies))
+        return None if is_shared else "http_connections_per_address"
+
     def _abort_all(self) -> None:
         for connection in list(self._connections):
             connection.abort()
+
+
+def _count_down(counts: Counter[str], address: str) -> None:
+    counts[address] -= 1
+    if not counts[address]:
+        del counts[address]
