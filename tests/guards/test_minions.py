@@ -4,6 +4,7 @@ from twisted.internet.defer import Deferred
 
 from tmaster.auth.operator import system_operator
 from tmaster.pillar.service import MAX_RENDERS_PER_MINION
+from tmaster.requests.events import SentEvents
 
 from ..fleet import FleetCase
 
@@ -24,6 +25,12 @@ class MinionTests(FleetCase):
         ordinary = [{"id": "web"}, {"id": "a container"}, {"id": [7]}]
         self.send("_minion_event", {"events": [{"tag": "deploy/done", "data": data} for data in forged + ordinary]})
         self.assertEqual([data["id"] for data in self.master.fired("deploy/done")], ["web", "a container", [7]])
+
+    def test_a_long_prefix_is_not_copied_for_each_event(self):
+        fields = {"events": [{"tag": "listed", "data": {}}], "pretag": "p" * 100_000}
+        self.assertLess(len(SentEvents.parse(fields).pretag), 5000)
+        self.send("_minion_event", fields)
+        self.assertEqual([len(self.master.fired(tag)) for tag in ("p*", "listed")], [0, 1])
 
     def test_a_key_in_bytes_cannot_replace_a_checked_field(self):
         for more in ({b"id": "db"}, {b"\xff": "binary"}):

@@ -112,6 +112,14 @@ class ReturnTests(JobsTestCase):
         counts = self.metrics.counters["state_results_total"].values
         self.assertEqual(counts, {("failed",): 2, ("changed",): 1, ("unchanged",): 1})
 
+    def test_what_each_announcement_repeats_is_short(self):
+        states = {f"file_|-{number}_|-/a_|-managed": {"result": False} for number in range(10)}
+        for retcode, user, expected in ((2, "root", (2, "root")), ("x" * 50_000, "u" * 50_000, (1, "u" * 256))):
+            self.build()
+            self.send_return("web", states, fun="state.sls", retcode=retcode, user=user)
+            self.assertEqual((self.heard[2].data["retcode"], self.heard[2].data["user"]), expected)
+            self.assertLess(sum(len(event.packed) for event in self.heard[1:]), 10_000)
+
 
 class SyndicTests(JobsTestCase):
     def forward(self, sender, *minions, load=None):
@@ -129,6 +137,20 @@ class SyndicTests(JobsTestCase):
         self.forward("web", "forged")
         self.forward("relay", "leaf")
         self.assertEqual((self.stored(), self.tags()), ({"leaf": "below"}, [f"salt/job/{JID}/ret/leaf"]))
+
+    def test_a_large_common_part_is_copied_for_few_returns_at_once(self):
+        results = {f"leaf{number}": {"return": True} for number in range(10)}
+        for arguments, at_once in (("short", 10), ("x" * 5_000_000, 2)):
+            self.build(order_masters=True)
+            stored = []
+            self.patch(self.jobs.returns, "receive", lambda *_, stored=stored: stored.append(Deferred()) or stored[-1])
+            load = {"jid": JID, "fun_args": [arguments], "return": results}
+            sending = self.start_sending("relay", "_syndic_return", load)
+            self.assertEqual(len(stored), at_once)
+            for each in stored:
+                each.callback(None)
+            self.successResultOf(sending)
+            self.assertEqual(len(stored), 10)
 
     def test_never_for_a_key_here_or_a_path(self):
         """CVE-2024-22231."""

@@ -23,6 +23,7 @@ MAX_WAITING_BYTES = 512 * 2**20
 _ANNOUNCES_FAILED_STATES = ("state.highstate", "state.sls")  # Salt leaves out `state.apply`.
 _MAX_FAILED_STATE_EVENTS = 1000
 _MAX_FUNCTIONS = 1000
+_MAX_USER_LENGTH = 256
 _MAX_KEPT_PACKED_BYTES = 512 * 1024
 _STATE_FUNCTION = re.compile(r"\w{1,100}\.\w{1,100}")
 # `salt` takes the first as more minions to wait for, and the second as the master's refusal of the job.
@@ -94,7 +95,10 @@ class Returns:
             return
         self._events.fire(name, state, Origin.MINION)
         error = {field: value for field, value in state.items() if field not in _MASTER_ONLY_FIELDS}
-        error |= {field: load[field] for field in ("jid", "id", "user") if field in load}
+        error |= {field: load[field] for field in ("jid", "id")}
+        # Like the retcode, it is repeated for each state, so it must be short.
+        if isinstance(user := load.get("user"), str):
+            error["user"] = user[:_MAX_USER_LENGTH]
         error |= {"fun": fun, "success": False, "return": f"Error: {name}"}
         self._events.fire(f"salt/job/{load['jid']}/sub/{load['id']}/error/{fun}", error)
 
@@ -116,7 +120,8 @@ class _States:
             failed = self._count(states)
             if retcode and fun in _ANNOUNCES_FAILED_STATES:
                 room = _MAX_FAILED_STATE_EVENTS - len(self.to_announce)
-                self.to_announce += [(fun, key, {**states[key], "retcode": retcode}) for key in failed[:room]]
+                code = retcode if isinstance(retcode, int) else 1
+                self.to_announce += [(fun, key, {**states[key], "retcode": code}) for key in failed[:room]]
 
     def _count(self, states: Load) -> list[str]:
         """Gives the keys of those that failed."""

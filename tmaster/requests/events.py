@@ -11,7 +11,7 @@ from tmaster.errors import BadMessage, LimitExceeded
 from tmaster.events import EventBus, Origin
 from tmaster.jobs.cache import JobCache
 from tmaster.jobs.senders import Senders
-from tmaster.jobs.tags import may_fire
+from tmaster.jobs.tags import MAX_TAG_LENGTH, may_fire
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.wire.events import FILLER_TAG
@@ -40,7 +40,8 @@ class SentEvents:
         if not all(isinstance(event, dict) for event in events):
             raise BadMessage("each event must be a map")
         parsed = [(required(event, "tag", str), unambiguous(optional(event, "data", dict, event))) for event in events]
-        return cls(parsed, optional(load, "pretag", str, ""))
+        # It is joined to every tag. Cut to this length, it still makes each of them too long.
+        return cls(parsed, optional(load, "pretag", str, "")[:MAX_TAG_LENGTH])
 
 
 class EventCommands:

@@ -14,12 +14,14 @@ from tmaster.jobs.senders import Senders
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.storage.jobs import names_in
+from tmaster.wire.codec import pack
 from tmaster.wire.fields import Load, optional, required, unambiguous
 from tmaster.wire.names import is_jid, is_minion_id
 
 from .table import Minion, MinionCommand, MinionCommands
 
 _RETURNS_PER_TURN = 250
+_COMMON_BYTES_PER_TURN = 8 * 2**20  # What a forwarded job has once, each of its returns gets a copy of.
 
 
 def parse_return(load: Load) -> Load:
@@ -97,10 +99,11 @@ class ReturnCommands:
             load["tgt_type"] = str(job.load.get("tgt_type", "glob"))
             expected = list(filter(is_minion_id, names_in(job.load.get("Minions"))))
             await self._cache.save_load(job.jid, load, expected, replace=False)
-        for start in range(0, len(minions), _RETURNS_PER_TURN):
+        at_once = min(_RETURNS_PER_TURN, 1 + _COMMON_BYTES_PER_TURN // len(pack(job.common)))
+        for start in range(0, len(minions), at_once):
             received = [
                 self._returns.receive({**job.results[minion], **job.common, "id": minion}, syndic)
-                for minion in minions[start : start + _RETURNS_PER_TURN]
+                for minion in minions[start : start + at_once]
             ]
             outcomes: list[tuple[bool, Any]] = await DeferredList(received, consumeErrors=True)
             for succeeded, outcome in outcomes:
