@@ -5,6 +5,7 @@ from twisted.internet.defer import Deferred, gatherResults
 
 from tmaster.auth.operator import system_operator
 from tmaster.client.minion import Tcp
+from tmaster.jobs.publisher import LONGEST_WAIT_SECONDS
 from tmaster.operations import Order
 from tmaster.targeting import Target
 
@@ -22,6 +23,21 @@ class SerialTests(test_sockets.SocketCase):
         last = await publish(system_operator("x"), order)
         await self.until(lambda: jobs.pending[-1]["jid"] == last.jid)
         self.assertEqual({job["jid"] for job in jobs.pending[-41:-1]}, {each.jid for each in sent})
+
+
+class WaitingTests(FleetCase):
+    def test_a_job_that_has_waited_too_long_is_reported(self):
+        self.start()
+        minion, stuck = self.master.enrol("a"), Deferred()
+        patch = self.patch(self.parts.delivery.publisher._carrier, "carry", lambda jobs, sent: stuck)
+        late = self.master.publish("a", "test.ping")
+        self.master.reactor.advance(LONGEST_WAIT_SECONDS)
+        patch.restore()
+        stuck.callback(None)
+        timely = self.master.publish("a", "test.ping")
+        self.assertEqual({job["jid"] for job in minion.jobs} & {late, timely}, {timely})
+        self.assertIn(f"job {late} is not sent", self.log())
+        self.assertEqual(self.count("publishes_given_up_total"), 1)
 
 
 class RevocationTests(FleetCase):

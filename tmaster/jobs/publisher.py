@@ -8,11 +8,13 @@ from typing import NamedTuple, Protocol
 
 from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IReactorTime
+from twisted.logger import Logger
 
 from tmaster.errors import LimitExceeded
 from tmaster.keys.directory import Change, KeyChange, KeyDirectory
 from tmaster.keys.fleet import FleetKeys
 from tmaster.keys.rotation import Phase, Rotation
+from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.waiters import Waiters
@@ -73,6 +75,8 @@ class Publisher:
         self._pumping = False
         self._idle = Waiters()
         self._listeners: list[Callable[[Delivery, int], object]] = []
+        self._log = ThrottledLog(clock, Logger())
+        self._given_up = metrics.counter("publishes_given_up_total", "Jobs that waited too long to be sent.")
         metrics.gauge("publishes_waiting", "Publishes that wait, mostly for a rotation.", self.__len__)
         keys.subscribe(self._on_key_change)
         fleet.on_rotation(self._resume)
@@ -130,6 +134,9 @@ class Publisher:
         while self._waiting and len(batch) < _BATCH:
             delivery = self._waiting[0]
             delivery.minions -= {minion for minion in self._rotation.exposed if minion not in accepted}
+            if now >= delivery.give_up_at:
+                self._given_up.inc()
+                self._log.error("job {jid} is not sent: it has had to wait for ten minutes", jid=delivery.job.jid)
             is_late = now >= min(delivery.expires, delivery.give_up_at)
             if is_late or not (delivery.minions or (self._has_syndics and not delivery.exclusive)):
                 self._waiting.popleft()
