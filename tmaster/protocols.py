@@ -38,6 +38,7 @@ class StreamPeer(Peer):
         self.connection = connection
 
     def close(self) -> None:
+        self.is_open = False
         self.connection.transport.abortConnection()
 
     def may_be(self, minion: str) -> bool:
@@ -78,8 +79,9 @@ class Connection(Protocol):
     def dataReceived(self, data: bytes) -> None:
         try:
             for head, body in self.messages(data) if self.peer.is_open else ():
-                if self.peer.is_open:
-                    self.message_received(head, body)
+                if not self.peer.is_open:
+                    break
+                self.message_received(head, body)
         except LimitExceeded as error:
             self.cut_off(LimitExceeded(f"{error} ({self.size_name()})"))
         except TmasterError as error:

@@ -5,6 +5,8 @@ from tmaster.daemon.process import prepare_keys
 from tmaster.errors import ConfigError, StorageError
 from tmaster.events import Origin
 from tmaster.testing import key_for
+from tmaster.wire.codec import pack
+from tmaster.wire.peer import Peer
 
 from .support import ClusterCase, in_files, server, sql
 
@@ -134,6 +136,22 @@ class OutageTests(ClusterCase):
         self.assertEqual(metrics.counters["requests_unanswered_total"].value(), 1)
         self.reconnect(self.b)
         self.assertEqual([self.b.wait(each) for each in asked], [["base"]] * 3)
+
+    def test_strangers_leave_room_for_minions_and_keep_to_their_rate(self):
+        from tmaster.cluster import gate
+
+        self.patch(gate, "MAX_WAITING", 8)
+        self.cut_off(self.b)
+        self.advance(0.5)
+        answers, junk = [], pack({"enc": "aes", "version": 3, "load": bytes(250_000)})
+        for _ in range(40):
+            self.b.parts.sharing._gate.request(Peer("192.0.2.7", 0), junk, answers.append)
+        self.assertIn(b"tmaster.limits.stranger_rate", answers[-1])
+        asked = [self.far.request("_file_envs") for _ in range(6)]
+        self.advance(0.5)
+        self.assertEqual(self.b.parts.base.metrics.gauges["requests_waiting"].read(), 8)
+        self.reconnect(self.b)
+        self.assertEqual([self.b.wait(each) for each in asked], [["base"]] * 6)
 
     def test_a_corrupt_copy_of_a_key_holds_up_no_job_and_is_mended(self):
         (self.b.pki / "minions/near").write_text("garbage")

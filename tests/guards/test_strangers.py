@@ -1,21 +1,32 @@
 """What a peer without a key can make the master do."""
 
 import struct
+import tracemalloc
 
+from twisted.internet.defer import Deferred
 from twisted.trial.unittest import SynchronousTestCase
 
 from tmaster.errors import BadMessage
+from tmaster.requests.sign_in import SignIns
+from tmaster.testing import key_for
 from tmaster.wire.addresses import KNOWN_SECONDS
 from tmaster.wire.codec import pack, unpack
 from tmaster.wire.envelope import parse_envelope
+from tmaster.wire.frames import EMPTY_HEAD, frame
 
 from ..fleet import FleetCase
+from ..web.site import Caller
 
 STRANGER, OTHER = "127.0.0.7", "127.0.0.8"
 
 
 def ping(padding=0):
     return {"enc": "clear", "version": 3, "load": {"cmd": "ping", "padding": "x" * padding}}
+
+
+def masked(first_byte, payload=b""):
+    """A short WebSocket frame."""
+    return bytes([first_byte, 0x80 | len(payload), 0, 0, 0, 0]) + payload
 
 
 class RateTests(FleetCase):
@@ -34,10 +45,77 @@ class RateTests(FleetCase):
         self.start(tmaster={"limits": {"stranger_rate": 1}})
         self.assertEqual(self.served(3, padding=50_000), 1)
 
+    def test_so_does_one_with_many_items_however_it_hides_them(self):
+        self.start(tmaster={"limits": {"stranger_rate": 1}})
+        self.assertEqual(self.served(15, padding=3000), 10)
+        items = pack({"enc": "clear", "version": 3, "load": {"cmd": "ping", "a": [{}] * 3000, "b": 0}})
+        overwritten, broken = items.replace(b"\xa1b", b"\xa1a"), items.replace(b"clear", b"other")
+        for number, body in enumerate((items, overwritten, broken), 20):
+            self.master.send(body, f"127.0.0.{number}")
+            self.assertEqual(self.served(1, f"127.0.0.{number}"), 0)
+
     def test_an_address_with_a_minion_is_not_slowed(self):
         self.start(tmaster={"limits": {"stranger_rate": 1}})
         self.master.enrol("a", address=STRANGER)
         self.assertEqual(self.served(15), 15)
+
+
+class FloodTests(FleetCase):
+    def connect(self, port, address):
+        caller = Caller()
+        self.master.network.connect(port, caller, address)
+        return caller
+
+    def survives(self, caller, data):
+        caller.transport.write(data)
+        self.master.advance(0)
+        return not caller.is_closed
+
+    def test_a_connection_that_ignores_its_refusals_is_closed(self):
+        self.start(tmaster={"limits": {"stranger_rate": 1}})
+        request = frame(EMPTY_HEAD, pack(ping()))
+        flooding, patient = self.connect(4506, STRANGER), self.connect(4506, STRANGER)
+        self.assertFalse(self.survives(flooding, request * 1000))
+        self.assertLess(self.count("requests_refused_total", "LimitExceeded"), 20)
+        for _ in range(10):
+            self.assertTrue(self.survives(patient, request * 5))
+            self.master.advance(1)
+        self.assertGreater(patient.received.count(b"stranger_rate"), 30)
+        self.assertTrue(self.survives(self.connect(4506, "127.0.0.1"), request * 1000))
+
+    def test_websocket_frames_count_though_they_are_no_requests(self):
+        self.start(transport="ws", tmaster={"limits": {"stranger_rate": 1}})
+        upgrade = b"GET /ws HTTP/1.1\r\nHost: x\r\nUpgrade: websocket\r\nConnection: Upgrade\r\n"
+        upgrade += b"Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\nSec-WebSocket-Version: 13\r\n\r\n"
+        kinds = {
+            "ping": (4506, b"", masked(0x89)),
+            "pong": (4505, b"", masked(0x8A)),
+            "fragment": (4506, masked(0x02), masked(0x00)),
+            "message to the publish port": (4505, b"", masked(0x82, b"x")),
+        }
+        for number, (kind, (port, opening, each)) in enumerate(kinds.items(), 20):
+            stranger, own = self.connect(port, f"127.0.0.{number}"), self.connect(port, "127.0.0.1")
+            self.assertTrue(self.survives(stranger, upgrade) and self.survives(own, upgrade), kind)
+            self.assertTrue(self.survives(stranger, opening + each * 5), kind)
+            self.assertFalse(self.survives(stranger, each * 100), kind)
+            self.assertTrue(self.survives(own, opening + each * 100), kind)
+        self.assertIn("is closed: too many requests from this address (tmaster.limits.stranger_rate)", self.log())
+
+    def test_a_waiting_sign_in_holds_little(self):
+        self.start()
+        busy = []
+        patch = self.patch(SignIns, "_decide", lambda *_: busy.append(Deferred()) or busy[-1])
+        load = {"cmd": "_auth", "id": "a", "pub": key_for("a").public.pem, "nonce": "n", "more": [{}] * 50_000}
+        request = pack({"enc": "clear", "version": 3, "load": load | {"autosign_grains": {"many": [{}] * 8000}}})
+        caller = self.connect(4506, STRANGER)
+        tracemalloc.start()
+        self.addCleanup(tracemalloc.stop)
+        self.survives(caller, frame(EMPTY_HEAD, request))
+        held, _ = tracemalloc.get_traced_memory()
+        patch.restore()
+        (waiting,) = busy
+        waiting.callback(pack("done"))
+        self.assertLess(held, 300_000)
 
 
 class KnownAddressTests(FleetCase):

@@ -82,6 +82,19 @@ class IntakeTests(test_sockets.SocketCase):
         for _ in range(5):
             await self.ask(wire, pack({"enc": "clear", "version": 3, "load": ping}), b"the end")
 
+    async def test_a_connection_that_ignores_its_refusals_is_closed(self):
+        self.start(tmaster={"limits": {"stranger_rate": 1}})
+        ping = b"\x01\x00" + frame(pack({"enc": "clear", "version": 3, "load": {"cmd": "ping"}}))
+        await self.cut_off(self.wire(b"REQ"), ping * 500, "tmaster.limits.stranger_rate")
+
+    async def test_age_earns_a_connection_no_room(self):
+        self.start()
+        wire = self.wire(b"REQ")
+        await self.ask(wire, pack({"enc": "clear", "version": 3, "load": {"cmd": "ping"}}), b"cmd")
+        for peer in self.parts.ports[0].request._server.monitor.peers.values():
+            peer.account._since -= 30 * 86400
+        await self.cut_off(wire, b"\x01\x00" * 150_000, "tmaster.limits.stranger_bytes")
+
     async def test_subscriptions_without_end(self):
         self.start()
         topics = b"".join(frame(b"\x01%100d" % number) for number in range(200))

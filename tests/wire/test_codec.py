@@ -21,6 +21,12 @@ class CodecTests(SynchronousTestCase):
         self.assertEqual(pack(moment), pack(msgpack.ExtType(78, b"20260102T03:04:05.000006")))
         self.assertEqual(unpack(pack([moment, {1}, (2,), 2**64, "\udcff"])), [moment, [1], [2], str(2**64), b"\xff"])
 
+    def test_a_time_has_one_form(self):
+        for moment in (datetime.datetime.min, datetime.datetime.max):
+            self.assertEqual(unpack(pack(moment)), moment)
+        for body in (b"200011T1:1:1.1", b"20260102T03:04:05.000006Z", b"20260230T03:04:05.000006"):
+            self.assertRaises(BadMessage, unpack, pack(msgpack.ExtType(78, body)))
+
     def test_malformed_input(self):
         for packed in (b"", b"\xc1", b"\x92\x01", b"\x01\x01", b"\x81\x90\x01", pack(msgpack.ExtType(78, b"soon"))):
             self.assertRaises(BadMessage, limits.unpack_untrusted, packed)

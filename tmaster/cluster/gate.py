@@ -14,13 +14,14 @@ from tmaster.runtime.clock import elapsed
 from tmaster.runtime.metrics import Metrics
 from tmaster.storage.postgres.feed import News
 from tmaster.wire.addresses import KnownAddresses
-from tmaster.wire.envelope import Clear, parse_envelope
+from tmaster.wire.envelope import Clear, parse_from
 from tmaster.wire.peer import Peer, Receiver, Reply
 
 from .link import Link
 
 MAX_WAITING = 20_000
 MAX_WAITING_BYTES = 256 * 2**20
+STRANGERS_SHARE = 0.25  # Of both. The rest is kept for minions' returns.
 LONGEST_WAIT_SECONDS = 600.0
 LONGEST_CLEAR_WAIT_SECONDS = 10.0  # A minion repeats a sign-in after five.
 _PER_TURN = 500
@@ -57,7 +58,7 @@ class Gate:
     def request(self, peer: Peer, body: bytes, reply: Reply) -> None:
         if self._link.is_current() or (queue := self._queue_for(peer, body)) is None:
             self._gateway.request(peer, body, reply)
-        elif len(queue) >= MAX_WAITING or self._bytes + len(body) > MAX_WAITING_BYTES:
+        elif not self._has_room(queue, peer, len(body)):
             self._dropped.inc()
             reply(None)
         else:
@@ -72,12 +73,16 @@ class Gate:
 
     def _queue_for(self, peer: Peer, body: bytes) -> deque[_Request] | None:
         try:
-            envelope = parse_envelope(body, self._addresses.clear_limit(peer.address))
+            envelope = parse_from(peer, body, self._addresses, self._clock.seconds())
         except TmasterError:
             return None  # The gateway refuses it in the same way.
         if not isinstance(envelope, Clear):
             return self._sealed
         return self._clear if envelope.load.get("cmd") in ("_auth", "ping") else None
+
+    def _has_room(self, queue: deque[_Request], peer: Peer, size: int) -> bool:
+        share = 1 if self._addresses.is_known(peer.address) else STRANGERS_SHARE
+        return len(queue) < share * MAX_WAITING and self._bytes + size <= share * MAX_WAITING_BYTES
 
     def _take(self, queue: deque[_Request]) -> _Request:
         self._bytes -= len(queue[0].body)

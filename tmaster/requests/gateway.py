@@ -19,8 +19,9 @@ from tmaster.runtime.tasks import detach
 from tmaster.runtime.threads import Threads
 from tmaster.wire.addresses import KnownAddresses
 from tmaster.wire.codec import pack, pack_bytes
-from tmaster.wire.envelope import BAD_LOAD, TRY_AGAIN, Clear, Sealed, parse_envelope
+from tmaster.wire.envelope import BAD_LOAD, TRY_AGAIN, Clear, Sealed, parse_from
 from tmaster.wire.peer import Peer, Reply
+from tmaster.wire.rate import Flooding
 
 from .identity import Proven, Verifier
 from .private_reply import private_reply
@@ -112,6 +113,8 @@ class Gateway:
         except LimitExceeded as error:
             self._refuse(peer, error)
             answer = pack({"error": str(error)})
+            if isinstance(error, Flooding):
+                peer.close()
         except TmasterError as error:
             self._refuse(peer, error)
             answer = BAD_LOAD
@@ -123,9 +126,7 @@ class Gateway:
         reply(answer)
 
     def _parse(self, peer: Peer, body: bytes) -> Clear | Sealed:
-        if not self._addresses.is_known(peer.address):
-            self._addresses.charge(peer.address, len(body), self._clock.seconds())
-        envelope = parse_envelope(body, self._addresses.clear_limit(peer.address))
+        envelope = parse_from(peer, body, self._addresses, self._clock.seconds())
         if envelope.version < self._config.minimum_auth_version:
             raise AuthenticationError(f"protocol version {envelope.version} is below minimum_auth_version")
         return envelope

@@ -69,6 +69,7 @@ class SignIns:
 
     async def answer(self, peer: Peer, envelope: Clear) -> bytes | None:
         request = SignIn.parse(envelope)
+        envelope.load.clear()  # Whatever else it holds would be kept for as long as the request waits.
         if request.enc_algo not in ENCRYPTIONS:
             return unsigned_refusal("bad enc algo")
         if request.sig_algo not in SIGNINGS:

@@ -15,6 +15,7 @@ from tmaster.runtime.metrics import Metrics
 from tmaster.wire.addresses import KnownAddresses
 from tmaster.wire.codec import pack
 from tmaster.wire.peer import Peer
+from tmaster.wire.rate import Flooding
 
 
 def binary_frame(message: bytes) -> bytes:
@@ -32,6 +33,8 @@ class _WebSocket(Connection):
         try:
             self._socket.receive_data(data)
             for event in self._socket.events():
+                if not self.peer.is_open:
+                    return
                 if isinstance(event, events.BytesMessage):
                     self._message += event.data
                     if len(self._message) > self.size_limit():
@@ -39,6 +42,8 @@ class _WebSocket(Connection):
                     if event.message_finished:
                         message, self._message = bytes(self._message), bytearray()
                         yield b"", message
+                    elif event.frame_finished:
+                        self.charge_for_frame()
                 else:
                     self._control(event)
         except (ProtocolError, ValueError):
@@ -47,14 +52,26 @@ class _WebSocket(Connection):
     def opened(self) -> None:
         """The handshake is done."""
 
+    def charge_for_frame(self) -> None:
+        """For one that is no request, and so cannot be refused."""
+        addresses = self.factory.addresses
+        try:
+            if not addresses.is_known(self.peer.address):
+                addresses.stranger_rate.charge(self.peer, 0, self.factory.clock.seconds())
+        except LimitExceeded as error:
+            if isinstance(error, Flooding):
+                self.cut_off(error)
+
     def _control(self, event: events.Event) -> None:
         if isinstance(event, events.Request):
             if event.target not in ("/", "/ws"):
                 raise BadMessage("the path must be / or /ws")
             self.transport.write(self._socket.send(events.AcceptConnection()))
             self.opened()
-        elif isinstance(event, events.Ping) and not self.is_congested:
-            self.transport.write(self._socket.send(event.response()))
+        elif isinstance(event, events.Ping | events.Pong):
+            if isinstance(event, events.Ping) and not self.is_congested:
+                self.transport.write(self._socket.send(event.response()))
+            self.charge_for_frame()
         elif isinstance(event, events.CloseConnection):
             if self._socket.state is ConnectionState.REMOTE_CLOSING:
                 self.transport.write(self._socket.send(event.response()))
@@ -104,6 +121,7 @@ class WebSocketPublishProtocol(_WebSocket, PublishProtocol):
 
     def message_received(self, head: bytes, body: bytes) -> None:
         """There is no hello on this transport."""
+        self.charge_for_frame()
 
 
 class WebSocketPublishFactory(PortFactory):

@@ -1,17 +1,11 @@
 """Strangers get little. An address stops being one when a minion has proven its id from it."""
 
 from collections.abc import Mapping
-from typing import TypeVar
 
-from tmaster.errors import LimitExceeded
-
-T = TypeVar("T")
+from .rate import Rate, put_last
 
 MAX_KNOWN = 200_000
 KNOWN_SECONDS = 30 * 86400  # After its last connection.
-MAX_CHARGED = 50_000
-BURST_SECONDS = 10
-BYTES_PER_REQUEST = 4096  # A larger request counts as several.
 
 
 class KnownAddresses:
@@ -24,20 +18,19 @@ class KnownAddresses:
         self._request_bytes = request_bytes
         self._stranger_bytes = min(stranger_bytes, request_bytes)
         self._stranger_connections = stranger_connections
-        self._stranger_rate = stranger_rate
+        self.stranger_rate = Rate(stranger_rate)
         self._known: dict[str, float | None] = {}  # When it was last seen; None for since the last snapshot.
         self._signed_in: dict[str, None] = {}
         self._connections: dict[str, int] = {}
-        self._debts: dict[str, tuple[float, float]] = {}  # Requests not yet paid off, and as of when.
         self.has_news = False  # Since the last snapshot.
 
     def add(self, address: str) -> None:
         self.has_news |= address not in self._known
-        _put_last(self._known, address, None, MAX_KNOWN)
+        put_last(self._known, address, None, MAX_KNOWN)
 
     def add_signed_in(self, address: str) -> None:
         """It has offered an accepted public key, which proves nothing yet."""
-        _put_last(self._signed_in, address, None, MAX_KNOWN)
+        put_last(self._signed_in, address, None, MAX_KNOWN)
 
     def is_own(self, address: str) -> bool:
         return address in self._own
@@ -68,14 +61,6 @@ class KnownAddresses:
         if count := self._connections.pop(address) - 1:
             self._connections[address] = count
 
-    def charge(self, address: str, size: int, now: float) -> None:
-        """Counts a stranger's request, and raises LimitExceeded if they come too fast."""
-        debt, since = self._debts.get(address, (0.0, now))
-        debt = max(0.0, debt - (now - since) * self._stranger_rate) if now >= since else 0.0
-        if debt >= BURST_SECONDS * self._stranger_rate:
-            raise LimitExceeded("too many requests from this address (tmaster.limits.stranger_rate)")
-        _put_last(self._debts, address, (debt + 1 + size // BYTES_PER_REQUEST, now), MAX_CHARGED)
-
     def snapshot(self, now: float) -> dict[str, float]:
         """When each known address was last seen. Those that have been away too long are strangers again."""
         seen = {
@@ -89,10 +74,3 @@ class KnownAddresses:
     def restore(self, seen: Mapping[str, float], now: float) -> None:
         self._known = {**seen, **self._known}
         self.snapshot(now)
-
-
-def _put_last(table: dict[str, T], key: str, value: T, most: int) -> None:
-    table.pop(key, None)
-    table[key] = value
-    if len(table) > most:
-        del table[next(iter(table))]

@@ -5,6 +5,7 @@ A binary field can therefore arrive as either: read it through `as_bytes`.
 """
 
 import datetime
+import re
 from typing import Any
 
 import msgpack
@@ -15,6 +16,7 @@ _DATETIME_CODE = 78
 _CONSTANT_CODE = 79
 _DATETIME_FORMAT = "%Y%m%dT%H:%M:%S.%f"
 _DATETIME_LENGTH = 24
+_DATETIME = re.compile(rb"\d{8}T[0-2]\d:\d\d:\d\d\.\d{6}")
 
 UNPACK_ERRORS = (ValueError, TypeError, RecursionError, msgpack.UnpackException)
 
@@ -80,14 +82,18 @@ def _pack_other(value: object) -> object:
 
 def _unpack_ext(code: int, body: bytes) -> object:
     if code == _DATETIME_CODE:
-        return datetime.datetime.strptime(body.decode(), _DATETIME_FORMAT)
+        if not _DATETIME.fullmatch(body):
+            raise ValueError("not a time as Salt writes it")
+        return datetime.datetime.fromisoformat(body.decode())  # `strptime` takes ten times as long.
     return msgpack.ExtType(code, body) if code == _CONSTANT_CODE and _is_constant(body) else body
 
 
 def _is_constant(body: bytes) -> bool:
     """Passed on, any other body would make a whole event or mine reply unreadable to Salt."""
+    if not body.startswith(b"\x92"):
+        return False
     try:
         pair = msgpack.unpackb(body, max_array_len=2, max_map_len=0, max_ext_len=0)
     except UNPACK_ERRORS:
         return False
-    return isinstance(pair, list) and len(pair) == 2 and not any(isinstance(part, list | dict) for part in pair)
+    return not any(isinstance(part, list | dict) for part in pair)

@@ -7,9 +7,11 @@ import msgpack
 
 from tmaster.errors import BadMessage, LimitExceeded
 
+from .addresses import KnownAddresses
 from .codec import UNPACK_ERRORS, pack
 from .fields import Load, optional, required
-from .limits import unpack_untrusted
+from .limits import text_length, unpack_untrusted
+from .peer import Peer
 
 BAD_LOAD = pack("bad load")  # The minion signs in and sends again.
 TRY_AGAIN = pack({"error": "The master is busy or could not store this."})  # It sends again without signing in.
@@ -32,6 +34,20 @@ class Sealed:
     minion: str  # Only a claim. Empty before version 3.
     enc_algo: str
     sig_algo: str
+
+
+def parse_from(peer: Peer, packed: bytes, addresses: KnownAddresses, now: float) -> Clear | Sealed:
+    """Within the limits of the peer's address."""
+    if addresses.is_known(peer.address):
+        return parse_envelope(packed, addresses.clear_limit(peer.address))
+    addresses.stranger_rate.charge(peer, len(packed), now)
+    structure_bytes = len(packed)
+    try:
+        envelope = parse_envelope(packed, addresses.clear_limit(peer.address))
+        structure_bytes = 0 if isinstance(envelope, Sealed) else len(packed) - text_length(envelope.load)
+    finally:
+        addresses.stranger_rate.surcharge(peer, structure_bytes, now)
+    return envelope
 
 
 def parse_envelope(packed: bytes, clear_limit: int) -> Clear | Sealed:

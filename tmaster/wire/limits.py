@@ -48,6 +48,21 @@ def dry_run(packed: bytes) -> None:
         raise BadMessage("not valid msgpack") from None
 
 
+def text_length(value: object) -> int:
+    """Of all strings in it, keys too. Whatever else it took to pack it is what takes time to unpack."""
+    length, unseen = 0, [value]
+    while unseen:
+        item = unseen.pop()
+        if type(item) is dict:
+            unseen += item
+            unseen += item.values()
+        elif type(item) is list:
+            unseen += item
+        elif type(item) is str or type(item) is bytes:
+            length += len(item)
+    return length
+
+
 def _unpack_counting(packed: bytes, list_items: int, map_items: int) -> Any:
     count = _ItemCount()
     return unpack(packed, list_hook=count.add, object_hook=count.add, max_array_len=list_items, max_map_len=map_items)

@@ -9,7 +9,7 @@ Reply = Callable[[bytes | None], None]  # Called once. None leaves the request u
 class Peer:
     """One connection to either port."""
 
-    __slots__ = ("address", "is_open", "minion", "publish_port")
+    __slots__ = ("address", "is_open", "minion", "publish_port", "refusals")
 
     shows_presence = False  # While it is open, the minion that proved its id on it is connected.
     subscribes_apart = False  # That minion also has a subscription, which the publish port counts as anonymous.
@@ -19,6 +19,7 @@ class Peer:
         self.publish_port = publish_port  # Of the same transport.
         self.is_open = True
         self.minion: str | None = None  # The id last proven on it.
+        self.refusals = (0, 0)  # A second, and how often it was past the strangers' rate in that.
 
     def close(self) -> None:
         raise NotImplementedError

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tmaster.crypto.rsa import DEFAULT_ENCRYPTION, DEFAULT_SIGNING, PrivateKey, PublicKey
 from tmaster.errors import AuthenticationError, BadMessage
 
-from .codec import as_bytes, pack
+from .codec import as_bytes, pack, unpack
 from .envelope import Clear
 from .fields import optional, required
 
@@ -26,12 +26,17 @@ class SignIn:
     token: bytes
     enc_algo: str
     sig_algo: str
-    grains: Mapping[Any, Any] = field(compare=False)
+    packed_grains: bytes = field(compare=False)  # Unpacked, they may take seventy times the room.
+
+    @property
+    def grains(self) -> Mapping[Any, Any]:
+        grains: Mapping[Any, Any] = unpack(self.packed_grains) if self.packed_grains else {}
+        return grains
 
     @classmethod
     def parse(cls, envelope: Clear) -> "SignIn":
         load = envelope.load
-        minion = load.get("id")
+        minion, grains = load.get("id"), optional(load, "autosign_grains", dict, {})
         request = cls(
             envelope.version,
             minion if isinstance(minion, str) else "",
@@ -40,10 +45,10 @@ class SignIn:
             as_bytes(load.get("token") or b""),
             optional(load, "enc_algo", str, DEFAULT_ENCRYPTION),
             optional(load, "sig_algo", str, DEFAULT_SIGNING),
-            optional(load, "autosign_grains", dict, {}),
+            pack(grains) if grains else b"",
         )
         size = len(request.minion) + len(request.pub) + len(request.nonce) + len(request.token)
-        if size > _MAX_FIELD_BYTES or (request.grains and len(pack(request.grains)) > _MAX_GRAINS_BYTES):
+        if size > _MAX_FIELD_BYTES or len(request.packed_grains) > _MAX_GRAINS_BYTES:
             raise BadMessage(f"a sign-in has at most {_MAX_FIELD_BYTES} bytes, and as much again of autosign_grains")
         return request
 

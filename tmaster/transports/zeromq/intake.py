@@ -19,7 +19,7 @@ from collections.abc import Callable
 from twisted.logger import Logger
 
 PAUSE_SECONDS = 0.01  # Between looks. A peer can overshoot its limit by what its link carries in that time.
-FRAMING_BYTES = 11  # The most that ZeroMQ adds to a request.
+SHORT_FRAMING, LONG_FRAMING = 4, 11  # What ZeroMQ adds to a request below 256 bytes, and to any other.
 HEARTBEAT_BYTES_PER_SECOND = 4  # A ping and a pong every ten seconds are 16 bytes.
 _BYTES_RECEIVED = struct.Struct("=128xQ")  # In Linux's `struct tcp_info`.
 # libzmq may have read the data by the time we ask. Being writable as well keeps the connection in epoll's answer.
@@ -29,24 +29,25 @@ _ANY_NEWS = select.EPOLLIN | select.EPOLLOUT | select.EPOLLET
 class Account:
     """Of one connection. The reactor adds what is delivered, and the thread asks what is held."""
 
-    __slots__ = ("_delivered", "_descriptor", "_is_spared", "_since")
+    __slots__ = ("_delivered", "_descriptor", "_has_heartbeats", "_is_spared", "_since")
 
-    def __init__(self, descriptor: int) -> None:
+    def __init__(self, descriptor: int, has_heartbeats: bool) -> None:
         self._descriptor = descriptor
+        self._has_heartbeats = has_heartbeats
         self._since = time.monotonic()
         self._delivered = 0
         self._is_spared = False
 
     def delivered(self, size: int, is_trusted: bool) -> None:
         """A trusted connection is spared the next look, so that ordinary requests cost no system call."""
-        self._delivered += size + FRAMING_BYTES
+        self._delivered += size + (SHORT_FRAMING if size < 256 else LONG_FRAMING)
         self._is_spared = is_trusted
 
     def held(self) -> float:
         if self._is_spared:
             self._is_spared = False
             return 0
-        heartbeats = (time.monotonic() - self._since) * HEARTBEAT_BYTES_PER_SECOND
+        heartbeats = (time.monotonic() - self._since) * HEARTBEAT_BYTES_PER_SECOND if self._has_heartbeats else 0
         return _received(self._descriptor) - self._delivered - heartbeats
 
 

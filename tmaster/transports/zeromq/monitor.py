@@ -31,13 +31,15 @@ class ZmqPeer(Peer):
     shows_presence = True  # A daemon keeps one request connection open.
     subscribes_apart = True
 
-    def __init__(self, descriptor: int, remote: tuple[str, int] | None, publish_port: int) -> None:
+    def __init__(
+        self, descriptor: int, remote: tuple[str, int] | None, publish_port: int, has_heartbeats: bool = False
+    ) -> None:
         super().__init__(plain_address(remote[0]) if remote else "", publish_port)
         self.descriptor = descriptor
         self.remote = remote
         self.route: bytes | None = None
         self.is_cut = False
-        self.account = Account(descriptor)
+        self.account = Account(descriptor, has_heartbeats)
 
     def close(self, *, reset: bool = False) -> None:
         """libzmq cannot close one peer, so its socket is shut down under it, if the descriptor is still that peer's."""
@@ -79,6 +81,7 @@ class Monitor(Socket):
         self._watched: dict[int, ZmqPeer] = {}  # Ahead of `peers` by the news.
         self._news: deque[Callable[[], object]] = deque()
         self._on_closed = on_closed
+        self._has_heartbeats = bool(watched.get(zmq.HEARTBEAT_IVL))
         super().__init__(factory)
         endpoint = f"inproc://monitor-{id(self)}"
         watched.monitor(endpoint, _ACCEPTED | _DISCONNECTED)
@@ -115,7 +118,8 @@ class Monitor(Socket):
                     self._intake.forget(descriptor)
                     self._news.append(partial(self._forget, descriptor))
                 if event == _ACCEPTED:
-                    peer = self._watched[descriptor] = ZmqPeer(descriptor, _remote(descriptor), self._publish_port())
+                    peer = ZmqPeer(descriptor, _remote(descriptor), self._publish_port(), self._has_heartbeats)
+                    self._watched[descriptor] = peer
                     self._intake.watch(descriptor)
                     self._news.append(partial(self._admit, peer))
 
