@@ -12,11 +12,13 @@ from typing import Any
 from . import site
 from .fleet import Fleet, Minion
 from .master import Master
-from .waiting import Wrong, each, every, together
+from .waiting import Wrong, each, every, expect, together
 
 SAMPLES = 30
 KEEP_JOBS_SECONDS = 120  # So that expiry is part of the work.
-# How far the last third of the run may lie above the middle third: a share, and a margin for small numbers.
+# libzmq gives each queue of a connection two blocks of 256 frames, which become resident as frames pass through them.
+QUEUE_FRAMES = 512
+# How far the last third of the run may lie above either other third: a share, and a margin for small numbers.
 LEVEL = {"pss_mb": (0.05, 2), "descriptors": (0.02, 10), "threads": (0.0, 4)}
 
 
@@ -35,6 +37,9 @@ async def main(options: argparse.Namespace) -> dict[str, Any]:
         await fleet.join()
         await each(fleet, Minion.check_pillar, 20)
         soak = _Soak(fleet)
+        cold = master.footprint().pss_mb
+        await soak.warm_up()
+        print(f"PSS is {cold:.0f} MB after sign-in, and {master.footprint().pss_mb:.0f} MB with every queue used.")
         await soak.run(60 * options.minutes, options.pace)
         print("Done: " + ", ".join(f"{count:,} {name}" for name, count in soak.done.items()))
         faults = soak.faults + fleet.failed_returns
@@ -47,10 +52,10 @@ async def main(options: argparse.Namespace) -> dict[str, Any]:
 
 def _is_level(name: str, values: list[float]) -> bool:
     third = max(len(values) // 3, 1)
-    middle, last = median(values[-2 * third : -third] or values), median(values[-third:])
+    first, middle, last = (median(part or values) for part in (values[:third], values[third:-third], values[-third:]))
     share, margin = LEVEL[name]
-    level = last <= middle * (1 + share) + margin
-    print(f"{name}: {middle:.0f} in the middle third, {last:.0f} in the last: {'level' if level else 'GROWING'}")
+    level = last <= min(first, middle) * (1 + share) + margin
+    print(f"{name}: {first:.0f}, {middle:.0f} and {last:.0f} in the three thirds: {'level' if level else 'GROWING'}")
     return level
 
 
@@ -64,9 +69,21 @@ class _Soak:
         self._fleet = fleet
         self._random = random.Random(0)
         self._steady = [minion for minion in fleet if minion.number % 10]
-        self._began = monotonic()
+        self._began = 0.0
+
+    async def warm_up(self) -> None:
+        """Takes each connection to its full size. That would else take the whole run, and a leak could hide in it."""
+
+        async def ask(minion: Minion) -> None:
+            for _ in range(QUEUE_FRAMES // 2):  # A request has two frames, and so has its reply.
+                expect(await minion.request("_file_envs"), ["base"], "the environments")
+
+        await each(self._steady, ask, 50)
+        for _ in range(QUEUE_FRAMES):
+            await self._job("test.ping", 1)  # On ZeroMQ every subscriber gets it.
 
     async def run(self, seconds: float, pace: float) -> None:
+        self._began = monotonic()
         end = self._began + seconds
         chores: list[tuple[str, float, Callable[[], Awaitable[int]]]] = [
             ("pings", 10, lambda: self._job("test.ping", len(self._steady))),
