@@ -85,8 +85,6 @@ class Scheduler(Service):
             self._sleep()
 
     def _enter(self, job: ScheduledJob) -> _Entry:
-        if job.ignored:
-            Logger().warn("schedule: {job!r}: tmaster does not honour {keys}", job=job.name, keys=list(job.ignored))
         now = self._clock.seconds()
         return _Entry(job, now + START_DELAY_SECONDS, True) if job.run_on_start else _Entry(job, self._next(job, now))
 

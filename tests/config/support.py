@@ -1,6 +1,8 @@
 import tempfile
 from pathlib import Path
 
+from tmaster.config.schema import options_of
+
 
 def folder_with(case, files):
     """A temporary folder, with a short path, that holds the given text or bytes under each name."""
@@ -9,6 +11,12 @@ def folder_with(case, files):
     folder = Path(temporary.name).resolve()
     write_files(folder, files)
     return folder
+
+
+def section_of(section, **values):
+    """A section with its defaults, and the given fields as they would be written in YAML."""
+    parsed = {name: declared.parse(values.pop(name, declared.default)) for name, declared in options_of(section)}
+    return section(**parsed, **values)
 
 
 def write_files(folder, files):

@@ -59,6 +59,50 @@ class FileTests(LoaderCase):
         self.assertEqual(config.opts["schedule"], {"job": {"function": "test.arg", "hours": 1}})
         self.assertEqual(len(config.files_read), 6)
 
+    def test_an_include_replaces_our_options_one_by_one(self):
+        main = "tmaster:\n pillar: {pinned_grains: [role]}\n environments: {a: [x]}\n limits: {login_pause: 9}"
+        later = "tmaster:\n environments: {b: [y]}\n limits: {login_failures: 2}\n pillar:\n"
+        for name, prefix in (("master.d/a.conf", ""), ("extra", "include: extra\n")):
+            config = self.load(prefix + main, **{name: later, "master.d/b.conf": "tmaster:\n# web: {}"})
+            self.assertEqual(config.pillar.pinned_grains, ("role",))
+            self.assertEqual((config.access.login_pause, config.access.login_failures), (9, 2))
+            self.assertEqual((config.files.environments.rules, config.warnings), ((("b", ("y",)),), ()))
+
+    def test_an_empty_key_that_erases_a_value_gets_a_warning(self):
+        config = self.load(
+            "\npublisher_acl_blacklist: {users: [eve]}", **{"master.d/a.conf": "publisher_acl_blacklist:"}
+        )
+        self.assertEqual(
+            self.relative(config.warnings),
+            ["master.d/a.conf:1: publisher_acl_blacklist: is empty, which erases the value at master:2"],
+        )
+        self.assertEqual(self.load("peer:", **{"master.d/a.conf": "peer: {a: [b]}\nsudo_acl:"}).warnings, ())
+
+    def test_an_empty_setting_within_an_option_takes_its_default(self):
+        form = (
+            "gitfs_remotes: [/a: [{}]]\ntransport_opts: {{tcp: {{ret_port: 1, publish_port: 2, {}}}}}\n"
+            "external_auth: {{file: {{^filename: /f, {}}}}}\njinja_env: {{{}}}\ntmaster: {{audit: {{{}}}}}"
+        )
+        empty = self.load(form.format("ssl_verify: ", "interface: ", "^hashtype: ", "block_start_string: ", "file: "))
+        clean = self.load(form.format(*[""] * 5))
+        for section in ("git", "network", "access", "pillar"):
+            self.assertEqual(getattr(empty, section), getattr(clean, section))
+
+    def test_a_quoted_false_switches_off(self):
+        config = self.load("state_aggregate: 'false'\nssl: 'False'\ntmaster: {audit: {file: 'false'}}")
+        self.assertEqual((config.files.state_aggregate, config.network.ssl), (False, None))
+        self.assertIsNone(config.access.audit_file)
+        config = self.load("state_aggregate: [pkg]\nsharedsecret: 'false'")
+        self.assertEqual((config.files.state_aggregate, config.access.sharedsecret), (["pkg"], "false"))
+
+    def test_text_that_loses_digits_gets_a_warning_without_the_value(self):
+        config = self.load("gitfs_base: 1.10\nsharedsecret: 007123\nfile_roots:\n  a: [/a]\n  2.20: [/b]")
+        warnings = self.relative(config.warnings)
+        self.assertEqual([one.split(": ")[0] for one in warnings], ["master:1", "master:2", "master:5"])
+        self.assertIn("put it in quotes", warnings[0])
+        self.assertNotIn("7123", warnings[1])
+        self.assertEqual(self.load("gitfs_base: 1.1\ntimeout: 1.50\nsite: 007\ngitfs_root: '1.10'").warnings, ())
+
     def test_a_circle_of_includes(self):
         self.assertEqual(
             self.errors("include: a", a="include: master"), ["a:1: include: master is included in a circle"]
@@ -151,6 +195,31 @@ class NameTests(LoaderCase):
         self.assertEqual(error, "master:2: tmaster.limit: no such option; did you mean limits?")
         self.assertIn("expected a map", self.errors("tmaster: 1")[0])
         self.assertIn("nested maps", self.errors("tmaster.web.port: 1")[0])
+
+    def test_an_option_of_ours_at_the_top_gets_its_place(self):
+        for line, place in (
+            ("autosign_from: [10.0.0.0/8]", "tmaster.keys.autosign_from"),
+            ("web: {port: 1}", "tmaster.web"),
+            ("web.port: 1", "tmaster.web.port"),
+            ("environments: {a: b}", "tmaster.environments"),
+        ):
+            [warning] = self.relative(self.load(line).warnings)
+            self.assertTrue(warning.endswith(f"has no effect here; did you mean {place}?"), warning)
+        self.assertEqual(self.load("host: a\nweb: {colour: red}").warnings, ())
+
+    def test_a_misspelt_setting_within_an_option_gets_a_suggestion(self):
+        for line, meant in (
+            ("ssl: {certfle: /a}", "certfile"),
+            ("transport_opts: {tcp: {retport: 1}}", "ret_port"),
+            ("gitfs_remotes: [/a: [mountpont: b]]", "mountpoint"),
+            ("external_auth: {file: {^filname: /a}}", "^filename"),
+            ("jinja_env: {trim_block: true}", "trim_blocks"),
+            ("publisher_acl_blacklist: {user: [eve]}", "users"),
+            ("schedule: {a: {function: test.arg, second: 5}}", "seconds"),
+        ):
+            self.assertIn(f"did you mean {meant}?", self.errors(line)[0])
+        config = self.load("schedule:\n  a:\n    function: test.arg\n    days: 1\n    kwarg: {}")
+        self.assertRegex(self.relative(config.warnings)[0], r"^master:5: schedule.a.kwarg: .*did you mean kwargs\?")
 
     def test_options_that_are_not_honoured(self):
         self.assertEqual(self.load("worker_threads: 50\nssh_user: a\ndiscovery: false\nfips_mode:").warnings, ())

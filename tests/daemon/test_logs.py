@@ -7,11 +7,11 @@ from twisted.python.failure import Failure
 from twisted.trial.unittest import SynchronousTestCase
 
 from tmaster.config.logs import LogConfig, Syslog, destination
-from tmaster.config.schema import BadValue, section_of
+from tmaster.config.schema import BadValue
 from tmaster.daemon.log_handlers import open_log
 from tmaster.daemon.logs import SaltLog
 
-from ..config.support import folder_with
+from ..config.support import folder_with, section_of
 
 
 class LogTests(SynchronousTestCase):

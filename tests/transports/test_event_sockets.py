@@ -11,7 +11,6 @@ from twisted.internet.task import deferLater
 from twisted.trial.unittest import TestCase
 
 from tmaster.config.bus import BusConfig
-from tmaster.config.schema import section_of
 from tmaster.errors import ConfigError
 from tmaster.events import EventBus, Origin, Secret
 from tmaster.runtime.metrics import Metrics
@@ -22,6 +21,8 @@ from tmaster.transports.event_publisher import EventPublisher
 from tmaster.transports.event_sockets import PUB_SOCKET, PULL_SOCKET, EventSockets, FiringTools
 from tmaster.wire.codec import pack
 from tmaster.wire.events import FILLER_TAG, TRIMMED, FrameReader, Framing, encode_frame
+
+from ..config.support import section_of
 
 
 async def until(condition):

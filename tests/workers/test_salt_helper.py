@@ -5,10 +5,10 @@ from unittest import mock
 
 from twisted.trial.unittest import SynchronousTestCase
 
-from tmaster.config.schema import section_of
 from tmaster.config.workers import WorkersConfig
 from tmaster.workers import salt_helper
 
+from ..config.support import section_of
 from .support import new_folder, write
 
 

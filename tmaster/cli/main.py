@@ -86,10 +86,9 @@ def _dispatch(words: list[str], terminal: Terminal) -> int:
         terminal.note(_overview())
         return exits.USAGE
     if name not in COMMANDS:
-        import difflib
+        from tmaster.config.schema import suggestion
 
-        close = difflib.get_close_matches(name, COMMANDS, 1)
-        raise UsageError(f"no command {name!r}; " + (f"did you mean {close[0]}?" if close else "see `tmaster --help`"))
+        raise UsageError(f"no command {name!r}" + (suggestion(name, COMMANDS, 0.6) or "; see `tmaster --help`"))
     module, parser = load_command(name)
     args = parser.parse_words(rest)
     terminal.choose_color(getattr(args, "color", None))

@@ -24,6 +24,7 @@ from .schema import (
     option,
     path,
     port,
+    settings_of,
     text,
     within,
 )
@@ -69,11 +70,10 @@ _FILE_SETTINGS: dict[str, Parser[Any]] = {
 
 
 def _password_file(settings: Mapping[str, Any]) -> PasswordFile:
-    for name in settings.keys() - _FILE_SETTINGS.keys():
-        raise BadValue(f"expected one of {', '.join(_FILE_SETTINGS)}; found {name!r}", name)
-    if "^filename" not in settings:
+    given = settings_of(_FILE_SETTINGS)(settings)
+    if "^filename" not in given:
         raise BadValue("the file back end needs ^filename")
-    parsed = PasswordFile(**{name[1:]: within(_FILE_SETTINGS[name], value, name) for name, value in settings.items()})
+    parsed = PasswordFile(**{name[1:]: value for name, value in given.items()})
     if parsed.filetype == "htdigest" and not parsed.realm:
         raise BadValue("an htdigest file needs ^realm")
     if not parsed.field_separator:
@@ -102,10 +102,7 @@ def _by_minion(item: Parser[T]) -> Parser[Mapping[str, tuple[T, ...]]]:
 
 
 def _blacklist(value: Any) -> Blacklist:
-    lists = map_of(list_of(text))(value)
-    for name in lists.keys() - {"users", "modules"}:
-        raise BadValue(f"expected users or modules, found {name!r}", name)
-    return Blacklist(**lists)
+    return Blacklist(**settings_of({"users": list_of(text), "modules": list_of(text)})(value))
 
 
 def _override(value: Any) -> bool | Mapping[str, tuple[str, ...]]:
@@ -114,6 +111,11 @@ def _override(value: Any) -> bool | Mapping[str, tuple[str, ...]]:
 
 def _text_or_empty(value: Any) -> str:
     return maybe(text)(value) or ""
+
+
+def _audit_file(value: Any) -> Path | None:
+    """It takes more than an empty key to switch the audit off."""
+    return path(value) if value is None else maybe(path)(value)
 
 
 def _live(default: Any, parse: Parser[T], doc: str, *, name: str = "", secret: bool = False) -> T:
@@ -204,7 +206,7 @@ class AccessConfig:
     )
     audit_file: Path | None = option(
         "audit.jsonl",
-        maybe(path),
+        _audit_file,
         "The audit log, relative to `<cachedir>/tmaster`; or false.",
         name="tmaster.audit.file",
     )

@@ -9,7 +9,6 @@ from typing import Any
 from .schema import (
     MIB,
     BadValue,
-    anything,
     flag,
     integer,
     list_of,
@@ -91,6 +90,13 @@ def _backends(value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(list_of(_backend)(words(value))))
 
 
+def _aggregation(value: Any) -> bool | list[str]:
+    try:
+        return flag(value)
+    except BadValue:
+        return list(words(value))
+
+
 def _environment_rules(value: Any) -> EnvironmentRules:
     return EnvironmentRules(tuple(map_of(words)(value).items()))
 
@@ -152,4 +158,6 @@ class FilesConfig:
     failhard: bool = option(False, flag, "Sent to minions: stop at the first failed state.", live=True)
     state_auto_order: bool = option(True, flag, "Sent to minions: run states in the order written.", live=True)
     state_events: bool = option(False, flag, "Sent to minions: fire an event for each state.", live=True)
-    state_aggregate: Any = option(False, anything, "Sent to minions: true, or the state modules to group.", live=True)
+    state_aggregate: bool | list[str] = option(
+        False, _aggregation, "Sent to minions: true, or the state modules to group.", live=True
+    )

@@ -8,7 +8,22 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .files import NameList, inner_path, name_list, words
-from .schema import BadValue, Parser, describe, flag, integer, list_of, maybe, number, one_of, option, text, within
+from .schema import (
+    BadValue,
+    Parser,
+    describe,
+    flag,
+    integer,
+    is_unset,
+    list_of,
+    maybe,
+    number,
+    one_of,
+    option,
+    suggestion,
+    text,
+    within,
+)
 
 ANY_ENV = "__env__"
 _REFSPECS = ["+refs/heads/*:refs/remotes/origin/*", "+refs/tags/*:refs/tags/*"]
@@ -108,9 +123,10 @@ def _settings(parsers: Mapping[str, Parser[Any]]) -> Parser[Settings]:
         settings = {}
         for where, key, item in _pairs(value):
             if key not in parsers:
-                known = ", ".join(sorted(parsers))
-                raise BadValue(f"{without_credentials(key)!r} is not an option here; there are {known}", *where)
-            settings[key] = within(parsers[key], item, *where)
+                hint = suggestion(key, parsers) or f"; there are {', '.join(sorted(parsers))}"
+                raise BadValue(f"{without_credentials(key)!r} is not an option here{hint}", *where)
+            if not is_unset(parsers[key], item):
+                settings[key] = within(parsers[key], item, *where)
         return settings
 
     return parse

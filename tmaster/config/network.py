@@ -22,6 +22,7 @@ from .schema import (
     options_of,
     path,
     port,
+    settings_of,
     text,
     within,
 )
@@ -69,11 +70,7 @@ _TLS_KEYS: Mapping[str, Any] = {
 
 
 def tls(value: Any) -> TlsConfig:
-    given = {
-        within(one_of(*_TLS_KEYS), key, key): within(_TLS_KEYS[key], item, key)
-        for key, item in map_of(anything)(value).items()
-        if item is not None
-    }
+    given = settings_of(_TLS_KEYS)({key: item for key, item in map_of(anything)(value).items() if item is not None})
     if "certfile" not in given:
         raise BadValue("TLS needs a certfile")
     locations = list(given.get("verify_locations", ()))
@@ -104,11 +101,7 @@ def _overrides(value: Any) -> Mapping[str, Any]:
     }
     # Salt needs ports of its own between its processes for each transport. We have no such processes.
     internal = ("tcp_master_workers", "tcp_master_publish_pull", "tcp_master_pub_port", "tcp_master_pull_port")
-    return {
-        within(one_of(*allowed), key, key): within(allowed[key], item, key)
-        for key, item in map_of(anything)(value).items()
-        if key not in internal
-    }
+    return settings_of(allowed)({key: item for key, item in map_of(anything)(value).items() if key not in internal})
 
 
 def _transport_opts(value: Any) -> Mapping[str, Mapping[str, Any]]:
@@ -159,7 +152,7 @@ class NetworkConfig:
     stranger_rate: float = option(
         200,
         number(0.1),
-        "Requests a second from one such address, over ten seconds. Each 4 KiB counts as one.",
+        "Requests a second from one such address, over ten seconds. A large or intricate one counts as several.",
         name="tmaster.limits.stranger_rate",
     )
     handshake_seconds: float = option(

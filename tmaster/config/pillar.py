@@ -11,6 +11,7 @@ from .schema import (
     describe,
     flag,
     integer,
+    is_unset,
     list_of,
     map_of,
     maybe,
@@ -36,9 +37,9 @@ def _folder(value: Any) -> str:
 def _jinja_options(value: Any) -> Mapping[str, Any]:
     parsed = {}
     for name, setting in map_of(anything)(value).items():
-        if name.lower() not in JINJA_OPTIONS:
-            raise BadValue(f"expected one of {', '.join(JINJA_OPTIONS)}", name)
-        parsed[name.lower()] = within(JINJA_OPTIONS[name.lower()], setting, name)
+        parse = JINJA_OPTIONS[within(one_of(*JINJA_OPTIONS), name.lower(), name)]
+        if not is_unset(parse, setting):
+            parsed[name.lower()] = within(parse, setting, name)
     return parsed
 
 

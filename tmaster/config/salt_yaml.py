@@ -51,11 +51,14 @@ def decode_text(content: bytes) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n")
 
 
-def load_yaml(text: str | bytes, lines: dict[Where, int] | None = None) -> Any:
-    """The one document in `text`, or None. If `lines` is given, it receives the line of each key and list item."""
+def load_yaml(text: str | bytes, lines: dict[Where, int] | None = None, respelt: list[Where] | None = None) -> Any:
+    """The one document in `text`, or None.
+
+    `lines` receives the line of each key and list item, and `respelt` each number that prints otherwise than written.
+    """
     text = decode_text(text) if isinstance(text, bytes) else text
     try:
-        return _Builder(_Parser(text).get_event, lines).document()
+        return _Builder(_Parser(text).get_event, lines, respelt).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text) from None
     except yaml.reader.ReaderError as error:
@@ -66,8 +69,11 @@ def load_yaml(text: str | bytes, lines: dict[Where, int] | None = None) -> Any:
 
 
 class _Builder:
-    def __init__(self, next_event: Callable[[], Any], lines: dict[Where, int] | None) -> None:
+    def __init__(
+        self, next_event: Callable[[], Any], lines: dict[Where, int] | None, respelt: list[Where] | None
+    ) -> None:
         self._next = next_event
+        self._respelt = respelt
         self._lines = lines
         self._anchors: dict[str, tuple[Any, int, int] | None] = {}  # Value, size and height; None while it is open.
         self._size = 0
@@ -120,7 +126,10 @@ class _Builder:
         kind = type(event)
         if kind is ScalarEvent:
             self._size += _NODE_BYTES + len(event.value)
-            return _scalar(event, is_key)
+            scalar = _scalar(event, is_key)
+            if self._respelt is not None and type(scalar) in (int, float) and str(scalar) != event.value:
+                self._respelt.append((*where[:-1], scalar) if is_key else where)
+            return scalar
         self._size += _NODE_BYTES
         self._reach(len(where) + 1, event)
         value = self._map(where) if kind is MappingStartEvent else self._list(where)

@@ -1,15 +1,21 @@
 """The entries of the option `schedule`."""
 
 import datetime
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from .schema import BadValue, Parser, describe, flag, integer, list_of, map_of, number, text, within
+from .schema import BadValue, Parser, describe, flag, integer, list_of, map_of, number, suggestion, text, within
 
 _UNITS = {"seconds": 1, "minutes": 60, "hours": 3600, "days": 86400}
 _SHARED = ("enabled", "splay", "skip_function", "skip_during_range")  # Beside the jobs, these count for all of them.
+# For suggestions.
+JOB_KEYS = (
+    *(*_UNITS, *_SHARED, "function", "args", "kwargs", "name", "cron", "when", "once", "once_fmt", "run_on_start"),
+    *("maxrunning", "jid_include", "after", "until", "range", "run_after_skip_range", "returner", "metadata"),
+    *("return_config", "return_kwargs"),
+)
 _CRON_NAMES = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -52,7 +58,7 @@ class ScheduledJob:
     run_after_skip_range: bool
     returners: tuple[str, ...]
     for_returners: Mapping[str, Any] = field(repr=False)
-    ignored: tuple[str, ...]  # Keys that tmaster does not know.
+    ignored: tuple[tuple[str, str], ...]  # The entry and the key of each setting that tmaster does not know.
 
 
 def parse_schedule(value: Any) -> tuple[ScheduledJob, ...]:
@@ -85,9 +91,9 @@ def _job(name: str, shared: Mapping[str, Any], entry: Any) -> ScheduledJob:
     once_format = take("once_fmt", text, "%Y-%m-%dT%H:%M:%S")
     once = take("once", lambda once: (_once(once, once_format),), ())
     if not function:
-        raise BadValue("a scheduled job needs a `function`")
+        raise _lacking("a scheduled job needs a `function`", left)
     if sum(map(bool, (interval, cron, when, once))) != 1:
-        raise BadValue("expected exactly one of an interval (seconds, minutes, hours, days), cron, when and once")
+        raise _lacking("expected exactly one of an interval (seconds, minutes, hours, days), cron, when and once", left)
     maxrunning = take("maxrunning", integer(1), 1)
     passed_on = {"metadata": "metadata", "return_config": "ret_config", "return_kwargs": "ret_kwargs"}
     return ScheduledJob(
@@ -110,8 +116,14 @@ def _job(name: str, shared: Mapping[str, Any], entry: Any) -> ScheduledJob:
         run_after_skip_range=take("run_after_skip_range", flag, False),
         returners=take("returner", list_of(text), ()),
         for_returners={theirs: left.pop(ours) for ours, theirs in passed_on.items() if ours in left},
-        ignored=tuple(map(str, left)),
+        ignored=tuple((name, str(key)) for key in left),
     )
+
+
+def _lacking(message: str, keys: Iterable[Any]) -> BadValue:
+    """Points at a misspelt key, which is the likely cause."""
+    hints = ((key, suggestion(key, JOB_KEYS)) for key in keys if key not in JOB_KEYS)
+    return next((BadValue(message + hint, key) for key, hint in hints if hint), BadValue(message))
 
 
 def _runner(value: Any) -> str:

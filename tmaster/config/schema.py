@@ -9,7 +9,7 @@ import ipaddress
 import math
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -53,16 +53,36 @@ def options_of(section: type[Any]) -> Iterator[tuple[str, Option]]:
         yield field.name, own if own.path else own._replace(path=(field.name,))
 
 
-def section_of(section: type[T], **values: Any) -> T:
-    """A section with its defaults, and the given fields as they would be written in YAML."""
-    parsed = {name: declared.parse(values.pop(name, declared.default)) for name, declared in options_of(section)}
-    return section(**parsed, **values)
-
-
 def describe(value: object) -> str:
     """The kind of a value, never the value: it may be a secret."""
     kinds = {bool: "a boolean", int: "a number", float: "a number", str: "text", list: "a list", dict: "a map"}
     return "nothing" if value is None else kinds.get(type(value), type(value).__name__)
+
+
+def suggestion(name: object, known: Iterable[str], likeness: float = 0.7) -> str:
+    """The end of a message that names the nearest known name, if any is near."""
+    import difflib
+
+    spelt = {each.lower(): each for each in known}
+    nearest = difflib.get_close_matches(str(name)[:100].lower(), sorted(spelt), 1, likeness)
+    return f"; did you mean {spelt[nearest[0]]}?" if nearest else ""
+
+
+def takes_null(parse: Parser[Any]) -> bool:
+    try:
+        return parse(None) is None
+    except BadValue:
+        return False
+
+
+def is_unset(parse: Parser[Any], value: Any) -> bool:
+    """A setting that was left empty, where that means nothing to its parser. It then takes its default."""
+    if value is None:
+        try:
+            parse(None)
+        except BadValue:
+            return True
+    return False
 
 
 def anything(value: Any) -> Any:
@@ -133,7 +153,7 @@ def integer(lowest: int = 0, highest: float = math.inf) -> Parser[int]:
 def one_of(*choices: str) -> Parser[str]:
     def parse(value: Any) -> str:
         if (chosen := text(value)) not in choices:
-            raise BadValue(f"expected one of {', '.join(choices)}; found {chosen!r}")
+            raise BadValue(f"expected one of {', '.join(choices)}; found {chosen!r}{suggestion(chosen, choices)}")
         return chosen
 
     return parse
@@ -141,7 +161,8 @@ def one_of(*choices: str) -> Parser[str]:
 
 def maybe(parse: Parser[T]) -> Parser[T | None]:
     """Salt's configs switch a thing off with null, empty text or false."""
-    return lambda value: None if value is None or value == "" or value is False else parse(value)
+    off = ("",) if parse is text else ("", "false", "False")  # Free text may be that very word.
+    return lambda value: None if value is None or value is False or value in off else parse(value)
 
 
 def within(parse: Parser[T], value: Any, *where: str | int) -> T:
@@ -174,6 +195,15 @@ def map_of(parse: Parser[T]) -> Parser[Mapping[str, T]]:
         return {within(text, key, key): within(parse, item, key) for key, item in value.items()}
 
     return parse_map
+
+
+def settings_of(parsers: Mapping[str, Parser[Any]]) -> Parser[dict[str, Any]]:
+    """A map with known names, each with a parser of its own."""
+    return lambda value: {
+        name: within(parsers[name], item, name)
+        for name, item in map_of(anything)(value).items()
+        if not is_unset(parsers[within(one_of(*parsers), name, name)], item)
+    }
 
 
 port = integer(0, 65535)

@@ -3,7 +3,7 @@
 import glob
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,12 +15,14 @@ MAX_FILE_BYTES = 16 << 20
 MAX_FILES = 10_000
 MAX_INCLUDE_DEPTH = 32
 DEFAULT_INCLUDE = "master.d/*.conf"
+ABSENT = object()
 
 
 class _Document(NamedTuple):
     file: str
     values: dict[Any, Any]
     lines: dict[Where, int]
+    respelt: Collection[Where] = ()
 
 
 def main_file(path: str | os.PathLike[str] | None) -> Path:
@@ -30,7 +32,9 @@ def main_file(path: str | os.PathLike[str] | None) -> Path:
     return absolute / "master" if os.path.isdir(absolute) else absolute
 
 
-def read_yaml_file(file: str, lines: dict[Where, int] | None = None) -> dict[Any, Any]:
+def read_yaml_file(
+    file: str, lines: dict[Where, int] | None = None, respelt: list[Where] | None = None
+) -> dict[Any, Any]:
     """Raises OSError or YamlError."""
     if not stat.S_ISREG(os.stat(file).st_mode):
         raise YamlError("not a regular file")
@@ -38,7 +42,7 @@ def read_yaml_file(file: str, lines: dict[Where, int] | None = None) -> dict[Any
         content = opened.read(MAX_FILE_BYTES + 1)
     if len(content) > MAX_FILE_BYTES:
         raise YamlError(f"the file is larger than {MAX_FILE_BYTES >> 20} MiB")
-    values = load_yaml(content, lines)
+    values = load_yaml(content, lines, respelt)
     if values is not None and not isinstance(values, dict):
         raise YamlError("expected lines of the form `option: value` (with a space after the colon)", 1)
     return values or {}
@@ -47,7 +51,9 @@ def read_yaml_file(file: str, lines: dict[Where, int] | None = None) -> dict[Any
 class Sources:
     """The options as they were written, where each was written, and what is wrong with them so far."""
 
-    def __init__(self, values: Mapping[Any, Any] | None = None) -> None:
+    def __init__(self, values: Mapping[Any, Any] | None = None, groups: Collection[Where] = ()) -> None:
+        """`groups` are the maps that only hold options. An include replaces the options in one, not the map."""
+        self._groups = groups
         self.values = dict(values or {})
         self.main: Path | None = None
         self.errors: list[Problem] = []
@@ -59,7 +65,16 @@ class Sources:
         # Like Salt, do without a main file, but only where includes show that the path is not a slip.
         only_includes = main.name == "master" and not os.path.lexists(main) and _matches(DEFAULT_INCLUDE, str(main))
         own = _Document(str(main), {}, {}) if only_includes else self._read_file(str(main))
-        self.values = own.values | self._included(own, "default_include", ()) | self._included(own, "include", ())
+        self.values = own.values
+        for option in ("default_include", "include"):
+            self.values = self._overlaid(self.values, self._included(own, option, ()))
+        self._warn_of_erasures()
+
+    def respelt(self) -> Iterator[Where]:
+        for document in self._documents:
+            for where in document.respelt:
+                if find(document.values, where) == find(self.values, where):
+                    yield where
 
     def files(self) -> tuple[Path, ...]:
         return tuple(dict.fromkeys(Path(document.file) for document in self._documents))
@@ -99,10 +114,35 @@ class Sources:
             found, merged, own = (*found, own_step), merged[step], own[own_step]
         return found
 
+    def _overlaid(self, own: dict[Any, Any], included: dict[Any, Any], where: Where = ()) -> dict[Any, Any]:
+        values = own | included
+        for key in own.keys() & included.keys():
+            if (*where, key) in self._groups and isinstance(own[key], dict) and isinstance(included[key], dict):
+                values[key] = self._overlaid(own[key], included[key], (*where, key))
+        return values
+
+    def _without_empty_groups(self, values: dict[Any, Any], where: Where = ()) -> dict[Any, Any]:
+        kept = {}
+        for key, value in values.items():
+            if (*where, key) not in self._groups:
+                kept[key] = value
+            elif value is not None:
+                kept[key] = self._without_empty_groups(value, (*where, key)) if isinstance(value, dict) else value
+        return kept
+
+    def _warn_of_erasures(self) -> None:
+        """Salt does the same, and it happens by accident: every line under a key is commented out."""
+        for document in self._documents:
+            for where, line in document.lines.items():
+                if find(self.values, where) is None and find(document.values, where) not in (ABSENT, None, {}, []):
+                    self.warn(f"is empty, which erases the value at {document.file}:{line}", where)
+
     def _read_file(self, file: str) -> _Document:
         lines: dict[Where, int] = {}
+        respelt: list[Where] = []
         try:
-            self._documents.append(_Document(file, read_yaml_file(file, lines), lines))
+            values = self._without_empty_groups(read_yaml_file(file, lines, respelt))
+            self._documents.append(_Document(file, values, lines, respelt))
             return self._documents[-1]
         except YamlError as error:
             self.errors.append(Problem(error.message, file, error.line))
@@ -121,7 +161,7 @@ class Sources:
                 fault = f"includes go more than {MAX_INCLUDE_DEPTH} deep, or to more than {MAX_FILES} files"
             else:
                 child = self._read_file(file)
-                values = child.values | self._included(child, "include", chain)
+                values = self._overlaid(child.values, self._included(child, "include", chain))
                 if isinstance(merged.get("schedule"), dict) and isinstance(values.get("schedule"), dict):
                     merged["schedule"] = merged["schedule"] | values.pop("schedule")  # Salt replaces a job whole.
                 merged = merge(merged, values)
@@ -140,6 +180,15 @@ class Sources:
                 yield from matches
             elif option == "include":
                 self.warnings.append(Problem(f"include: {pattern!r} matches no file", *place))
+
+
+def find(values: Any, path: Where) -> Any:
+    """The value below those keys, or ABSENT."""
+    for step in path:
+        if not isinstance(values, dict) or step not in values:
+            return ABSENT
+        values = values[step]
+    return values
 
 
 def merge(earlier: Any, later: Any) -> Any:

@@ -1,0 +1,74 @@
+"""The names in a configuration: those that are misspelt, misplaced or not honoured."""
+
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from .catalogue import Catalogue, Effect
+from .salt_yaml import Where
+from .schema import describe, suggestion
+from .sources import Sources
+
+OURS = "tmaster"
+
+
+def our_groups(declared: Iterable[Where]) -> set[Where]:
+    """The maps that only hold options, such as `tmaster` and `tmaster.web`."""
+    return {path[:length] for path in declared for length in range(1, len(path))}
+
+
+def check_names(sources: Sources, given: Mapping[str, Any], declared: Collection[Where], catalogue: Catalogue) -> None:
+    ours = [path for path in declared if path[0] == OURS]
+    _check_our_names(sources, given.get(OURS), (OURS,), ours)
+    honoured = {path[0] for path in declared}
+    for name, value in given.items():
+        effect = catalogue.effects.get(name)
+        if name in honoured or effect is Effect.QUIET:
+            continue
+        if effect is None:
+            _check_unknown_name(sources, name, value, ours, honoured | catalogue.effects.keys())
+        elif catalogue.is_default(name, value):
+            continue
+        elif effect is Effect.REFUSES:
+            sources.error("tmaster does not honour this option, and will not start without its protection", (name,))
+        else:
+            sources.warn("tmaster does not honour this option", (name,))
+
+
+def _check_our_names(sources: Sources, group: Any, where: Where, ours: Collection[Where]) -> None:
+    if group is None or where in ours:
+        return
+    if not isinstance(group, dict):
+        sources.error(f"expected a map, found {describe(group)}", where)
+        return
+    known = {path[len(where)] for path in ours if path[: len(where)] == where}
+    for name, value in group.items():
+        if name in known:
+            _check_our_names(sources, value, (*where, name), ours)
+        else:
+            place = _place_of(name, ours)
+            hint = suggestion(name, known) or (place and f"; did you mean {place}?")
+            sources.error(f"no such option{hint or '; there are ' + ', '.join(sorted(known))}", (*where, name))
+
+
+def _check_unknown_name(sources: Sources, name: Any, value: Any, ours: Collection[Where], known: Iterable[str]) -> None:
+    """Unknown names are allowed: sites keep their own settings and profiles here."""
+    if str(name).startswith(f"{OURS}."):
+        sources.error(f"write this as nested maps under `{OURS}:`", (name,))
+    elif str(name).startswith("\xa0"):  # Pasted from a web page, it has fallen out of the option above it.
+        sources.error("this line is indented with no-break spaces; use plain ones", (name,))
+    elif place := _place_outside(name, value, ours):
+        sources.warn(f"has no effect here; did you mean {place}?", (name,))
+    elif hint := suggestion(name, known, 0.85):
+        sources.warn(f"not an option of Salt's or tmaster's{hint}", (name,))
+
+
+def _place_of(name: object, ours: Iterable[Where]) -> str | None:
+    """Where an option of this name belongs, for one that is indented wrongly."""
+    return next((".".join(path) for path in ours if name in (path[-1], ".".join(path), ".".join(path[1:]))), None)
+
+
+def _place_outside(name: object, value: Any, ours: Collection[Where]) -> str | None:
+    """The same for the top of the file, where a plain word such as `port` is more likely the site's own."""
+    if isinstance(value, dict) and any((OURS, name, inner) in ours for inner in value):
+        return f"{OURS}.{name}"
+    return _place_of(name, ours) if (OURS, name) in ours or not str(name).isalpha() else None
