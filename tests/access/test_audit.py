@@ -31,6 +31,8 @@ class AuditTests(GateCase):
         self.publish(fun="shadow.set_password", arg=["root", PASSWORD])
         self.publish(fun="state.apply", arg=[{"pillar": {"db": PASSWORD}, "__kwarg__": True}])
         self.publish(fun="mysql.query", arg=[f"connection_pass={PASSWORD}", {"env": {"API_KEY": PASSWORD}}])
+        self.publish(arg=[dict.fromkeys(("apikey", "psk", "dsn", "snmp_community", "Authorization"), PASSWORD)])
+        self.publish(fun="git.clone", arg=["/srv", f"https://me:{PASSWORD}@host/r", f"api_key={PASSWORD}"])
         self.publish(fun="cmd.run", arg=[f"mysql --password='a {PASSWORD}' db", b"\xff", "token" * 10**5, float("nan")])
         self.assertNotIn(PASSWORD, str(self.audit()))
         self.assertEqual(self.audit()[-1]["calls"][0]["args"][:2], ["mysql --password=********** db", "<1 bytes>"])

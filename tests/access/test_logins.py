@@ -165,7 +165,7 @@ class BackendTests(LoginCase):
             ({"rights": {"^hashtpye": "md5"}}, "^hashtpye"),
             ({"external_auth": {"sharedsecret": {}}}, "needs the option sharedsecret"),
             ({"external_auth": {"ldap": {}}, "auth.ldap.binddn": "cn=fixed"}, "{{ username }}"),
-            ({"publisher_acl_blacklist": {"module": ["cmd.*"]}}, "users or modules"),
+            ({"publisher_acl_blacklist": {"module": ["cmd.*"]}}, "did you mean modules?"),
             ({"peer": {"*": ["test.ping"]}}, "write '.*'"),
             ({"tmaster": {"access": {"allow_from": ["example"]}}}, "10.0.0.0/8"),
         ]:

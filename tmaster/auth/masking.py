@@ -5,24 +5,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tmaster.acl import Invocation
+from tmaster.secrecy import HIDDEN, is_secret_name, without_logins
 
-HIDDEN = "**********"
 MAX_DEPTH = 64
 
-_SECRET_NAME = re.compile(
-    r"pass(?:w|phrase|$|_)|pwd?$|secret|token(?!_expire)|credential|(?:^|[_.-])(?:key|priv)$", re.I
-)
 _SECRET_ASSIGNMENT = re.compile(
-    r"""((?:passw(?:or)?d|passphrase|secret|token)[\w-]{0,32} {0,8}[=:] {0,8})(?:"[^"]*"?|'[^']*'?|\S+)""", re.I
+    r"""((?:passw(?:or)?d|passphrase|secret|token|api[_-]?key)[\w-]{0,32} {0,8}[=:] {0,8})(?:"[^"]*"?|'[^']*'?|\S+)""",
+    re.I,
 )
 # Functions whose arguments are secrets or the content of files, whatever they are called.
 _SECRET_FUNCTION = re.compile(
     r"passw|secret|token|^cp\.recv|^sdb\.set|^vault\.write|_roots\.write|^config\.(?:apply|update)"
 )
-
-
-def is_secret_name(name: object) -> bool:
-    return isinstance(name, str) and _SECRET_NAME.search(name) is not None
 
 
 def holds_private_key(value: Any, depth: int = 0) -> bool:
@@ -38,7 +32,7 @@ def holds_private_key(value: Any, depth: int = 0) -> bool:
 
 
 def masked(value: Any, depth: int = 0) -> Any:
-    """Hides what is filed under a secret's name, what is assigned to one in text, and private keys."""
+    """Hides what is filed under a secret's name, what is assigned to one in text, logins in URLs, and private keys."""
     if depth >= MAX_DEPTH:
         return HIDDEN
     if isinstance(value, Mapping):
@@ -47,7 +41,7 @@ def masked(value: Any, depth: int = 0) -> Any:
         return [masked(item, depth + 1) for item in value]
     if holds_private_key(value):
         return HIDDEN
-    return _SECRET_ASSIGNMENT.sub(rf"\1{HIDDEN}", value) if isinstance(value, str) else value
+    return _SECRET_ASSIGNMENT.sub(rf"\1{HIDDEN}", without_logins(value)) if isinstance(value, str) else value
 
 
 def masked_call(call: Invocation, parameters: Sequence[str] = ()) -> Invocation:

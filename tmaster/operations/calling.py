@@ -9,7 +9,7 @@ from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
 from tmaster.acl import Invocation
-from tmaster.auth.masking import HIDDEN, holds_private_key, masked, masked_call
+from tmaster.auth.masking import holds_private_key, masked, masked_call
 from tmaster.config.access import AccessConfig
 from tmaster.errors import LimitExceeded, TmasterError
 from tmaster.events import EventBus, Secret
@@ -18,6 +18,7 @@ from tmaster.jobs.cache import JobCache
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.turns import Turns
+from tmaster.secrecy import HIDDEN
 from tmaster.wire.codec import pack
 
 from .orders import Outcome

@@ -4,10 +4,11 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-MASK = "**********"
+from tmaster.secrecy import HIDDEN, is_secret_name
 
-_SECRET_KEY = re.compile(
-    r"pass|pwd|secret|token|credential|private|auth(?!or)|licen[cs]e|cookie|community|webhook|key|"
+# Pillar is where secrets are kept, so more is suspect here than in a call's arguments.
+_SUSPECT_KEY = re.compile(
+    r"pass|pwd|token|private|auth(?!or)|licen[cs]e|webhook|key|"
     r"(?<![a-z])(?:pw|psk|pin|salt|seed|hash|dsn|pem)(?![a-z])",
     re.IGNORECASE,
 )
@@ -25,8 +26,8 @@ def masked(value: Any, secrets: Collection[Any], hidden: bool = False) -> Any:
         return value
     text = str(value)
     is_secret = hidden or isinstance(value, bytes) or _SECRET_TEXT.search(text)
-    return MASK if is_secret or any(str(secret) in text for secret in secrets if secret != "") else value
+    return HIDDEN if is_secret or any(str(secret) in text for secret in secrets if secret != "") else value
 
 
 def names_secret(key: Any) -> bool:
-    return _SECRET_KEY.search(str(key)) is not None
+    return is_secret_name(str(key)) or _SUSPECT_KEY.search(str(key)) is not None

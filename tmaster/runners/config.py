@@ -1,19 +1,17 @@
 """`config.get`, and the options as an operator may see them."""
 
 import dataclasses
-import re
 from collections.abc import Callable, Mapping, Set
 from typing import Any
 
-from tmaster.auth.masking import HIDDEN, is_secret_name, masked
+from tmaster.auth.masking import masked
 from tmaster.config.model import Config
 from tmaster.config.schema import options_of
 from tmaster.functions import Functions
+from tmaster.secrecy import HIDDEN, is_secret_name
 from tmaster.targeting.nested import ABSENT, descend
 
 from . import arguments
-
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+(?=@)")
 
 
 class ConfigRunners:
@@ -50,4 +48,4 @@ def _hide(value: Any, path: tuple[object, ...], declared: Set[tuple[object, ...]
         return {key: _hide(item, (*path, key), declared) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_hide(item, path, declared) for item in value]
-    return masked(_URL_CREDENTIALS.sub(HIDDEN, value) if isinstance(value, str) else value)
+    return masked(value)
