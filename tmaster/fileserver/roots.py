@@ -1,6 +1,5 @@
 """The `roots` back end: folders on the master."""
 
-import glob
 import os
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
@@ -8,6 +7,7 @@ from functools import partial
 from tmaster.config.files import FilesConfig
 from tmaster.events import EventBus
 from tmaster.runtime.cache import Cache
+from tmaster.storage.files.disk import expand_roots
 
 from .disk import Disk
 from .file import File
@@ -104,10 +104,7 @@ def _roots_of(env: str, folders: Folders) -> tuple[str, ...]:
 
 
 def _expanded(folders: Folders) -> Folders:
-    def matches(root: str) -> list[str]:
-        return sorted(glob.glob(root)) if glob.escape(root) != root else [root]
-
-    return {env: tuple(os.path.abspath(m) for root in roots for m in matches(root)) for env, roots in folders.items()}
+    return {env: tuple(map(os.path.abspath, expand_roots(roots))) for env, roots in folders.items()}
 
 
 def _changes(

@@ -1,11 +1,11 @@
 """One minion's render: its grains, its pillar so far, its roots and its `salt` functions."""
 
-import glob
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import cached_property
 from typing import Any
 
+from tmaster.storage.files.disk import expand_roots
 from tmaster.targeting import BadTarget, matches
 
 from . import pipeline, site
@@ -98,13 +98,9 @@ class Scope:
         return call
 
 
-def _expanded(roots: Sequence[str]) -> list[str]:
-    return [folder for root in roots for folder in (sorted(glob.glob(root)) if glob.has_magic(root) else [root])]
-
-
 def _folders(patterns: Mapping[str, Sequence[str]], subject: Subject) -> Mapping[str, Sequence[str]]:
     """Globs are expanded first, so that the environment which a minion names is never taken for one."""
-    configured = {env: _expanded(roots) for env, roots in patterns.items()}
+    configured = {env: expand_roots(roots) for env, roots in patterns.items()}
     if "__env__" not in configured:
         return configured
     folders = {env: roots for env, roots in configured.items() if env != "__env__"}

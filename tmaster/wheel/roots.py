@@ -1,7 +1,6 @@
 """`file_roots.*` and `pillar_roots.*`: the files of the state and pillar trees. Every function blocks."""
 
 import codecs
-import glob
 import os
 import stat
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -12,7 +11,7 @@ from tmaster.config.schema import integer
 from tmaster.errors import BadMessage, TmasterError
 from tmaster.functions import BadArguments, Functions
 from tmaster.runners import arguments
-from tmaster.storage.files.disk import confine, make_folder, open_regular, read_regular, write_atomically
+from tmaster.storage.files.disk import confine, expand_roots, make_folder, open_regular, read_regular, write_atomically
 
 MAX_FILE_BYTES = 16 * 1024 * 1024
 _SAMPLE_BYTES = 4096
@@ -66,8 +65,7 @@ class RootsWheel:
         return f"Wrote data to file {named}"
 
     def _folders(self, saltenv: Any) -> list[str]:
-        roots = map(str, self._roots().get(arguments.text("saltenv", saltenv), ()))
-        return [folder for root in roots for folder in (sorted(glob.glob(root)) if glob.has_magic(root) else [root])]
+        return expand_roots(map(str, self._roots().get(arguments.text("saltenv", saltenv), ())))
 
     def _files(self, path: Any, saltenv: Any) -> list[Path]:
         return [file for root in self._folders(saltenv) if (file := self._confine(root, path)).is_file()]

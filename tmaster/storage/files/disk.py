@@ -1,7 +1,9 @@
 """The ways in which the master touches files."""
 
+import glob
 import os
 import stat
+from collections.abc import Iterable
 from pathlib import Path
 
 from tmaster.errors import BadMessage, LimitExceeded
@@ -15,6 +17,11 @@ def confine(root: Path | str, relative: str, *, follow_links: bool = True) -> Pa
     if follow_links and not Path(os.path.realpath(joined)).is_relative_to(os.path.realpath(root)):
         raise BadMessage(f"the path {relative[:200]!r} leaves its folder through a link")
     return joined
+
+
+def expand_roots(roots: Iterable[str]) -> list[str]:
+    """Each of `file_roots` and `pillar_roots` may be a glob. One that is not stays, whether it exists or not."""
+    return [folder for root in roots for folder in (sorted(glob.glob(root)) if glob.has_magic(root) else [root])]
 
 
 def open_regular(path: Path | str, *, follow_links: bool = True) -> int:
