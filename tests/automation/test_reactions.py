@@ -52,12 +52,13 @@ class ActionTests(ReactionCase):
             a: {runner: [note.down, {args: {k: 4}}]}
             its-name: runner.note.name
             first: {wheel.note.down: [{order: 1}, {args: [{match: web}]}]}
+            second: {wheel.note.down: [{order: "2"}, {args: [{match: db}]}]}
             many: {wheel.note.down: [{names: [x, y]}]}
             old: {caller.mine.say: [{args: [1, 2]}]}
             young: {caller.mine.say: [{args: [{k: 1}]}]}
         """)
         self.fire("app/x")
-        expected = [[{"match": "web"}], [{"k": 4}], [{"k": 3}], [1, {"k": 2}], "its-name"]
+        expected = [[{"match": "web"}], [{"match": "db"}], [{"k": 4}], [{"k": 3}], [1, {"k": 2}], "its-name"]
         self.assertEqual(self.notes, [*expected, [{"name": "x"}], [{"name": "y"}], ["z"]])
         self.assertEqual([event["it"] for event in self.events("said")], [[[1, 2], {}], [[], {"k": 1}]])
 

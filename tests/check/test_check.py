@@ -57,6 +57,47 @@ class CheckTests(SynchronousTestCase):
             "warning pki/master.pem is missing",
         )
 
+    def test_lists_and_keys_in_another_encoding(self):
+        wide = PrivateKey.generate(1024).public.pem
+        wide = (wide if isinstance(wide, str) else wide.decode()).encode("utf-16")
+        root = site_with(
+            self,
+            {"sign": "web*".encode("utf-16"), "users": "fred:é".encode("latin-1"), "pki/minions/wide": wide},
+            autosign_file="{root}/sign",
+            autoreject_file="{root}/gone",
+            external_auth={"file": {"^filename": "{root}/users"}},
+        )
+        self.assertEqual(self.check(root), 0)
+        self.assert_reported(
+            "broken sign: line 1: the file is in UTF-16",
+            "warning gone does not exist",
+            "broken cannot read the password file users: line 1: the file is in another encoding",
+            "broken an accepted key is unusable: the key is in UTF-16; save it as UTF-8 (wide)",
+        )
+
+    def test_the_form_of_plain_files(self):
+        files = {
+            "pillar/top.sls": "base:\n  a: [1]\n  b:\n    - match: grian",
+            "pillar/list.sls": "# note\n- a",
+            "pillar/include.sls": "a: 1\ninclude: b",
+            "pillar/fine.sls": "include:\nbase: {a: [match: no]}",
+            "pillar/fine/top.sls": "a: b",
+            "states/react.sls": "a:\n  local.test.ping: []\nb:\n  local.test.ping: {tgt: x}",
+        }
+        self.assertEqual(self.check(site_with(self, files, reactor=[{"a": ["salt://react.sls"]}])), 0)
+        self.assert_reported(
+            "warning pillar/top.sls:2: 1 is ignored",
+            "broken pillar/top.sls:3: the target 'b' has the unknown matcher 'grian'; did you mean grain?",
+            "warning pillar/list.sls:2: it is not a map",
+            "broken pillar/include.sls:2: `include` must be a list",
+            "broken states/react.sls:3: what follows 'local.test.ping' must be a list",
+        )
+        self.assertNotIn("fine", str(self.lines))
+
+    def test_a_wrong_type_in_a_map_of_reactions(self):
+        self.check(site_with(self, {"map": "- a: [b]\n- c: {d: e}"}, reactor="{root}/map"))
+        self.assert_reported("broken cannot read the reactions in 'map': line 2: expected text, found a map")
+
     def test_the_pillar_tree(self):
         files = {
             "pillar/top.sls": "base: {'*': [a]}",

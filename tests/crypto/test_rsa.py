@@ -2,6 +2,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from twisted.trial.unittest import SynchronousTestCase
 
+from tmaster.crypto.fingerprints import fingerprint
 from tmaster.crypto.rsa import BadKey, PrivateKey, PublicKey
 from tmaster.testing import key_for
 
@@ -11,6 +12,11 @@ def pem_of(key, form=serialization.PublicFormat.SubjectPublicKeyInfo):
 
 
 class PublicKeyTests(SynchronousTestCase):
+    def test_a_file_that_holds_no_key_has_no_fingerprint(self):
+        pem = key_for("a").public.pem
+        self.assertEqual(fingerprint(pem.encode("utf-16").decode(errors="replace"), "sha256"), "not a key")
+        self.assertRegex(fingerprint(pem, "sha256"), "^([0-9a-f]{2}:){31}")
+
     def test_keys_are_compared_as_keys(self):
         key = key_for("a").public
         pem = key.pem.encode()

@@ -63,6 +63,12 @@ class ExternalTests(PillarTestCase):
         self.configure(ext_pillar=[{"stack": str(write(self.dir / "stack", files) / "s.cfg")}])
         self.assertEqual(self.pillar(), {"l": [3, 1, 2], "m": {"b": 1}})
 
+    def test_stack_with_trailing_blanks_and_empty_items(self):
+        for listed in ("core.yml  \r\n", "- core.yml\n-\n"):
+            folder = write(self.dir / "stack", {"s.cfg": listed, "core.yml": "a: 1"})
+            self.configure(ext_pillar=[{"stack": str(folder / "s.cfg")}])
+            self.assertEqual(self.pillar(), {"a": 1})
+
     def git_tree(self, name, files, env="base", mountpoint=""):
         folder = write(self.dir / name, files)
         for command in ("init -q", "add .", "write-tree"):

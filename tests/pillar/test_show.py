@@ -73,4 +73,5 @@ class ShowTests(PillarTestCase):
     def test_also_for_a_top_file_of_the_wrong_shape(self):
         self.write({"top.sls": "base:\n  '*':\n    - match: Grain\n"})
         cause = f"Reading the top file failed: {self.root}/top.sls:2: the target '*' has the unknown matcher 'Grain'"
+        cause += "; did you mean grain?"
         self.assertEqual(self.show(explain="a")["errors"], [cause])

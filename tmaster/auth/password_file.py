@@ -4,6 +4,7 @@ import hashlib
 
 from tmaster.config.access import PasswordFile
 from tmaster.config.salt_yaml import YamlError, decode_text
+from tmaster.errors import LimitExceeded
 from tmaster.storage.files.disk import read_regular
 
 from .backends import BackendError, same_secret
@@ -11,12 +12,16 @@ from .backends import BackendError, same_secret
 MAX_FILE_BYTES = 16 * 2**20
 
 
-def check_password_file(file: PasswordFile, username: str, password: str) -> bool:
+def read_password_file(file: PasswordFile) -> list[str]:
     try:
         text = decode_text(read_regular(file.filename, MAX_FILE_BYTES))
-    except (OSError, YamlError) as error:
+    except (OSError, YamlError, LimitExceeded) as error:
         raise BackendError(f"cannot read the password file {file.filename}: {error}") from None
-    lines = [line.strip() for line in text.replace("\r", "\n").split("\n")]
+    return [line.strip() for line in text.replace("\r", "\n").split("\n")]
+
+
+def check_password_file(file: PasswordFile, username: str, password: str) -> bool:
+    lines = read_password_file(file)
     if file.filetype == "htpasswd":
         known = _find(lines, ":", {0: username}, 1)
         return known is not None and _matches_htpasswd(password, known)

@@ -7,7 +7,7 @@ from tmaster.config.loader import load_config
 from tmaster.errors import ConfigError
 from tmaster.workers.salt_helper import find_salt
 
-from .keys import check_keys
+from .keys import check_keys, check_lists
 from .plugins import check_plugins
 from .report import Report, Verdict
 from .site_code import SiteModules
@@ -36,6 +36,7 @@ def run(config_path: str | os.PathLike[str] | None, out: TextIO) -> int:
         natives = build_master(config, report)
     with report.section("Keys"):
         check_keys(config, report)
+        check_lists(config, report)
     with report.section("Site modules and plug-ins"):
         check_plugins(config, site, natives["runner"], report)
     with report.section("Pillar"):

@@ -1,10 +1,13 @@
-"""The keys in `pki_dir`. Whether the master's own pair is usable is a matter for the pre-flight checks."""
+"""The keys in `pki_dir`, and the lists that admit. The master's own pair is a matter for the pre-flight checks."""
 
 import os
 from collections import Counter
 
+from tmaster.auth.backends import BackendError
+from tmaster.auth.password_file import read_password_file
 from tmaster.config.model import Config
 from tmaster.crypto.rsa import BadKey, PublicKey
+from tmaster.keys.autosign import Autosign, AutosignError
 from tmaster.storage.files.keys import FileKeyStore
 from tmaster.storage.files.master_keys import master_key_name
 from tmaster.storage.keys import KeyState
@@ -38,3 +41,24 @@ def check_keys(config: Config, report: Report) -> None:
             report.add(Verdict.BROKEN, f"an accepted key is unusable: {error}", record.minion)
         if record.minion in rejected:
             report.add(Verdict.WARNING, "accepted and also rejected, which wins", record.minion)
+
+
+def check_lists(config: Config, report: Report) -> None:
+    """The files that say whose key is signed or rejected, and who may log in."""
+    keys = config.keys
+    autosign = Autosign(keys, config.process.pki_dir)
+    files = [file for file in (keys.autosign_file, keys.autoreject_file) if file]
+    if keys.autosign_grains_dir:
+        files += sorted(keys.autosign_grains_dir.glob("*"))
+    for file in files:
+        try:
+            if not autosign.entries(file) and not file.exists():
+                report.add(Verdict.WARNING, f"{file} does not exist, so it lists no minion")
+        except AutosignError as error:
+            report.add(Verdict.BROKEN, str(error))
+    for realm in config.access.external_auth.values():
+        try:
+            if realm.password_file:
+                read_password_file(realm.password_file)
+        except BackendError as error:
+            report.add(Verdict.BROKEN, str(error))

@@ -1,7 +1,7 @@
 """What one file uses, found by parsing it. Nothing is rendered, so no command runs and no secret is read."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import jinja2
@@ -23,7 +23,10 @@ class Use(NamedTuple):
     line: int | None
 
 
-def scan(text: str, default_renderers: str, jinja_options: Mapping[str, Any]) -> Iterator[Use]:
+def scan(
+    text: str, default_renderers: str, jinja_options: Mapping[str, Any], on_plain: Callable[[Any], None]
+) -> Iterator[Use]:
+    """`on_plain` gets the content of a file that is YAML as it stands."""
     renderers = [name for name, _ in pipeline.stages(pipeline.shebang(text) or default_renderers) if name]
     yield from (Use("renderer", name, None) for name in renderers)
     if renderers[:1] == ["jinja"] and (jinja_options or pipeline.has_jinja(text)):
@@ -32,7 +35,7 @@ def scan(text: str, default_renderers: str, jinja_options: Mapping[str, Any]) ->
         yield from _scan_python(text)
     elif [name for name in renderers if name != "jinja"][:1] == ["yaml"]:
         try:
-            load_yaml(text)
+            on_plain(load_yaml(text))
         except YamlError as error:
             yield Use("mistake", error.message, error.line)
 

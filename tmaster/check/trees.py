@@ -5,15 +5,19 @@ import os
 import re
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from tmaster.config.model import Config
 from tmaster.config.salt_yaml import YamlError, decode_text
 from tmaster.errors import LimitExceeded, TmasterError
 from tmaster.reactions.rules import read_rules
 from tmaster.render import native
+from tmaster.render.sources import Source
 from tmaster.storage.files.disk import read_regular
 
+from . import shapes
 from .plugins import LABELS
 from .report import Report, Verdict
 from .scan import Use, scan
@@ -86,10 +90,12 @@ class _Tree:
         self._report = report
         self._roots = roots
         self._actions = actions or {}  # Empty for a tree that holds no reactions.
+        self._given: set[str] = set()  # The rest are only imported.
 
     def check(self, files: Iterable[str]) -> int:
         """Returns how many files there were, with those that they import."""
         waiting = deque(dict.fromkeys(files))
+        self._given = set(waiting)
         seen = set(waiting)
         while waiting:
             file = waiting.popleft()
@@ -112,9 +118,17 @@ class _Tree:
         else:
             is_plain = os.path.basename(file) == config.state_top
             renderers = config.renderer if file.endswith(".sls") else "jinja"
-            yield from scan(text, renderers, config.jinja_env if is_plain else config.jinja_sls_env)
+            options = config.jinja_env if is_plain else config.jinja_sls_env
+            yield from scan(text, renderers, options, partial(self._judge_shape, Source(file, text)))
             for found in _ACTION.finditer(text) if self._actions else ():
                 yield Use(found[1], found[2], text.count("\n", 0, found.start(1)) + 1)
+
+    def _judge_shape(self, source: Source, content: Any) -> None:
+        name = self._config.state_top.removeprefix("salt://").removeprefix("/")
+        is_top = any(source.path == os.path.join(root, name) for root in self._roots)
+        judge = shapes.reaction_file if self._actions else shapes.top_file if is_top else shapes.pillar_file
+        for verdict, finding in judge(source, content) if source.path in self._given else ():
+            self._report.add(verdict, str(finding))
 
     def _find_import(self, name: str, importer: str) -> str | None:
         folders = [os.path.dirname(importer)] if name.startswith(("./", "../")) else self._roots

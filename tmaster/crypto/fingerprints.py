@@ -2,11 +2,13 @@
 
 import hashlib
 
+NOT_A_KEY = "not a key"
+
 
 def fingerprint(pem: str, hash_type: str) -> str:
     """What a minion's own `key.finger` prints: the digest of the lines between the first and the last."""
     (body,) = pem.split("-----")[2:3] or [""]
-    return _digest("".join(f"{line}\n" for line in body.split()), hash_type)
+    return _digest("".join(f"{line}\n" for line in body.split()), hash_type) if body.strip() else NOT_A_KEY
 
 
 def has_fingerprint(pem: str, expected: str, hash_type: str) -> bool:

@@ -66,7 +66,7 @@ class Autosign:
         return 0 < 60 * self._config.autosign_timeout < now - marker.lstat().st_mtime
 
     def _lists(self, file: Path | None, minion: str) -> bool:
-        return file is not None and any(_matches(minion, entry, file) for entry in self._entries(file))
+        return file is not None and any(_matches(minion, entry, file) for entry in self.entries(file))
 
     def _grains_match(self, grains: Mapping[Any, Any]) -> bool:
         folder = self._config.autosign_grains_dir
@@ -77,10 +77,10 @@ class Autosign:
             hmac.compare_digest(str(grains[file.name]).encode(errors="replace"), entry.encode())
             for file in folder.iterdir()
             if file.name in grains
-            for entry in self._entries(file)
+            for entry in self.entries(file)
         )
 
-    def _entries(self, file: Path) -> list[str]:
+    def entries(self, file: Path) -> list[str]:
         try:
             self._require_private(file)
             lines = decode_text(read_regular(file, _MAX_FILE_BYTES)).splitlines()

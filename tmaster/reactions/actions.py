@@ -1,5 +1,6 @@
 """From what a reaction file renders to, to the calls that it asks for."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -38,6 +39,8 @@ class Action:
 
 
 def actions_of(file: str, id: str, body: Any) -> list[Action]:
+    if id.startswith("__"):
+        return []
     if isinstance(body, str):
         body = {body: []}
     if not isinstance(body, Mapping):
@@ -77,7 +80,7 @@ def _for_each_name(fields: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _action(file: str, id: str, kind: str, fun: str, fields: dict[str, Any]) -> Action:
-    order, name = fields.pop("order", None), None
+    order, name = _order(fields.pop("order", None)), None
     if "args" in fields:
         given = fields.pop("args")
         positional = kind == "caller" and isinstance(given, list) and not _is_map_list(given)
@@ -90,6 +93,10 @@ def _action(file: str, id: str, kind: str, fun: str, fields: dict[str, Any]) -> 
         if kind in ("runner", "wheel") and "arg" not in fields:
             kwargs = {**_keywords(fields, "a reaction"), **kwargs}
     return Action(file, id, kind, fun, args, kwargs, fields, name, order)
+
+
+def _order(value: Any) -> Any:
+    return int(value) if isinstance(value, str) and re.fullmatch(r"-?[0-9]{1,18}", value) else value
 
 
 def _list(value: Any) -> list[Any]:

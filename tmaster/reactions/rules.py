@@ -9,7 +9,7 @@ from pathlib import Path
 from twisted.logger import Logger
 
 from tmaster.config.automation import Rule, parse_rules
-from tmaster.config.salt_yaml import YamlError, load_yaml
+from tmaster.config.salt_yaml import Where, load_yaml
 from tmaster.config.schema import BadValue
 from tmaster.errors import TmasterError
 from tmaster.storage.files.disk import read_regular
@@ -81,7 +81,11 @@ class Rules:
 
 
 def read_rules(path: Path) -> tuple[Rule, ...]:
+    lines: dict[Where, int] = {}
     try:
-        return parse_rules(load_yaml(read_regular(path, MAX_MAP_BYTES)))
-    except (OSError, TmasterError, YamlError, BadValue) as error:
-        raise TmasterError(f"cannot read the reactions in {str(path)!r}: {error}") from None
+        return parse_rules(load_yaml(read_regular(path, MAX_MAP_BYTES), lines))
+    except BadValue as error:
+        cause = f"line {lines.get(error.where, 1)}: {error}"
+    except (OSError, TmasterError) as error:
+        cause = str(error)
+    raise TmasterError(f"cannot read the reactions in {str(path)!r}: {cause}")

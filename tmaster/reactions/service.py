@@ -161,7 +161,7 @@ class Reactions(Service):
         actions = []
         for id, (file, body) in declared.items():
             try:
-                actions += [] if str(id).startswith("__") else actions_of(file, str(id), body)
+                actions += actions_of(file, str(id), body)
             except BadReaction as error:
                 self._report(event, file, str(id), str(error))
         return sorted(actions, key=lambda action: action.rank)
@@ -206,7 +206,8 @@ class Reactions(Service):
 
     def _report(self, event: Event, file: str, id: str | None, reason: str) -> None:
         self._done.inc("failed")
-        self._log.error("the reaction {file!r} to {tag!r} failed: {why!r}", file=file, tag=event.tag[:200], why=reason)
+        why = reason if id is None else f"{id[:200]}: {reason}"
+        self._log.error("the reaction {file!r} to {tag!r} failed: {why!r}", file=file, tag=event.tag[:200], why=why)
         if event.tag != FAILURE_TAG:
             # The lines after the first may quote the file.
             summary = reason.partition("\n")[0][:500]

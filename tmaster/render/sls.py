@@ -66,7 +66,7 @@ class SlsFiles:
             del data["include"]
         if "include" not in data:
             return Rendered(data, [], [own])
-        if where := _bad_include(data["include"]):
+        if where := bad_include(data["include"]):
             fault = f"Include Declaration in SLS '{sls}' is not formed as a list"
             return Rendered(data, [_logged(mistake(fault, source, *where))], [own])
         included = self._included(sls, source, data.pop("include"), defaults, depth)
@@ -117,7 +117,7 @@ class SlsFiles:
         return Rendered(data, errors, [part for each in (first, *rest) for part in each.parts])
 
 
-def _bad_include(entries: Any) -> tuple[Any, ...] | None:
+def bad_include(entries: Any) -> tuple[Any, ...] | None:
     if not isinstance(entries, list):
         return ("include",)
     return next((("include", position) for position, entry in enumerate(entries) if not _is_include(entry)), None)

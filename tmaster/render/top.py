@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tmaster.config.schema import suggestion
 from tmaster.targeting import KINDS
 
 from .errors import RenderError
@@ -35,14 +36,40 @@ class Top:
     optional: dict[Any, set[str]] = field(default_factory=dict)  # The names under `ignore_missing`.
     errors: list[str] = field(default_factory=list)
 
+    def add(self, source: Source, content: dict[Any, Any], warn: Callable[[RenderError], None]) -> None:
+        for env, targets in content.items():
+            if env != "include":
+                self._add_section(source, env, targets, warn)
+
+    def _add_section(self, source: Source, env: Any, targets: Any, warn: Callable[[RenderError], None]) -> None:
+        if not isinstance(targets, dict | None):
+            raise mistake(f"the environment {env!r} must hold a map of targets", source, env)
+        for target, items in (targets or {}).items():
+            if not isinstance(items, list | None):
+                raise mistake(f"the target {target!r} must hold a list", source, env, target)
+            names, settings = [], {}
+            for position, item in enumerate(items or ()):
+                if doubt := _doubt(item):
+                    warn(mistake(doubt, source, env, target, position))
+                if isinstance(item, str):
+                    names.append(item)
+                elif isinstance(item, dict):
+                    settings.update(item)
+            kind = settings.get("match", "compound")
+            if kind not in KINDS:
+                hint = suggestion(kind, KINDS)
+                raise mistake(f"the target {target!r} has the unknown matcher {kind!r}{hint}", source, env, target)
+            if settings.get("ignore_missing"):
+                self.optional.setdefault(env, set()).update(names)
+            order = _order(settings.get("order", 0))
+            self.entries.setdefault(env, {})[target] = Entry(source.path, target, kind, order, names)
+
 
 def read_top(scope: Scope, report: Report, *, for_operator: bool) -> Top:
     top = Top()
     try:
         for source, content in _top_files(scope, top.errors, report):
-            for env, targets in content.items():
-                if env != "include":
-                    _add_section(scope, top, source, env, targets)
+            top.add(source, content, lambda doubt: scope.engine.warn_once(str(doubt)))
     except RenderError as error:
         reported = report("Reading the top file", error)
         return Top(errors=[*top.errors, reported if for_operator else _MALFORMED])
@@ -87,10 +114,7 @@ def _top_files(scope: Scope, errors: list[str], report: Report) -> list[tuple[So
     files = []
     for env, (source, content) in primary.items():
         files.append((source, content))
-        includes = content.get("include") or []
-        if not isinstance(includes, list):
-            raise mistake("`include` must be a list", source, "include")
-        for sls in dict.fromkeys(map(str, includes)):
+        for sls in top_includes(source, content):
             try:
                 if included := scope.files(env).read_sls(sls):
                     files.append((included, _render(scope, included, env)))
@@ -100,33 +124,20 @@ def _top_files(scope: Scope, errors: list[str], report: Report) -> list[tuple[So
 
 
 def _render(scope: Scope, source: Source, env: str) -> dict[Any, Any]:
-    content = scope.render(source, Rendering(scope.files(env).read, env))
+    return as_top(source, scope.render(source, Rendering(scope.files(env).read, env)))
+
+
+def as_top(source: Source, content: Any) -> dict[Any, Any]:
     if not isinstance(content, dict):
         raise mistake("a top file must be a map of environments", source)
     return content
 
 
-def _add_section(scope: Scope, top: Top, source: Source, env: Any, targets: Any) -> None:
-    if not isinstance(targets, dict | None):
-        raise mistake(f"the environment {env!r} must hold a map of targets", source, env)
-    for target, items in (targets or {}).items():
-        if not isinstance(items, list | None):
-            raise mistake(f"the target {target!r} must hold a list", source, env, target)
-        names, settings = [], {}
-        for position, item in enumerate(items or ()):
-            if doubt := _doubt(item):
-                scope.engine.warn_once(str(mistake(doubt, source, env, target, position)))
-            if isinstance(item, str):
-                names.append(item)
-            elif isinstance(item, dict):
-                settings.update(item)
-        kind = settings.get("match", "compound")
-        if kind not in KINDS:
-            raise mistake(f"the target {target!r} has the unknown matcher {kind!r}", source, env, target)
-        if settings.get("ignore_missing"):
-            top.optional.setdefault(env, set()).update(names)
-        order = _order(settings.get("order", 0))
-        top.entries.setdefault(env, {})[target] = Entry(source.path, target, kind, order, names)
+def top_includes(source: Source, content: dict[Any, Any]) -> list[str]:
+    includes = content.get("include") or []
+    if not isinstance(includes, list):
+        raise mistake("`include` must be a list", source, "include")
+    return list(dict.fromkeys(map(str, includes)))
 
 
 def _doubt(item: Any) -> str:

@@ -76,7 +76,8 @@ def _listed(scope: Scope, text: str) -> list[str]:
         items = scope.engine.yaml.load(text)
     except YamlError:
         items = None
-    return [item for item in (items if isinstance(items, list) else text.splitlines()) if item.strip()]
+    listed = items if isinstance(items, list) else text.splitlines()
+    return [pattern for item in listed if item is not None and (pattern := str(item).strip())]
 
 
 def _strategy(name: Any) -> str:
