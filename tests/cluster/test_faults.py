@@ -1,8 +1,9 @@
+import itertools
 import signal
 
 from tmaster.client.minion import KeyPending
 from tmaster.daemon.process import prepare_keys
-from tmaster.errors import ConfigError, StorageError
+from tmaster.errors import ConfigError, LimitExceeded, StorageError
 from tmaster.events import Origin
 from tmaster.testing import key_for
 from tmaster.wire.codec import pack
@@ -152,6 +153,26 @@ class OutageTests(ClusterCase):
         self.assertEqual(self.b.parts.base.metrics.gauges["requests_waiting"].read(), 8)
         self.reconnect(self.b)
         self.assertEqual([self.b.wait(each) for each in asked], [["base"]] * 6)
+
+    def test_a_request_at_the_edge_of_the_rate_is_not_served_meanwhile(self):
+        self.cut_off(self.b)
+        self.advance(0.5)
+        gate = self.b.parts.sharing._gate
+        asked = self.far.request("_file_envs")
+        self.advance(0.2)
+        body, answers, stranger = gate._sealed[-1].body, [], Peer("192.0.2.7", 0)
+        rate, charges = gate._addresses.stranger_rate, itertools.count()
+
+        def refuse_once(*_):
+            if next(charges) == 0:
+                raise LimitExceeded("too fast")
+
+        self.patch(rate, "charge", refuse_once)
+        gate.request(stranger, body, answers.append)
+        self.advance(0.2)
+        self.assertEqual(answers, [pack({"error": "too fast"})])
+        self.reconnect(self.b)
+        self.assertEqual(self.b.wait(asked), ["base"])
 
     def test_a_corrupt_copy_of_a_key_holds_up_no_job_and_is_mended(self):
         (self.b.pki / "minions/near").write_text("garbage")

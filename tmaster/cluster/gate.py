@@ -5,7 +5,7 @@ good on a refused sign-in. A return that waits here is stored when the database 
 """
 
 from collections import deque
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from twisted.internet.interfaces import IReactorTime
 
@@ -34,11 +34,15 @@ class _Request(NamedTuple):
     since: float
 
 
+class _Gateway(Receiver, Protocol):
+    def refusal(self, peer: Peer, error: TmasterError) -> bytes: ...
+
+
 class Gate:
     """An operator's command passes, and fails by itself if it needs the database. So none runs long after its time."""
 
     def __init__(
-        self, clock: IReactorTime, link: Link, gateway: Receiver, addresses: KnownAddresses, metrics: Metrics
+        self, clock: IReactorTime, link: Link, gateway: _Gateway, addresses: KnownAddresses, metrics: Metrics
     ) -> None:
         self._clock = clock
         self._link = link
@@ -56,7 +60,13 @@ class Gate:
         return len(self._sealed) + len(self._clear)
 
     def request(self, peer: Peer, body: bytes, reply: Reply) -> None:
-        if self._link.is_current() or (queue := self._queue_for(peer, body)) is None:
+        try:
+            queue = None if self._link.is_current() else self._queue_for(peer, body)
+        except TmasterError as error:
+            # Never passed on: a moment later the rate may allow it, and it would be served.
+            reply(self._gateway.refusal(peer, error))
+            return
+        if queue is None:
             self._gateway.request(peer, body, reply)
         elif not self._has_room(queue, peer, len(body)):
             self._dropped.inc()
@@ -72,10 +82,7 @@ class Gate:
                 self._take(queue).reply(None)
 
     def _queue_for(self, peer: Peer, body: bytes) -> deque[_Request] | None:
-        try:
-            envelope = parse_from(peer, body, self._addresses, self._clock.seconds())
-        except TmasterError:
-            return None  # The gateway refuses it in the same way.
+        envelope = parse_from(peer, body, self._addresses, self._clock.seconds())
         if not isinstance(envelope, Clear):
             return self._sealed
         return self._clear if envelope.load.get("cmd") in ("_auth", "ping") else None

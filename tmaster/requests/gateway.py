@@ -82,6 +82,13 @@ class Gateway:
     def request(self, peer: Peer, body: bytes, reply: Reply) -> None:
         detach(self._serve(peer, body, reply))
 
+    def refusal(self, peer: Peer, error: TmasterError) -> bytes:
+        """Reports a request that is not served, and returns its answer."""
+        self._refuse(peer, error)
+        if isinstance(error, Flooding):
+            peer.close()
+        return pack({"error": str(error)}) if isinstance(error, LimitExceeded) else BAD_LOAD
+
     def hello(self, peer: Peer, body: bytes) -> str | None:
         try:
             envelope = self._parse(peer, body)
@@ -110,14 +117,8 @@ class Gateway:
             answer = await (
                 self._sealed(peer, envelope) if isinstance(envelope, Sealed) else self._clear(peer, envelope)
             )
-        except LimitExceeded as error:
-            self._refuse(peer, error)
-            answer = pack({"error": str(error)})
-            if isinstance(error, Flooding):
-                peer.close()
         except TmasterError as error:
-            self._refuse(peer, error)
-            answer = BAD_LOAD
+            answer = self.refusal(peer, error)
         except Exception:  # noqa: BLE001 (the peer is still owed an answer)
             self._log.failure("a request from {address} failed", address=peer.address)
             answer = TRY_AGAIN

@@ -24,6 +24,7 @@ from tmaster.keys.fleet import FleetKeys
 from tmaster.keys.ring import KeyRing
 from tmaster.keys.rotation import Rotation
 from tmaster.minions.presence import Presence
+from tmaster.requests.gateway import Gateway
 from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
 from tmaster.runtime.threads import ThreadPoolService, Threads
@@ -148,7 +149,7 @@ class Cluster(Sharing):
     def confirmation(self, publisher: Publisher) -> Callable[[], Awaitable[object]]:
         return partial(confirm, self._base.reactor, publisher)
 
-    def receiver(self, gateway: Receiver, addresses: KnownAddresses) -> Receiver:
+    def receiver(self, gateway: Gateway, addresses: KnownAddresses) -> Receiver:
         self._presence.on_address = addresses.add
         self._gate = Gate(self._base.reactor, self.link, gateway, addresses, self._base.metrics)
         return self._gate

@@ -10,6 +10,7 @@ from tmaster.keys.ring import KeyRing
 from tmaster.keys.rotation import Rotation
 from tmaster.maintenance import KeyRotationService
 from tmaster.minions.presence import Presence
+from tmaster.requests.gateway import Gateway
 from tmaster.storage.files.held import FileHeldStore
 from tmaster.storage.files.jobs_batches import BatchFiles
 from tmaster.storage.files.keys import FileKeyStore
@@ -109,7 +110,7 @@ class Sharing:
     def confirmation(self, publisher: Publisher) -> Callable[[], Awaitable[object]] | None:
         return None
 
-    def receiver(self, gateway: Receiver, addresses: KnownAddresses) -> Receiver:
+    def receiver(self, gateway: Gateway, addresses: KnownAddresses) -> Receiver:
         return gateway
 
     def closing(self) -> None:
