@@ -5,14 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tmaster.acl import Invocation
-from tmaster.secrecy import HIDDEN, is_secret_name, without_logins
+from tmaster.secrecy import HIDDEN, is_secret_name, without_secrets
 
 MAX_DEPTH = 64
 
-_SECRET_ASSIGNMENT = re.compile(
-    r"""((?:passw(?:or)?d|passphrase|secret|token|api[_-]?key)[\w-]{0,32} {0,8}[=:] {0,8})(?:"[^"]*"?|'[^']*'?|\S+)""",
-    re.I,
-)
 # Functions whose arguments are secrets or the content of files, whatever they are called.
 _SECRET_FUNCTION = re.compile(
     r"passw|secret|token|^cp\.recv|^sdb\.set|^vault\.write|_roots\.write|^config\.(?:apply|update)"
@@ -41,7 +37,7 @@ def masked(value: Any, depth: int = 0) -> Any:
         return [masked(item, depth + 1) for item in value]
     if holds_private_key(value):
         return HIDDEN
-    return _SECRET_ASSIGNMENT.sub(rf"\1{HIDDEN}", without_logins(value)) if isinstance(value, str) else value
+    return without_secrets(value) if isinstance(value, str) else value
 
 
 def masked_call(call: Invocation, parameters: Sequence[str] = ()) -> Invocation:

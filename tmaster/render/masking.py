@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from tmaster.secrecy import HIDDEN, is_secret_name
+from tmaster.secrecy import HIDDEN, is_secret_name, without_secrets
 
 # Pillar is where secrets are kept, so more is suspect here than in a call's arguments.
 _SUSPECT_KEY = re.compile(
@@ -25,7 +25,7 @@ def masked(value: Any, secrets: Collection[Any], hidden: bool = False) -> Any:
     if value is None or isinstance(value, bool):
         return value
     text = str(value)
-    is_secret = hidden or isinstance(value, bytes) or _SECRET_TEXT.search(text)
+    is_secret = hidden or isinstance(value, bytes) or _SECRET_TEXT.search(text) or without_secrets(text) != text
     return HIDDEN if is_secret or any(str(secret) in text for secret in secrets if secret != "") else value
 
 
