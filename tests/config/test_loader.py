@@ -88,6 +88,22 @@ class FileTests(LoaderCase):
         for section in ("git", "network", "access", "pillar"):
             self.assertEqual(getattr(empty, section), getattr(clean, section))
 
+    def test_a_written_null_is_meant(self):
+        self.assertIsNone(self.load("tmaster: {audit: {file: null}}").access.audit_file)
+        main = "autosign_file: /a\ntmaster: {web: {port: 8000}}"
+        config = self.load(main, **{"master.d/a.conf": "autosign_file: null\ntmaster: {web: ~}"})
+        self.assertEqual((config.keys.autosign_file, config.web.port, config.warnings), (None, None, ()))
+
+    def test_a_login_in_a_key_stays_out_of_a_warning(self):
+        form = "gitfs_remotes:\n  https://u:SECRET@h/r: {}"
+        [warning] = self.load(form.format("[root: a]"), **{"master.d/a.conf": form.format("")}).warnings
+        self.assertNotIn("SECRET", str(warning))
+
+    def test_digits_that_do_not_matter_get_no_warning(self):
+        main = "schedule: {a: {function: test.arg, hours: 0.50, seconds: 86_400}}\nnodegroups: {a: [007]}"
+        self.assertEqual(self.load(main, **{"master.d/a.conf": "nodegroups: {b: [x]}"}).warnings, ())
+        self.assertEqual(len(self.load(main).warnings), 1)
+
     def test_a_quoted_false_switches_off(self):
         config = self.load("state_aggregate: 'false'\nssl: 'False'\ntmaster: {audit: {file: 'false'}}")
         self.assertEqual((config.files.state_aggregate, config.network.ssl), (False, None))

@@ -113,11 +113,6 @@ def _text_or_empty(value: Any) -> str:
     return maybe(text)(value) or ""
 
 
-def _audit_file(value: Any) -> Path | None:
-    """It takes more than an empty key to switch the audit off."""
-    return path(value) if value is None else maybe(path)(value)
-
-
 def _live(default: Any, parse: Parser[T], doc: str, *, name: str = "", secret: bool = False) -> T:
     return option(default, parse, doc, name=name, live=True, secret=secret)
 
@@ -206,7 +201,7 @@ class AccessConfig:
     )
     audit_file: Path | None = option(
         "audit.jsonl",
-        _audit_file,
+        maybe(path),
         "The audit log, relative to `<cachedir>/tmaster`; or false.",
         name="tmaster.audit.file",
     )

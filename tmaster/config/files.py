@@ -90,11 +90,11 @@ def _backends(value: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(list_of(_backend)(words(value))))
 
 
-def _aggregation(value: Any) -> bool | list[str]:
+def _aggregation(value: Any) -> Any:
     try:
         return flag(value)
     except BadValue:
-        return list(words(value))
+        return value
 
 
 def _environment_rules(value: Any) -> EnvironmentRules:
@@ -158,6 +158,6 @@ class FilesConfig:
     failhard: bool = option(False, flag, "Sent to minions: stop at the first failed state.", live=True)
     state_auto_order: bool = option(True, flag, "Sent to minions: run states in the order written.", live=True)
     state_events: bool = option(False, flag, "Sent to minions: fire an event for each state.", live=True)
-    state_aggregate: bool | list[str] = option(
+    state_aggregate: Any = option(
         False, _aggregation, "Sent to minions: true, or the state modules to group.", live=True
     )

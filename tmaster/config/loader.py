@@ -1,6 +1,5 @@
 """From files or a mapping to a checked `Config`, with every mistake reported at once."""
 
-import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,6 +8,7 @@ from tmaster.errors import ConfigError, Problem
 
 from . import sdb
 from .catalogue import Catalogue, read_catalogue
+from .digits import check_digits
 from .identity import master_id
 from .model import Config, sections
 from .names import OURS, check_names, our_groups
@@ -50,7 +50,7 @@ def _build(sources: Sources) -> Config:
     if sources.errors:
         raise ConfigError(_in_order(sources.errors))
     _check_schedule(sources, built["automation"].schedule)
-    _check_numbers(sources, declared, given)
+    check_digits(sources, declared)
     opts = _opts(given, declared, catalogue)
     warnings = _in_order(sources.warnings)
     return Config(**built, opts=opts, source=sources.main, files_read=sources.files(), warnings=warnings)
@@ -111,16 +111,6 @@ def _check_schedule(sources: Sources, jobs: Iterable[ScheduledJob]) -> None:
     for job in jobs:
         for entry, key in job.ignored:
             sources.warn(f"tmaster does not honour this setting{suggestion(key, JOB_KEYS)}", ("schedule", entry, key))
-
-
-def _check_numbers(sources: Sources, declared: Mapping[Where, Option], given: Mapping[str, Any]) -> None:
-    """A branch `1.10` is 1.1 to YAML, and a password `007` is 7. Salt agrees, so this is only a warning."""
-    for where in sources.respelt():
-        option = next((declared[where[:end]] for end in range(1, len(where) + 1) if where[:end] in declared), None)
-        with contextlib.suppress(BadValue):
-            if option and not isinstance(parse_option(option, find(given, option.path)), int | float):
-                message = "YAML reads a number here, and changes its digits; put it in quotes if they matter"
-                sources.warn(message, option.path if option.secret else where)
 
 
 def _opts(given: Mapping[str, Any], declared: Mapping[Where, Option], catalogue: Catalogue) -> dict[str, Any]:

@@ -39,6 +39,20 @@ class YamlError(TmasterError):
         self.line = line
 
 
+class Spelling:
+    """What a document's values do not tell of how they were written."""
+
+    def __init__(self) -> None:
+        self.blank: set[Where] = set()  # Nothing was written, as opposed to `null`.
+        self.numbers: dict[Where, str | None] = {}  # Those that print otherwise than written. None marks a key.
+
+    def note(self, where: Where, value: Any, written: str, is_key: bool) -> None:
+        if value is None and not written:
+            self.blank.add(where)
+        elif type(value) in (int, float) and str(value) != written:
+            self.numbers.setdefault((*where[:-1], value) if is_key else where, None if is_key else written)
+
+
 def decode_text(content: bytes) -> str:
     """UTF-8 text without its byte order mark, and with plain newlines."""
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) or b"\0" in content[:2]:
@@ -51,14 +65,11 @@ def decode_text(content: bytes) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n")
 
 
-def load_yaml(text: str | bytes, lines: dict[Where, int] | None = None, respelt: list[Where] | None = None) -> Any:
-    """The one document in `text`, or None.
-
-    `lines` receives the line of each key and list item, and `respelt` each number that prints otherwise than written.
-    """
+def load_yaml(text: str | bytes, lines: dict[Where, int] | None = None, spelling: Spelling | None = None) -> Any:
+    """The one document in `text`, or None. If `lines` is given, it receives the line of each key and list item."""
     text = decode_text(text) if isinstance(text, bytes) else text
     try:
-        return _Builder(_Parser(text).get_event, lines, respelt).document()
+        return _Builder(_Parser(text).get_event, lines, spelling).document()
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, text) from None
     except yaml.reader.ReaderError as error:
@@ -70,10 +81,10 @@ def load_yaml(text: str | bytes, lines: dict[Where, int] | None = None, respelt:
 
 class _Builder:
     def __init__(
-        self, next_event: Callable[[], Any], lines: dict[Where, int] | None, respelt: list[Where] | None
+        self, next_event: Callable[[], Any], lines: dict[Where, int] | None, spelling: Spelling | None
     ) -> None:
         self._next = next_event
-        self._respelt = respelt
+        self._spelling = spelling
         self._lines = lines
         self._anchors: dict[str, tuple[Any, int, int] | None] = {}  # Value, size and height; None while it is open.
         self._size = 0
@@ -127,8 +138,8 @@ class _Builder:
         if kind is ScalarEvent:
             self._size += _NODE_BYTES + len(event.value)
             scalar = _scalar(event, is_key)
-            if self._respelt is not None and type(scalar) in (int, float) and str(scalar) != event.value:
-                self._respelt.append((*where[:-1], scalar) if is_key else where)
+            if self._spelling is not None:
+                self._spelling.note(where, scalar, event.value, is_key)
             return scalar
         self._size += _NODE_BYTES
         self._reach(len(where) + 1, event)

@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tmaster.errors import Problem
+from tmaster.secrecy import without_secrets
 
-from .salt_yaml import Where, YamlError, load_yaml
+from .salt_yaml import Spelling, Where, YamlError, load_yaml
 
 MAX_FILE_BYTES = 16 << 20
 MAX_FILES = 10_000
@@ -22,7 +23,7 @@ class _Document(NamedTuple):
     file: str
     values: dict[Any, Any]
     lines: dict[Where, int]
-    respelt: Collection[Where] = ()
+    spelling: Spelling
 
 
 def main_file(path: str | os.PathLike[str] | None) -> Path:
@@ -33,7 +34,7 @@ def main_file(path: str | os.PathLike[str] | None) -> Path:
 
 
 def read_yaml_file(
-    file: str, lines: dict[Where, int] | None = None, respelt: list[Where] | None = None
+    file: str, lines: dict[Where, int] | None = None, spelling: Spelling | None = None
 ) -> dict[Any, Any]:
     """Raises OSError or YamlError."""
     if not stat.S_ISREG(os.stat(file).st_mode):
@@ -42,7 +43,7 @@ def read_yaml_file(
         content = opened.read(MAX_FILE_BYTES + 1)
     if len(content) > MAX_FILE_BYTES:
         raise YamlError(f"the file is larger than {MAX_FILE_BYTES >> 20} MiB")
-    values = load_yaml(content, lines, respelt)
+    values = load_yaml(content, lines, spelling)
     if values is not None and not isinstance(values, dict):
         raise YamlError("expected lines of the form `option: value` (with a space after the colon)", 1)
     return values or {}
@@ -64,17 +65,18 @@ class Sources:
         self.main = main
         # Like Salt, do without a main file, but only where includes show that the path is not a slip.
         only_includes = main.name == "master" and not os.path.lexists(main) and _matches(DEFAULT_INCLUDE, str(main))
-        own = _Document(str(main), {}, {}) if only_includes else self._read_file(str(main))
+        own = _Document(str(main), {}, {}, Spelling()) if only_includes else self._read_file(str(main))
         self.values = own.values
         for option in ("default_include", "include"):
             self.values = self._overlaid(self.values, self._included(own, option, ()))
         self._warn_of_erasures()
 
-    def respelt(self) -> Iterator[Where]:
+    def respelt(self) -> Iterator[tuple[Mapping[Any, Any], Where, str | None]]:
+        """Each number in force that prints otherwise than written: its file's values, its place, and its text."""
         for document in self._documents:
-            for where in document.respelt:
-                if find(document.values, where) == find(self.values, where):
-                    yield where
+            for where, written in document.spelling.numbers.items():
+                if _survives(document.values, self.values, where):
+                    yield document.values, where, written
 
     def files(self) -> tuple[Path, ...]:
         return tuple(dict.fromkeys(Path(document.file) for document in self._documents))
@@ -121,34 +123,37 @@ class Sources:
                 values[key] = self._overlaid(own[key], included[key], (*where, key))
         return values
 
-    def _without_empty_groups(self, values: dict[Any, Any], where: Where = ()) -> dict[Any, Any]:
+    def _without_blanks(self, values: dict[Any, Any], blank: Collection[Where], where: Where = ()) -> dict[Any, Any]:
+        """A group, or an option in one, with nothing after its colon is as if it were not there."""
         kept = {}
         for key, value in values.items():
-            if (*where, key) not in self._groups:
+            below = (*where, key)
+            if below in self._groups and isinstance(value, dict):
+                kept[key] = self._without_blanks(value, blank, below)
+            elif below not in blank or not (where or below in self._groups):
                 kept[key] = value
-            elif value is not None:
-                kept[key] = self._without_empty_groups(value, (*where, key)) if isinstance(value, dict) else value
         return kept
 
     def _warn_of_erasures(self) -> None:
         """Salt does the same, and it happens by accident: every line under a key is commented out."""
-        for document in self._documents:
-            for where, line in document.lines.items():
-                if find(self.values, where) is None and find(document.values, where) not in (ABSENT, None, {}, []):
-                    self.warn(f"is empty, which erases the value at {document.file}:{line}", where)
+        blank = (where for document in self._documents for where in document.spelling.blank)
+        for where in sorted((where for where in blank if find(self.values, where) is None), key=str):
+            for document in self._documents:
+                if find(document.values, where) not in (ABSENT, None, {}, []) and where in document.lines:
+                    self.warn(f"is empty, which erases the value at {document.file}:{document.lines[where]}", where)
 
     def _read_file(self, file: str) -> _Document:
         lines: dict[Where, int] = {}
-        respelt: list[Where] = []
+        spelling = Spelling()
         try:
-            values = self._without_empty_groups(read_yaml_file(file, lines, respelt))
-            self._documents.append(_Document(file, values, lines, respelt))
+            values = self._without_blanks(read_yaml_file(file, lines, spelling), spelling.blank)
+            self._documents.append(_Document(file, values, lines, spelling))
             return self._documents[-1]
         except YamlError as error:
             self.errors.append(Problem(error.message, file, error.line))
         except OSError as error:
             self.errors.append(Problem(f"cannot read the configuration: {error.strerror}", file))
-        self._documents.append(_Document(file, {}, {}))
+        self._documents.append(_Document(file, {}, {}, Spelling()))
         return self._documents[-1]
 
     def _included(self, parent: _Document, option: str, chain: tuple[str, ...]) -> dict[Any, Any]:
@@ -200,10 +205,21 @@ def merge(earlier: Any, later: Any) -> Any:
     return later
 
 
+def _survives(own: Any, merged: Any, where: Where) -> bool:
+    """Whether the merged values still hold what one file has there."""
+    for step in where:
+        if isinstance(own, list) and isinstance(merged, list):
+            return own[step] in merged
+        if not (isinstance(own, dict) and isinstance(merged, dict) and step in own and step in merged):
+            return False
+        own, merged = own[step], merged[step]
+    return bool(own == merged)
+
+
 def _matches(pattern: str, beside: str) -> list[str]:
     return sorted(glob.glob(os.path.join(glob.escape(os.path.dirname(beside)), os.path.expanduser(pattern))))
 
 
 def _printable(step: object) -> str:
-    text = str(step)[:80]
+    text = without_secrets(str(step))[:80]
     return text if text.isprintable() else repr(text)
