@@ -94,6 +94,18 @@ class CheckTests(SynchronousTestCase):
         )
         self.assertNotIn("fine", str(self.lines))
 
+    def test_forms_that_work_are_not_reported(self):
+        files = {
+            "pillar/top.sls": "# nothing yet",
+            "pillar/z.sls": "{% import_yaml 'nginx.sls' as a %}{% import_yaml 'list.sls' as b %}",
+            "pillar/nginx.sls": "include: /etc/nginx/*.conf",
+            "pillar/list.sls": "- a",
+            "grains/.git/HEAD": "",
+        }
+        self.check(site_with(self, files, autosign_grains_dir="{root}/grains"))
+        self.assert_reported("ok files checked: 4")
+        self.assertEqual([line for line in self.lines if line.startswith(("broken", "warning"))], [])
+
     def test_a_wrong_type_in_a_map_of_reactions(self):
         self.check(site_with(self, {"map": "- a: [b]\n- c: {d: e}"}, reactor="{root}/map"))
         self.assert_reported("broken cannot read the reactions in 'map': line 2: expected text, found a map")

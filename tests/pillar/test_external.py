@@ -64,8 +64,8 @@ class ExternalTests(PillarTestCase):
         self.assertEqual(self.pillar(), {"l": [3, 1, 2], "m": {"b": 1}})
 
     def test_stack_with_trailing_blanks_and_empty_items(self):
-        for listed in ("core.yml  \r\n", "- core.yml\n-\n"):
-            folder = write(self.dir / "stack", {"s.cfg": listed, "core.yml": "a: 1"})
+        for listed in ("core.yml  \r\n  more.yml\r\n", "- core.yml\n-\n"):
+            folder = write(self.dir / "stack", {"s.cfg": listed, "core.yml": "a: 1", "more.yml": "a: 2"})
             self.configure(ext_pillar=[{"stack": str(folder / "s.cfg")}])
             self.assertEqual(self.pillar(), {"a": 1})
 

@@ -49,7 +49,7 @@ def check_lists(config: Config, report: Report) -> None:
     autosign = Autosign(keys, config.process.pki_dir)
     files = [file for file in (keys.autosign_file, keys.autoreject_file) if file]
     if keys.autosign_grains_dir:
-        files += sorted(keys.autosign_grains_dir.glob("*"))
+        files += sorted(file for file in keys.autosign_grains_dir.glob("*") if not file.is_dir())
     for file in files:
         try:
             if not autosign.entries(file) and not file.exists():

@@ -35,7 +35,7 @@ def scan(
         yield from _scan_python(text)
     elif [name for name in renderers if name != "jinja"][:1] == ["yaml"]:
         try:
-            on_plain(load_yaml(text))
+            on_plain(load_yaml(text) or {})
         except YamlError as error:
             yield Use("mistake", error.message, error.line)
 

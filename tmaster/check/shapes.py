@@ -26,17 +26,16 @@ def top_file(source: Source, content: Any) -> Findings:
 
 def pillar_file(source: Source, content: Any) -> Findings:
     if not isinstance(content, dict):
-        if content:
-            yield Verdict.WARNING, mistake("it is not a map, so it can only be imported", source)
+        yield Verdict.WARNING, mistake("it is not a map, and no file imports it by name", source)
     elif content.get("include") is not None and (where := sls.bad_include(content["include"])):
         yield Verdict.BROKEN, mistake("`include` must be a list of names", source, *where)
 
 
 def reaction_file(source: Source, content: Any) -> Findings:
-    if not isinstance(content or {}, dict):
+    if not isinstance(content, dict):
         yield Verdict.BROKEN, mistake("a reaction file must be a map", source)
         return
-    for id, body in (content or {}).items():
+    for id, body in content.items():
         try:
             actions_of(source.path, str(id), body)
         except BadReaction as error:

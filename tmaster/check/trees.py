@@ -14,6 +14,7 @@ from tmaster.config.salt_yaml import YamlError, decode_text
 from tmaster.errors import LimitExceeded, TmasterError
 from tmaster.reactions.rules import read_rules
 from tmaster.render import native
+from tmaster.render.errors import RenderError
 from tmaster.render.sources import Source
 from tmaster.storage.files.disk import read_regular
 
@@ -90,21 +91,25 @@ class _Tree:
         self._report = report
         self._roots = roots
         self._actions = actions or {}  # Empty for a tree that holds no reactions.
-        self._given: set[str] = set()  # The rest are only imported.
+        self._misshapen: dict[str, list[tuple[Verdict, RenderError]]] = {}
 
     def check(self, files: Iterable[str]) -> int:
         """Returns how many files there were, with those that they import."""
         waiting = deque(dict.fromkeys(files))
-        self._given = set(waiting)
-        seen = set(waiting)
+        seen, imports = set(waiting), set()
         while waiting:
             file = waiting.popleft()
             for use in self._uses(file):
                 if use.kind != "import":
                     self._judge(use, f"{file}:{use.line}" if use.line else file)
-                elif (imported := self._find_import(use.name, file)) and imported not in seen:
-                    seen.add(imported)
-                    waiting.append(imported)
+                elif imported := self._find_import(use.name, file):
+                    imports.add(imported)
+                    if imported not in seen:
+                        seen.add(imported)
+                        waiting.append(imported)
+        for file, findings in self._misshapen.items():
+            for verdict, finding in findings if file not in imports else ():  # What is imported may have any form.
+                self._report.add(verdict, str(finding))
         return len(seen)
 
     def _uses(self, file: str) -> Iterator[Use]:
@@ -127,8 +132,7 @@ class _Tree:
         name = self._config.state_top.removeprefix("salt://").removeprefix("/")
         is_top = any(source.path == os.path.join(root, name) for root in self._roots)
         judge = shapes.reaction_file if self._actions else shapes.top_file if is_top else shapes.pillar_file
-        for verdict, finding in judge(source, content) if source.path in self._given else ():
-            self._report.add(verdict, str(finding))
+        self._misshapen[source.path] = list(judge(source, content))
 
     def _find_import(self, name: str, importer: str) -> str | None:
         folders = [os.path.dirname(importer)] if name.startswith(("./", "../")) else self._roots

@@ -71,13 +71,13 @@ def _apply(scope: Scope, config: Source, data: dict[Any, Any], pillar: Any) -> d
 
 
 def _listed(scope: Scope, text: str) -> list[str]:
-    """A YAML list, or else one pattern to a line."""
+    """A YAML list, or else one pattern to a line. As in Salt, an indented line matches nothing."""
     try:
         items = scope.engine.yaml.load(text)
     except YamlError:
         items = None
     listed = items if isinstance(items, list) else text.splitlines()
-    return [pattern for item in listed if item is not None and (pattern := str(item).strip())]
+    return [pattern for item in listed if item is not None and (pattern := str(item).rstrip())]
 
 
 def _strategy(name: Any) -> str:
