@@ -45,8 +45,8 @@ class DamageTests(FleetCase):
         self.master.stop()
         segment.write_bytes(content[:-1] + b"?")
         self.master.start()
+        self.assertIn(f"{str(segment)!r} is damaged", self.log())  # At once: the master may not live another second.
         self.assertEqual(self.returns(), ["a", "b"])
-        self.assertIn(f"{str(segment)!r} is damaged", self.log())
         self.assertFalse(segment.exists())  # Long before the next regular checkpoint.
 
 

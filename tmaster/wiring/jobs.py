@@ -43,6 +43,7 @@ def build_jobs(
 
     def open_cache() -> None:
         store.open()
+        damage.report(clock.seconds())  # Before the checkpoint removes a damaged journal.
         # At once, or the journal of a master that keeps crashing would grow, and slow each start.
         base.tasks.spawn("checkpoint-jobs", cache.checkpoint(clock.seconds()))
 
