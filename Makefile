@@ -14,25 +14,25 @@ test: .venv/has-test
 	"$(BIN)/trial" $(or $(ARGS),tmaster)
 
 demo: .venv/has-all
-	"$(BIN)/python" interop/demo
+	"$(BIN)/python" -m suites.demo
 
 interop: .venv/has-test
-	"$(BIN)/python" interop/run $(ARGS)
+	"$(BIN)/python" -m suites.interop $(ARGS)
 
 # Needs Chromium on PATH.
 browser: .venv/has-test .venv/has-browser
-	"$(BIN)/trial" $(or $(ARGS),browser)
+	"$(BIN)/trial" $(or $(ARGS),suites.browser)
 
 fuzz: .venv/has-test .venv/has-fuzz
 	FUZZ_SHARE=1 "$(BIN)/trial" tests.guards.test_fuzz
-	"$(BIN)/python" fuzz/parsers.py $(ARGS)
+	"$(BIN)/python" -m suites.fuzz.parsers $(ARGS)
 
 # Needs unshare, iproute2 and libfaketime.
 faults: .venv/has-test
-	"$(BIN)/python" -m faults $(ARGS)
+	"$(BIN)/python" -m suites.faults $(ARGS)
 
 fuzz-api: .venv/has-test .venv/has-fuzz
-	"$(BIN)/python" fuzz/api.py $(ARGS)
+	"$(BIN)/python" -m suites.fuzz.api $(ARGS)
 
 lint: .venv/has-test .venv/has-lint
 	"$(BIN)/ruff" check .

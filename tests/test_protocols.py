@@ -1,10 +1,10 @@
 from twisted.internet.testing import AccumulatingProtocol
 
-from tmaster.crypto.crypticle import Crypticle, new_key
-from tmaster.wire.codec import pack
-from tmaster.wire.frames import EMPTY_HEAD, frame
+from tmaster.sansio.crypto.crypticle import Crypticle, new_key
+from tmaster.sansio.wire.codec import pack
+from tmaster.sansio.wire.frames import EMPTY_HEAD, frame
 
-from .fleet import FleetCase
+from .support import FleetCase
 
 REQUEST_PORT, PUBLISH_PORT = 4506, 4505
 STRANGER = "192.0.2.1"

@@ -9,13 +9,13 @@ from twisted.internet.interfaces import IReactorTime
 from twisted.internet.task import LoopingCall
 from twisted.logger import Logger
 
-from tmaster.config.keys import KeysConfig
+from tmaster.config.pki import KeysConfig
 from tmaster.errors import StorageError
-from tmaster.events import EventBus
-from tmaster.keys.directory import Change, KeyChange
-from tmaster.keys.fleet import FleetKeys, new_secrets
-from tmaster.keys.ring import KeyRing
-from tmaster.keys.rotation import LONGEST_WAVE_SECONDS, MAX_EXPOSED, Phase, Rotation
+from tmaster.fleet.events import EventBus
+from tmaster.fleet.keys.directory import Change, KeyChange
+from tmaster.fleet.keys.fleet import FleetKeys, new_secrets
+from tmaster.fleet.keys.ring import KeyRing
+from tmaster.fleet.keys.rotation import LONGEST_WAVE_SECONDS, MAX_EXPOSED, Rotation, RotationPhase
 from tmaster.runtime.clock import elapsed
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
@@ -159,7 +159,7 @@ class KeyRotationService(Service):
     async def _tick(self) -> None:
         now = self._clock.seconds()
         lifetime = self._config.publish_session
-        if lifetime and now - self._fleet.rotated_at >= lifetime and self._rotation.phase(now) is Phase.STEADY:
+        if lifetime and now - self._fleet.rotated_at >= lifetime and self._rotation.phase(now) is RotationPhase.STEADY:
             self._rotation.request(now)
         if self._rotation.is_due(now):
             self.rotate()
@@ -188,5 +188,5 @@ class KeyRotationService(Service):
             await self._save()
 
     def _snapshot(self) -> Secrets:
-        due = self._rotation.phase(self._clock.seconds()) is not Phase.STEADY
+        due = self._rotation.phase(self._clock.seconds()) is not RotationPhase.STEADY
         return self._fleet.snapshot(self._ring.fingerprints(), list(self._rotation.exposed), rotation_due=due)

@@ -20,10 +20,10 @@ from tmaster.errors import AuthenticationError, BadMessage, LimitExceeded, Tmast
 from tmaster.runtime.descriptors import shortage
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
-from tmaster.wire.addresses import KnownAddresses
-from tmaster.wire.codec import pack
-from tmaster.wire.frames import EMPTY_HEAD, FrameReader, frame
-from tmaster.wire.peer import Peer, Receiver, plain_address
+from tmaster.sansio.wire.addresses import KnownAddresses
+from tmaster.sansio.wire.codec import pack
+from tmaster.sansio.wire.frames import EMPTY_HEAD, FrameReader, frame
+from tmaster.sansio.wire.peer import Peer, Receiver, plain_address
 
 MAX_UNANSWERED = 64  # On one connection. Past it, the connection is not read.
 MAX_HELLO_BYTES = 32 * 1024

@@ -11,20 +11,20 @@ from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 from twisted.python import usage
 
-from tmaster import preflight
-from tmaster.accounts import account_to_become
-from tmaster.auth.operator import system_operator
+from tmaster.access.auth.operator import system_operator
+from tmaster.app import preflight
+from tmaster.app.accounts import account_to_become
+from tmaster.app.wiring.assembly import Substitutes, assemble
 from tmaster.config.changes import Changes, compare
 from tmaster.config.loader import config_from_mapping, load_config
 from tmaster.config.model import Config
 from tmaster.embedding import reloading
 from tmaster.embedding.api import Api
 from tmaster.embedding.awaiting import Reply
-from tmaster.embedding.lifetime import Phase
+from tmaster.embedding.lifetime import RunState
 from tmaster.errors import ConfigError, Problem
 from tmaster.runtime.service import OrderedService
 from tmaster.runtime.turns import Turns
-from tmaster.wiring.assembly import Substitutes, assemble
 
 __all__ = ["MasterService", "Options", "makeService"]
 
@@ -39,7 +39,7 @@ class Options(usage.Options):
 def makeService(options: Options) -> IService:
     from twisted.internet import reactor
 
-    from tmaster.daemon.plugin import load_or_exit, run_as_daemon
+    from tmaster.app.daemon.plugin import load_or_exit, run_as_daemon
 
     config = load_or_exit(options["config"])
     try:
@@ -104,8 +104,8 @@ class MasterService(OrderedService, Api):
 
     @contextlib.contextmanager
     def _starting(self) -> Iterator[None]:
-        if (phase := self._lifetime.phase) is not Phase.NEW:
-            advice = "" if phase is Phase.RUNNING else "; make a new MasterService"
+        if (phase := self._lifetime.phase) is not RunState.NEW:
+            advice = "" if phase is RunState.RUNNING else "; make a new MasterService"
             raise RuntimeError(f"this master {phase.value}{advice}")
         try:
             yield
@@ -118,7 +118,7 @@ class MasterService(OrderedService, Api):
             raise
 
     def _prepare(self) -> None:
-        from tmaster.daemon.process import prepare_folders
+        from tmaster.app.daemon.process import prepare_folders
 
         if account := account_to_become(self.config.process.user):
             raise ConfigError([Problem(f"user: an embedded master cannot become {account.name!r}; start it as that")])

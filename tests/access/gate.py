@@ -12,23 +12,23 @@ from twisted.internet.testing import MemoryReactorClock
 from twisted.logger import formatEvent, globalLogPublisher
 from twisted.trial.unittest import SkipTest, SynchronousTestCase
 
-from tmaster.auth import Credentials
+from tmaster.access.auth import PresentedCredentials
+from tmaster.app.wiring.access import build_access
+from tmaster.app.wiring.base import Base
+from tmaster.app.wiring.jobs import build_jobs
+from tmaster.app.wiring.minions import build_minions
+from tmaster.app.wiring.workers import build_workers
+from tmaster.commands.requests.table import Minion
 from tmaster.config.loader import config_from_mapping
-from tmaster.events import EventBus
-from tmaster.requests.table import Minion
+from tmaster.content.pool.inline import InlineWorkers
+from tmaster.fleet.events import EventBus
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.service import OrderedService
 from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import InlineThreads
-from tmaster.wire.codec import pack, unpack
-from tmaster.wiring.access import build_access
-from tmaster.wiring.base import Base
-from tmaster.wiring.jobs import build_jobs
-from tmaster.wiring.minions import build_minions
-from tmaster.wiring.workers import build_workers
-from tmaster.workers.inline import InlineWorkers
+from tmaster.sansio.wire.codec import pack, unpack
 
-from ..minions.fleet import Keys
+from ..fleet.minions.fleet import Keys
 
 HERE = "127.0.0.1"
 PASSWORD = "marker-of-a-password"
@@ -158,7 +158,7 @@ class GateCase(SynchronousTestCase):
         return maybeDeferred(lambda: command.handle(Minion(minion, "first", HERE), command.parse(load)))
 
     def operator(self, username="ada"):
-        return self.done(self.operations.authenticate(Credentials(**login(username)), HERE))
+        return self.done(self.operations.authenticate(PresentedCredentials(**login(username)), HERE))
 
     def answer(self, jid, minion, value):
         data = {"jid": jid, "id": minion, "fun": "test.ping", "return": value, "retcode": 0}

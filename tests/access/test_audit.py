@@ -2,11 +2,11 @@
 
 import stat
 
-from tmaster.auth.audit import REFUSALS_PER_MINUTE
+from tmaster.access import JobRequest
+from tmaster.access.audit import REFUSALS_PER_MINUTE
 from tmaster.errors import AuthorizationError, ConfigError
-from tmaster.events import Event, Origin
-from tmaster.operations import Order
-from tmaster.targeting import Target
+from tmaster.fleet.events import BusEvent, Origin
+from tmaster.sansio.targeting import Target
 
 from .gate import PASSWORD, GateCase, login
 
@@ -80,13 +80,13 @@ class ViewTests(GateCase):
         return self.done(self.operations.view(self.operator()))
 
     def shows(self, view, tag, origin=Origin.MASTER, **data):
-        return view.event(Event(tag, data, origin)) is not None
+        return view.event(BusEvent(tag, data, origin)) is not None
 
     def test_minions(self):
         view = self.view({"web*": ["test.ping"]}, {"web1": ["grains.*"]})
         self.assertEqual([view.sees_minion(id) for id in ("web1", "web2", "db1")], [True, True, False])
         self.assertEqual([view.sees_grains(id) for id in ("web1", "web2")], [True, False])
-        presence = Event("salt/presence/change", {"new": ["web1", "db1"], "lost": ["db1"]}, Origin.MASTER)
+        presence = BusEvent("salt/presence/change", {"new": ["web1", "db1"], "lost": ["db1"]}, Origin.MASTER)
         self.assertEqual(view.event(presence), {"new": ["web1"], "lost": []})
         self.assertTrue(self.view("test.ping").sees_minion("db1"))
         self.assertFalse(self.view("@jobs").sees_minion("db1"))
@@ -120,6 +120,8 @@ class ViewTests(GateCase):
 
     def test_preview_has_the_checks_of_a_publish(self):
         operator = self.view({"web*": ["test.ping"]}).operator
-        preview = self.done(self.operations.preview(operator, Order(Target("web*"), "test.ping")))
+        preview = self.done(self.operations.preview(operator, JobRequest(Target("web*"), "test.ping")))
         self.assertEqual((preview.minions, self.delivery.jobs), (["web1", "web2"], []))
-        self.failureResultOf(self.operations.preview(operator, Order(Target("*"), "test.ping")), AuthorizationError)
+        self.failureResultOf(
+            self.operations.preview(operator, JobRequest(Target("*"), "test.ping")), AuthorizationError
+        )

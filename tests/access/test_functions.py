@@ -2,9 +2,9 @@
 
 from twisted.internet.defer import Deferred
 
+from tmaster.access import JobRequest, calling
 from tmaster.errors import TmasterError
-from tmaster.operations import Order, calling
-from tmaster.targeting import Target
+from tmaster.sansio.targeting import Target
 
 from .gate import PASSWORD, GateCase, login
 
@@ -92,7 +92,7 @@ class FunctionTests(GateCase):
 
         async def outer(call):
             call.fire("progress", {})
-            gathered = await call.gather(Order(Target("db1"), "test.ping"))
+            gathered = await call.gather(JobRequest(Target("db1"), "test.ping"))
             return [gathered.returns["db1"]["return"], await call.runner("site.inner", 1)]
 
         self.functions.set_fallback(fallback)
@@ -151,7 +151,7 @@ class FunctionTests(GateCase):
 
 class GatherTests(GateCase):
     def gather(self, target, **options):
-        order = Order(Target(target), "test.ping")
+        order = JobRequest(Target(target), "test.ping")
         return Deferred.fromCoroutine(self.operations.gather(self.operations.system_operator("me"), order, **options))
 
     def test_waits_while_a_minion_is_at_work(self):

@@ -5,8 +5,8 @@ import textwrap
 
 from twisted.internet.defer import Deferred
 
-from tmaster.auth import Identity
-from tmaster.auth.throttle import MAX_WAITING_LOGINS
+from tmaster.access.auth import Identity
+from tmaster.access.auth.throttle import MAX_WAITING_LOGINS
 from tmaster.errors import BadMessage, ConfigError, LimitExceeded
 
 from .gate import PASSWORD, GateCase, login

@@ -19,7 +19,7 @@ import ctypes.util, json, os, sys
 find_library = ctypes.util.find_library
 ctypes.util.find_library = lambda name: os.environ["LD_PRELOAD"] if name == "pam" else find_library(name)
 
-from tmaster.auth.pam import check_pam
+from tmaster.access.auth.pam import check_pam
 answers = [check_pam("tmaster-test", *login) for login in json.load(sys.stdin)]
 json.dump([answer and list(answer.groups) for answer in answers], sys.stdout)
 """

@@ -6,8 +6,8 @@ import stat
 
 from twisted.trial.unittest import SkipTest
 
-from tmaster.accounts import account_to_become, acting_as
-from tmaster.auth.user_keys import UserKeys
+from tmaster.access.auth.user_keys import UserKeys
+from tmaster.app.accounts import account_to_become, acting_as
 from tmaster.errors import LimitExceeded
 from tmaster.runtime.threads import InlineThreads
 

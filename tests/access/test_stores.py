@@ -5,12 +5,12 @@ import stat
 
 from twisted.trial.unittest import SynchronousTestCase
 
+from tmaster.sansio.wire.codec import pack, unpack
 from tmaster.storage.files.peers import FilePeerStore
 from tmaster.storage.files.tokens import FileTokenStore
-from tmaster.wire.codec import pack, unpack
 
 from ..config.support import folder_with
-from ..contracts.tokens import FIRST, SECOND, PeerStoreContract, TokenStoreContract
+from ..storage.contracts.tokens import FIRST, SECOND, PeerStoreContract, TokenStoreContract
 
 
 class FilePeerStoreTests(PeerStoreContract, SynchronousTestCase):

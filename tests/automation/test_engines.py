@@ -5,14 +5,14 @@ from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock
 from twisted.trial.unittest import TestCase
 
+from tmaster.app.wiring.workers import build_workers
 from tmaster.automation.engines import Supervisor
+from tmaster.content.pool import WorkerError
+from tmaster.content.pool.inline import InlineWorkers
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
-from tmaster.wiring.workers import build_workers
-from tmaster.workers import WorkerError
-from tmaster.workers.inline import InlineWorkers
 
-from ..workers.support import base_of, is_running, new_folder, until, write
+from ..content.pool.support import base_of, is_running, new_folder, until, write
 
 ENGINE = """
     import os, signal, sys, time

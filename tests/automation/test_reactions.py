@@ -1,10 +1,10 @@
 from twisted.trial.unittest import SynchronousTestCase
 
-from tmaster.events import Origin, Secret
-from tmaster.reactions.service import FAILURE_TAG, STOP_SECONDS
+from tmaster.automation.reactor.service import FAILURE_TAG, STOP_SECONDS
+from tmaster.fleet.events import Origin, Secret
 from tmaster.testing import MemoryMaster
 
-from ..workers.support import new_folder, write
+from ..content.pool.support import new_folder, write
 from .world import AutomationCase
 
 NOTE = "n: {runner.note.down: [{arg: [{{ data['n'] }}]}]}"

@@ -4,7 +4,7 @@ from unittest import mock
 
 from tmaster.errors import ConfigError
 
-from ..workers.support import write
+from ..content.pool.support import write
 from .world import MIDNIGHT, AutomationCase
 
 

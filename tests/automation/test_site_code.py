@@ -2,11 +2,11 @@
 
 import json
 
-from tmaster.events import Origin
-from tmaster.wire.codec import pack
-from tmaster.wire.job import Job
+from tmaster.fleet.events import Origin
+from tmaster.sansio.wire.codec import pack
+from tmaster.sansio.wire.job import Job
 
-from ..workers.support import write
+from ..content.pool.support import write
 from .world import AutomationCase
 
 JID = "20270118000000000001"

@@ -6,18 +6,18 @@ from twisted.internet.defer import Deferred, succeed
 from twisted.internet.testing import MemoryReactorClock
 from twisted.trial.unittest import SynchronousTestCase
 
+from tmaster.app.wiring.access import build_access
+from tmaster.app.wiring.automation import build_automation
+from tmaster.app.wiring.files import build_files
+from tmaster.app.wiring.jobs import build_jobs
+from tmaster.app.wiring.minions import build_minions
+from tmaster.app.wiring.pillar import build_pillar
+from tmaster.app.wiring.workers import build_workers
+from tmaster.content.pool.inline import InlineWorkers
 from tmaster.runtime.service import OrderedService
-from tmaster.wiring.access import build_access
-from tmaster.wiring.automation import build_automation
-from tmaster.wiring.files import build_files
-from tmaster.wiring.jobs import build_jobs
-from tmaster.wiring.minions import build_minions
-from tmaster.wiring.pillar import build_pillar
-from tmaster.wiring.workers import build_workers
-from tmaster.workers.inline import InlineWorkers
 
-from ..minions.fleet import Keys
-from ..workers.support import base_of, new_folder
+from ..content.pool.support import base_of, new_folder
+from ..fleet.minions.fleet import Keys
 
 MIDNIGHT = 1_800_230_400  # Monday, 18 January 2027, in UTC.
 

@@ -1,8 +1,8 @@
 from twisted.trial.unittest import SynchronousTestCase
 
-from tmaster.arguments import parse_arguments, parse_value
 from tmaster.cli.compound import parse_compound
 from tmaster.cli.parser import UsageError
+from tmaster.sansio.arguments import parse_arguments, parse_value
 
 
 class ArgumentTests(SynchronousTestCase):

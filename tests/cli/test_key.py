@@ -6,8 +6,8 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from tmaster.cli.main import main
 from tmaster.cli.terminal import Terminal
-from tmaster.storage.files.keys import FileKeyStore
-from tmaster.storage.keys import KeyState
+from tmaster.storage.files.key_files import FileKeyStore
+from tmaster.storage.key_store import KeyState
 
 from ..client.scripted import ScriptedMaster, closed_port, folder_for, write_config
 from .support import tmaster, unsafe_in

@@ -17,8 +17,8 @@ from pathlib import Path
 import msgpack
 
 from tmaster.client.credentials import account_name
-from tmaster.wire.codec import pack
-from tmaster.wire.events import encode_frame
+from tmaster.sansio.wire.codec import pack
+from tmaster.sansio.wire.events import encode_frame
 
 USER_KEY = "the-user-key"
 STILL_AT_WORK = object()  # As an answer: the minion confirms one probe, and then returns "late".

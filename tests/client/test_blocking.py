@@ -6,7 +6,7 @@ from tmaster.client import CallFailed, Client, Event, NoMinions, Order, Password
 from tmaster.client import events as event_socket
 from tmaster.client.credentials import account_name
 from tmaster.errors import AuthenticationError, AuthorizationError, ConfigError
-from tmaster.wire.events import FILLER_TAG, TRIMMED
+from tmaster.sansio.wire.events import FILLER_TAG, TRIMMED
 
 from .scripted import NO_ANSWER, STILL_AT_WORK, USER_KEY, ScriptedMaster, failure, ok
 

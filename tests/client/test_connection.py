@@ -15,7 +15,7 @@ from tmaster.client import MasterDown, Unreachable
 from tmaster.client.connection import request
 from tmaster.client.settings import load_settings
 from tmaster.errors import BadMessage
-from tmaster.wire.codec import pack, unpack
+from tmaster.sansio.wire.codec import pack, unpack
 
 from .scripted import Server, answer_tcp, closed_port, folder_for, write_config
 

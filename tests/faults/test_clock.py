@@ -4,7 +4,7 @@ from twisted.internet.selectreactor import SelectReactor
 from twisted.internet.task import LoopingCall
 from twisted.trial.unittest import SynchronousTestCase
 
-from tmaster.daemon.clock import SteadyTimers
+from tmaster.app.daemon.clock import SteadyTimers
 from tmaster.runtime.metrics import Metrics
 
 HOUR = 3600

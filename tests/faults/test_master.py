@@ -1,10 +1,10 @@
 """Faults that a master in memory can show. `python -m faults` does the rest to a real one."""
 
 from tmaster.client.minion import KeyPending
+from tmaster.commands.requests.replays import PILLAR_REPEATS
 from tmaster.errors import AuthenticationError
-from tmaster.requests.replays import PILLAR_REPEATS
 
-from ..fleet import FleetCase
+from ..support import FleetCase
 
 
 class DamageTests(FleetCase):

@@ -2,14 +2,14 @@
 
 import codecs
 
-from tmaster.auth.password_file import check_password_file
+from tmaster.access.auth.password_file import check_password_file
 from tmaster.config.access import PasswordFile
-from tmaster.crypto.rsa import PrivateKey, PublicKey
-from tmaster.keys.autosign import Autosign
-from tmaster.storage.keys import KeyState
+from tmaster.fleet.keys.autosign import Autosign
+from tmaster.sansio.crypto.rsa import PrivateKey, PublicKey
+from tmaster.storage.key_store import KeyState
 from tmaster.testing import key_for
 
-from ..pillar.site import PillarTestCase
+from ..content.pillar.site import PillarTestCase
 
 
 def as_saved(text):

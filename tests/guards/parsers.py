@@ -8,20 +8,20 @@ from typing import NamedTuple
 
 import msgpack
 
-from tmaster.acl import Acl, invocations
 from tmaster.config.loader import load_config
-from tmaster.config.salt_yaml import YamlError, load_yaml
-from tmaster.crypto.crypticle import Crypticle, key_from
 from tmaster.errors import AuthenticationError, ConfigError, TmasterError
-from tmaster.render.fast_yaml import assemble
-from tmaster.render.yaml_lines import Unusual
-from tmaster.targeting import KINDS, BadTarget, Target, TargetTooCostly, matches
-from tmaster.wire import events, frames
-from tmaster.wire.codec import pack, unpack
-from tmaster.wire.envelope import Clear, parse_envelope
-from tmaster.wire.limits import unpack_untrusted
-from tmaster.wire.loads import pack_return, unpack_load
-from tmaster.wire.sign_in import SignIn
+from tmaster.sansio.acl import Acl, invocations
+from tmaster.sansio.crypto.crypticle import Crypticle, key_from
+from tmaster.sansio.salt_yaml import YamlError, load_yaml
+from tmaster.sansio.targeting import KINDS, BadTarget, Target, TargetTooCostly, matches
+from tmaster.sansio.wire import events, frames
+from tmaster.sansio.wire.codec import pack, unpack
+from tmaster.sansio.wire.envelope import Clear, parse_envelope
+from tmaster.sansio.wire.limits import unpack_untrusted
+from tmaster.sansio.wire.loads import pack_return, unpack_load
+from tmaster.sansio.wire.sign_in import SignIn
+from tmaster.worker.render.fast_yaml import assemble
+from tmaster.worker.render.yaml_lines import Unusual
 
 LIMIT = 2048
 GRAINS = {"os": "Debian", "roles": ["web", {"db": [1, None]}], "ipv4": ["192.0.2.1"], "a": {"b": {80: True}}}
@@ -56,8 +56,8 @@ def check_frames(data):
 
 
 def check_event_socket(data):
-    found, _ = _read(events.FrameReader(LIMIT).feed_packed, [data])
-    assert found == _read(events.FrameReader(LIMIT).feed_packed, _pieces(data))[0]
+    found, _ = _read(events.EventFrameReader(LIMIT).feed_packed, [data])
+    assert found == _read(events.EventFrameReader(LIMIT).feed_packed, _pieces(data))[0]
     for _, packed in found:
         with contextlib.suppress(TmasterError):
             events.trim(events.unpack_data(packed), len(packed), 64)
@@ -180,7 +180,9 @@ tmaster: {limits: {request_bytes: 0x100000}, environments: {'web*': base}}
 
 PARSERS = {
     "frames": Parser(check_frames, [frames.frame(pack({"mid": 1}), _CLEAR) + frames.frame(b"\x80", _SEALED)]),
-    "event_socket": Parser(check_event_socket, [events.encode_frame("a/b", _EVENT, way) * 2 for way in events.Framing]),
+    "event_socket": Parser(
+        check_event_socket, [events.encode_frame("a/b", _EVENT, way) * 2 for way in events.EventFraming]
+    ),
     "envelope": Parser(check_envelope, [_CLEAR, _SEALED]),
     "msgpack": Parser(
         check_msgpack, [_CLEAR, b"\x93\xc7\x18\x4e20260101T10:00:00.000000\xd4\x4f\x00\x81\xa1\xff\xd6\xff1234"]

@@ -8,9 +8,9 @@ import warnings
 import msgpack
 from twisted.trial.unittest import SynchronousTestCase
 
-from tmaster.wire.codec import pack, unpack
+from tmaster.sansio.wire.codec import pack, unpack
 
-from ..fleet import FleetCase
+from ..support import FleetCase
 from .parsers import PARSERS
 
 JID = "20260101000000000000"

@@ -2,11 +2,11 @@
 
 from twisted.internet.defer import Deferred
 
-from tmaster.auth.operator import system_operator
-from tmaster.pillar.service import MAX_RENDERS_PER_MINION
-from tmaster.requests.events import SentEvents
+from tmaster.access.auth.operator import system_operator
+from tmaster.commands.requests.events import SentEvents
+from tmaster.content.pillar.service import MAX_RENDERS_PER_MINION
 
-from ..fleet import FleetCase
+from ..support import FleetCase
 
 JID = "20260101000000000000"
 

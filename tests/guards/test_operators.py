@@ -1,7 +1,7 @@
 """What an operator with a narrow ACL can make minions do."""
 
 from ..access import gate
-from ..fleet import FleetCase
+from ..support import FleetCase
 
 
 class NarrowAclTests(FleetCase):

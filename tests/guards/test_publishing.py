@@ -3,13 +3,13 @@
 from twisted.internet import reactor
 from twisted.internet.defer import Deferred, gatherResults
 
-from tmaster.auth.operator import system_operator
+from tmaster.access import JobRequest
+from tmaster.access.auth.operator import system_operator
 from tmaster.client.minion import Tcp
-from tmaster.jobs.publisher import LONGEST_WAIT_SECONDS
-from tmaster.operations import Order
-from tmaster.targeting import Target
+from tmaster.fleet.delivery.publisher import LONGEST_WAIT_SECONDS
+from tmaster.sansio.targeting import Target
 
-from ..fleet import FleetCase
+from ..support import FleetCase
 from ..transports import test_sockets
 
 
@@ -18,7 +18,7 @@ class SerialTests(test_sockets.SocketCase):
         """CVE-2022-22936. This minion drops a publish that is unsigned, or whose serial is not above the last."""
         self.start(transport="tcp", sign_pub_messages=True)
         jobs = await self.serve(self.minion(Tcp(reactor)))
-        publish, order = self.parts.access.operations.publish, Order(Target("a"), "test.ping")
+        publish, order = self.parts.access.operations.publish, JobRequest(Target("a"), "test.ping")
         sent = await gatherResults([Deferred.fromCoroutine(publish(system_operator("x"), order)) for _ in range(40)])
         last = await publish(system_operator("x"), order)
         await self.until(lambda: jobs.pending[-1]["jid"] == last.jid)

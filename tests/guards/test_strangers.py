@@ -6,15 +6,15 @@ import tracemalloc
 from twisted.internet.defer import Deferred
 from twisted.trial.unittest import SynchronousTestCase
 
+from tmaster.commands.requests.sign_in import SignIns
 from tmaster.errors import BadMessage
-from tmaster.requests.sign_in import SignIns
+from tmaster.sansio.wire.addresses import KNOWN_SECONDS
+from tmaster.sansio.wire.codec import pack, unpack
+from tmaster.sansio.wire.envelope import parse_envelope
+from tmaster.sansio.wire.frames import EMPTY_HEAD, frame
 from tmaster.testing import key_for
-from tmaster.wire.addresses import KNOWN_SECONDS
-from tmaster.wire.codec import pack, unpack
-from tmaster.wire.envelope import parse_envelope
-from tmaster.wire.frames import EMPTY_HEAD, frame
 
-from ..fleet import FleetCase
+from ..support import FleetCase
 from ..web.site import Caller
 
 STRANGER, OTHER = "127.0.0.7", "127.0.0.8"

@@ -7,12 +7,12 @@ import time
 from twisted.internet.testing import EventLoggingObserver
 from twisted.logger import formatEvent, globalLogPublisher
 
-from tmaster.auth.operator import system_operator
+from tmaster.access import JobRequest
+from tmaster.access.auth.operator import system_operator
 from tmaster.client.minion.session import MinionSession, new_nonce
-from tmaster.operations import Order
-from tmaster.targeting import Target
+from tmaster.sansio.targeting import Target
+from tmaster.sansio.wire.codec import pack
 from tmaster.testing import key_for
-from tmaster.wire.codec import pack
 
 from ..transports import test_sockets
 
@@ -117,5 +117,5 @@ class IntakeTests(test_sockets.SocketCase):
         await self.until(lambda: b"READY" in subscriber.pump().received)
         subscriber.unsent += frame(b"\x01")
         while b"aes" not in subscriber.pump().received and not subscriber.is_closed:
-            await self.parts.access.operations.publish(system_operator("test"), Order(Target("a"), "test.ping"))
+            await self.parts.access.operations.publish(system_operator("test"), JobRequest(Target("a"), "test.ping"))
         self.assertFalse(subscriber.is_closed)

@@ -10,10 +10,10 @@ from pathlib import Path
 from twisted.trial.unittest import TestCase
 
 from tmaster.errors import StorageError
+from tmaster.sansio.wire.codec import pack, unpack
 from tmaster.storage.files.jobs import FileJobStore
-from tmaster.wire.codec import pack, unpack
 
-from ..contracts.jobs import JobStoreContract, job_write, return_write
+from .contracts.jobs import JobStoreContract, job_write, return_write
 
 
 class FileJobStoreTests(JobStoreContract, TestCase):

@@ -5,12 +5,12 @@ from pathlib import Path
 from twisted.trial.unittest import SynchronousTestCase
 
 from tmaster.storage.files.held import FileHeldStore
-from tmaster.storage.files.keys import FileKeyStore
+from tmaster.storage.files.key_files import FileKeyStore
 from tmaster.storage.files.secrets import FileSecretStore
 
-from ..contracts.held import HeldStoreContract
-from ..contracts.keys import KeyStoreContract, SecretStoreContract
-from ..fleet import scratch_folder
+from ..support import scratch_folder
+from .contracts.held import HeldStoreContract
+from .contracts.keys import KeyStoreContract, SecretStoreContract
 
 
 class FolderCase(SynchronousTestCase):

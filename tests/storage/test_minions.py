@@ -6,7 +6,7 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from tmaster.storage.files.minions import FileMinionStore
 
-from ..contracts.minions import MinionStoreContract
+from .contracts.minions import MinionStoreContract
 
 
 class FileMinionStoreTests(MinionStoreContract, SynchronousTestCase):

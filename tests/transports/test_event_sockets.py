@@ -12,15 +12,15 @@ from twisted.trial.unittest import TestCase
 
 from tmaster.config.bus import BusConfig
 from tmaster.errors import ConfigError
-from tmaster.events import EventBus, Origin, Secret
+from tmaster.fleet.events import EventBus, Origin, Secret
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.threads import InlineThreads
+from tmaster.sansio.wire.codec import pack
+from tmaster.sansio.wire.events import FILLER_TAG, TRIMMED, EventFrameReader, EventFraming, encode_frame
 from tmaster.transports import event_publisher
 from tmaster.transports.event_peers import Needs, has_unread, needs_of, needs_of_release
 from tmaster.transports.event_publisher import EventPublisher
 from tmaster.transports.event_sockets import PUB_SOCKET, PULL_SOCKET, EventSockets, FiringTools
-from tmaster.wire.codec import pack
-from tmaster.wire.events import FILLER_TAG, TRIMMED, FrameReader, Framing, encode_frame
 
 from ..config.support import section_of
 
@@ -33,7 +33,7 @@ async def until(condition):
 class Listener:
     def __init__(self, connection):
         self.connection = connection
-        self.reader = FrameReader()
+        self.reader = EventFrameReader()
         self.events = []
         self.closed = False
 
@@ -55,7 +55,7 @@ class EventSocketTests(TestCase):
         self.addCleanup(shutil.rmtree, self.folder)
         self.metrics = Metrics()
         self.bus = EventBus(reactor, self.metrics)
-        self.needs = Needs(Framing.BARE, filler=False)
+        self.needs = Needs(EventFraming.BARE, filler=False)
         self.patch(event_publisher, "needs_of", lambda connection: self.needs)
 
     def make(self, **settings):
@@ -80,14 +80,14 @@ class EventSocketTests(TestCase):
         listener = Listener(self.connect(PUB_SOCKET))
         self.bus.fire("first", {})
         await until(listener.read)
-        self.assertEqual((listener.read(), listener.reader.framing), (["first"], Framing.BARE))
+        self.assertEqual((listener.read(), listener.reader.framing), (["first"], EventFraming.BARE))
 
     async def test_a_secret_goes_only_to_a_trusted_listener_that_came_with_the_call(self):
         self.start()
         stranger = Listener(self.connect(PUB_SOCKET))
         self.bus.fire("first", {})
         await until(stranger.read)
-        self.needs = Needs(Framing.PREFIXED, filler=False, trusted=True)
+        self.needs = Needs(EventFraming.PREFIXED, filler=False, trusted=True)
         caller = Listener(self.connect(PUB_SOCKET))
         for asked in (reactor.seconds(), reactor.seconds() + 3600):
             self.bus.fire("ret", {"return": "withheld"}, secret=Secret({"return": "token"}, asked))
@@ -97,7 +97,7 @@ class EventSocketTests(TestCase):
 
     async def test_the_user_key_in_a_request_for_the_reactions_goes_no_further(self):
         self.start()
-        self.needs = Needs(Framing.BARE, filler=False, trusted=True)
+        self.needs = Needs(EventFraming.BARE, filler=False, trusted=True)
         heard, listener = [], Listener(self.connect(PUB_SOCKET))
         self.bus.subscribe(heard.append)
         tag = "salt/run/1/salt/reactors/manage/delete"
@@ -111,7 +111,7 @@ class EventSocketTests(TestCase):
         listener = Listener(self.connect(PUB_SOCKET))
         self.bus.fire("first", {})
         await until(listener.read)
-        self.assertIs(listener.reader.framing, Framing.PREFIXED)
+        self.assertIs(listener.reader.framing, EventFraming.PREFIXED)
 
     async def test_tools_fire_in_either_framing_and_garbage_harms_nobody(self):
         self.start()
@@ -119,11 +119,11 @@ class EventSocketTests(TestCase):
         self.bus.subscribe(heard.append)
         garbage = Listener(self.connect(PULL_SOCKET))
         garbage.connection.sendall(b"\x7f\xff\xff\xff")
-        for framing in Framing:
+        for framing in EventFraming:
             frames = encode_frame("bad", pack(5), framing) + encode_frame(framing.value, pack({"a": 1}), framing)
             self.connect(PULL_SOCKET).sendall(frames)
         await until(lambda: not garbage.read() and garbage.closed and len(heard) == 2)
-        self.assertEqual({(event.tag, event.origin) for event in heard}, {(f.value, Origin.TOOL) for f in Framing})
+        self.assertEqual({(event.tag, event.origin) for event in heard}, {(f.value, Origin.TOOL) for f in EventFraming})
 
     async def test_listener_that_never_reads_is_cut_off_and_others_miss_nothing(self):
         self.start(backlog_bytes=2**20)
@@ -168,7 +168,9 @@ class EventSocketTests(TestCase):
 
 class PeerTests(TestCase):
     def test_needs_by_release(self):
-        prefixed = [needs_of_release(r).framing is Framing.PREFIXED for r in [(3006, 25), (3006, 26), (3007, 0), None]]
+        prefixed = [
+            needs_of_release(r).framing is EventFraming.PREFIXED for r in [(3006, 25), (3006, 26), (3007, 0), None]
+        ]
         self.assertEqual(prefixed, [False, True, False, False])
         self.assertEqual([needs_of_release((line, 4)).filler for line in (3006, 3007, 3008)], [False, True, False])
         self.assertFalse(needs_of_release((3007, 4), b"python\0/usr/bin/salt-syndic\0").filler)
@@ -188,7 +190,7 @@ class PeerTests(TestCase):
                 server.settimeout(20)
                 arguments = [str(library), str(int(family)), repr(server.getsockname())]
                 with Popen([sys.executable, "-S", "-c", tool, *arguments], stdin=PIPE), server.accept()[0] as end:
-                    self.assertEqual(needs_of(end), Needs(Framing.PREFIXED, filler=False, trusted=True))
+                    self.assertEqual(needs_of(end), Needs(EventFraming.PREFIXED, filler=False, trusted=True))
                     self.assertFalse(has_unread(end))
                     end.sendall(b"x")
                     self.assertTrue(has_unread(end))

@@ -21,17 +21,17 @@ from twisted.internet.testing import EventLoggingObserver
 from twisted.logger import globalLogPublisher
 from twisted.trial.unittest import SkipTest, TestCase
 
-from tmaster.auth.operator import system_operator
+from tmaster.access import JobRequest
+from tmaster.access.auth.operator import system_operator
+from tmaster.app.wiring import gateway
 from tmaster.client.minion import KeyRefused, MinionClient, Tcp, TlsConfig, WebSocket, ZeroMq
 from tmaster.errors import ConfigError
-from tmaster.operations import Order
+from tmaster.sansio.targeting.target import Target
+from tmaster.sansio.wire.codec import pack, unpack
 from tmaster.services import MasterService
-from tmaster.targeting.target import Target
 from tmaster.testing import key_for
-from tmaster.wire.codec import pack, unpack
-from tmaster.wiring import gateway
 
-from ..fleet import scratch_folder
+from ..support import scratch_folder
 
 
 class SocketCase(TestCase):
@@ -74,7 +74,9 @@ class SocketCase(TestCase):
         await minion.subscribe(jobs.put)
         await minion.request("_file_envs")
         while not jobs.pending:
-            await self.parts.access.operations.publish(system_operator("test"), Order(Target(minion.id), "test.ping"))
+            await self.parts.access.operations.publish(
+                system_operator("test"), JobRequest(Target(minion.id), "test.ping")
+            )
             await deferLater(reactor, 0.005)
         return jobs
 
@@ -175,7 +177,7 @@ class ZeroMqTests(SocketCase):
         spy.subscribe(b"")
         jobs = await self.serve(self.minion(self.zeromq(filtering=True)))
         while not spy.poll(0):
-            await self.parts.access.operations.publish(system_operator("test"), Order(Target("a"), "test.ping"))
+            await self.parts.access.operations.publish(system_operator("test"), JobRequest(Target("a"), "test.ping"))
         self.assertEqual(spy.recv_multipart()[0], b"86f7e437faa5a7fce15d1ddcb9eaeaea377667b8")  # SHA-1 of "a".
         self.assertEqual(jobs.pending[0]["fun"], "test.ping")
 

@@ -16,7 +16,7 @@ from tmaster.config.loader import config_from_mapping
 from tmaster.testing.network import End
 from tmaster.web.chunks import CLIENTS
 
-from ..fleet import FleetCase, scratch_folder
+from ..support import FleetCase, scratch_folder
 
 PORT = 8000
 PASSWORD = "open sesame"

@@ -5,7 +5,7 @@ import yaml
 from twisted.internet.defer import Deferred
 from twisted.internet.task import deferLater
 
-from tmaster.crypto.rsa import PrivateKey
+from tmaster.sansio.crypto.rsa import PrivateKey
 
 from .site import WebCase, message, password
 

@@ -1,4 +1,4 @@
-from tmaster.events import Origin
+from tmaster.fleet.events import Origin
 
 from .site import RIGHTS, WebCase
 

@@ -10,11 +10,11 @@ from twisted.internet.interfaces import IReactorTime
 from twisted.internet.task import deferLater
 from twisted.logger import Logger
 
+from tmaster.content.pool.pool import WorkerPool
+from tmaster.content.pool.site import Site
 from tmaster.errors import TmasterError
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
-from tmaster.workers.pool import WorkerPool
-from tmaster.workers.site import Site
 
 FIRST_PAUSE_SECONDS = 1.0
 LONGEST_PAUSE_SECONDS = 300.0

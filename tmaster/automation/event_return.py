@@ -12,12 +12,12 @@ from twisted.internet.interfaces import IDelayedCall, IReactorTime
 from twisted.logger import Logger
 
 from tmaster.config.automation import AutomationConfig
+from tmaster.content.pool.site import Site
 from tmaster.errors import TmasterError
-from tmaster.events import Event, EventBus, Origin
+from tmaster.fleet.events import BusEvent, EventBus, Origin
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
-from tmaster.workers.site import Site
 
 MAX_WAITING_EVENTS = 100_000
 MAX_WAITING_BYTES = 64 * 2**20
@@ -49,7 +49,7 @@ class EventReturn(Service):
         self._log = ThrottledLog(clock, Logger())
         self._allowed = _any_of(config.event_return_whitelist or ["*"])
         self._denied = _any_of(config.event_return_blacklist)
-        self._waiting: deque[Event] = deque()
+        self._waiting: deque[BusEvent] = deque()
         self._bytes = 0
         self._overdue = False
         self._timer: IDelayedCall | None = None
@@ -70,7 +70,7 @@ class EventReturn(Service):
         self._time_up()
         return self._storing.addTimeout(STOP_SECONDS, self._clock) if self._storing and self._is_storing else None
 
-    def _hear(self, event: Event) -> None:
+    def _hear(self, event: BusEvent) -> None:
         if event.origin is Origin.CLUSTER or not self._allowed(event.tag) or self._denied(event.tag):
             return
         if len(self._waiting) >= MAX_WAITING_EVENTS or self._bytes >= MAX_WAITING_BYTES:

@@ -7,14 +7,14 @@ from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
+from tmaster.content.pool import NoSuchFunction
+from tmaster.content.pool.site import Site
 from tmaster.errors import TmasterError
-from tmaster.jobs.ids import jid_at, time_of
+from tmaster.fleet.jobs.ids import jid_at, time_of
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.patience import patiently
 from tmaster.runtime.tasks import Tasks
-from tmaster.workers import NoSuchFunction
-from tmaster.workers.site import Site
 
 PATIENCE_SECONDS = 4  # After 5, `salt` sends its job again.
 MAX_KNOWN_JOBS = 10_000

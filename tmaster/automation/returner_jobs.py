@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tmaster.content.pool.site import Site
+from tmaster.sansio.wire.fields import Load
+from tmaster.sansio.wire.names import is_jid
 from tmaster.storage.jobs import JobFilter, StoredJob, names_in
-from tmaster.wire.fields import Load
-from tmaster.wire.names import is_jid
-from tmaster.workers.site import Site
 
 # `get_jids` gives summaries, not loads.
 _LOAD_FIELDS = {

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tmaster.functions import Call, Functions, UnknownFunction
-from tmaster.workers import NoSuchFunction
-from tmaster.workers.site import Site
+from tmaster.access.functions import FunctionCall, Functions, UnknownFunction
+from tmaster.content.pool import NoSuchFunction
+from tmaster.content.pool.site import Site
 
 
 class SiteRunners:
@@ -17,17 +17,19 @@ class SiteRunners:
         functions.set_fallback(self.run)
         functions.add_runner("salt.cmd", self.execution_function)
 
-    async def run(self, call: Call, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    async def run(self, call: FunctionCall, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return await self._run(call, call.kind, call.name, args, kwargs)
 
-    async def execution_function(self, call: Call, fun: str, *args: Any, **kwargs: Any) -> Any:
+    async def execution_function(self, call: FunctionCall, fun: str, *args: Any, **kwargs: Any) -> Any:
         """On the master itself."""
         # Only Salt knows the pillar of its own master, and all of its grains.
         if "with_pillar" in kwargs or (str(fun).startswith("grains.") and not self._site.why_no_salt):
             return await self.run(call, [fun, *args], kwargs)
         return await self._run(call, "module", str(fun), args, kwargs)
 
-    async def _run(self, call: Call, kind: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    async def _run(
+        self, call: FunctionCall, kind: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
+    ) -> Any:
         order = {"kind": kind, "name": name, "args": args, "kwargs": dict(kwargs)}
         if kind != "module":
             order["job"] = {"jid": call.jid, "tag": call.tag, "user": call.operator.name}

@@ -1,6 +1,6 @@
 """The events of `master_stats`."""
 
-from tmaster.events import EventBus
+from tmaster.fleet.events import EventBus
 from tmaster.runtime.metrics import Metrics
 
 WORKER = "tmaster"  # Salt fires one for each of its worker processes.

@@ -11,6 +11,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
-    from tmaster.check import run as check
+    from tmaster.cli.checks import run as check
 
     return check(args.config, terminal.out)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from tmaster.arguments import parse_arguments, with_keywords
+from tmaster.sansio.arguments import parse_arguments, with_keywords
 
 from .parser import UsageError
 

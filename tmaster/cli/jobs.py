@@ -16,7 +16,7 @@ from .output.data import as_json
 from .output.printer import ReturnPrinter, print_value
 from .output.text import Cell, fold_names, local_time, natural_order, plural, print_table, shorten, span
 from .parser import UsageError, count, refuse_flags
-from .report import Report
+from .report import JobReport
 from .session import ALL_FORMATS, add_common_flags, connect
 from .terminal import Terminal, clean
 
@@ -103,7 +103,7 @@ def _show(client: Client, args: argparse.Namespace, terminal: Terminal) -> int:
     if "Function" not in job and not job.get("Result"):
         raise TmasterError(f"there is no job {jids[0]!r}; it may have expired")
     printer = ReturnPrinter(args, client.settings.opts, terminal)
-    report = Report(terminal, printer, group=args.group, static=True, hide_absent=True)
+    report = JobReport(terminal, printer, group=args.group, static=True, hide_absent=True)
     for result in _results(client, jids[0], job):
         report.add(result)
     report.finish()

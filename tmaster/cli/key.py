@@ -8,7 +8,7 @@ from tmaster.client import MasterDown
 from tmaster.errors import TmasterError
 
 from . import exits
-from .keyring import FOLDERS, FileKeyring, Key, Keyring, MasterKeyring
+from .keyring import FOLDERS, FileKeyring, Keyring, ListedKey, MasterKeyring
 from .output.printer import print_value
 from .output.text import Cell, local_time, natural_order, plural, print_table
 from .parser import UsageError, refuse_flags
@@ -99,11 +99,11 @@ def _act(keyring: Keyring, args: argparse.Namespace, terminal: Terminal) -> int:
     return exits.FAILED if not chosen and (args.ids or args.fingerprint) else exits.OK
 
 
-def _matches(key: Key, pattern: str) -> bool:
+def _matches(key: ListedKey, pattern: str) -> bool:
     return key.id == pattern or fnmatchcase(key.id, pattern)
 
 
-def _select(keys: list[Key], args: argparse.Namespace, states: list[str]) -> list[Key]:
+def _select(keys: list[ListedKey], args: argparse.Namespace, states: list[str]) -> list[ListedKey]:
     return [
         key
         for key in keys
@@ -113,7 +113,7 @@ def _select(keys: list[Key], args: argparse.Namespace, states: list[str]) -> lis
     ]
 
 
-def _select_for_change(keys: list[Key], args: argparse.Namespace) -> list[Key]:
+def _select_for_change(keys: list[ListedKey], args: argparse.Namespace) -> list[ListedKey]:
     """Every id has to match, so that a typing mistake does not go unnoticed."""
     states = args.state or (list(FOLDERS) if args.action == "delete" else ["pending"])
     chosen = _select(keys, args, states)
@@ -127,7 +127,7 @@ def _select_for_change(keys: list[Key], args: argparse.Namespace) -> list[Key]:
     return chosen
 
 
-def _why_none(namesakes: list[Key], pattern: str, states: list[str], action: str) -> str:
+def _why_none(namesakes: list[ListedKey], pattern: str, states: list[str], action: str) -> str:
     if any(key.state in states for key in namesakes):
         return f"no key of {pattern!r} has that fingerprint; nothing was changed"
     if not namesakes:
@@ -137,7 +137,7 @@ def _why_none(namesakes: list[Key], pattern: str, states: list[str], action: str
     return f"no {' or '.join(states)} key matches {pattern!r}: it is {' and '.join(others)}{hint}"
 
 
-def _change(keyring: Keyring, keys: list[Key], args: argparse.Namespace, terminal: Terminal) -> int:
+def _change(keyring: Keyring, keys: list[ListedKey], args: argparse.Namespace, terminal: Terminal) -> int:
     intended = keys
     if keys and not (args.yes or args.fingerprint):
         _print_fingerprints(terminal, keys)
@@ -161,8 +161,8 @@ def _change(keyring: Keyring, keys: list[Key], args: argparse.Namespace, termina
     return exits.OK if len(changed) == len(intended) else exits.FAILED
 
 
-def _print_keys(terminal: Terminal, keys: list[Key]) -> None:
-    def row(key: Key, fingerprint: str) -> list[Cell]:
+def _print_keys(terminal: Terminal, keys: list[ListedKey]) -> None:
+    def row(key: ListedKey, fingerprint: str) -> list[Cell]:
         return [key.id, (key.state, _COLORS[key.state]), key.address or "-", local_time(key.first_seen), fingerprint]
 
     needed = max(len(key.id) + len(key.address or "") + len(key.fingerprint) for key in keys) + 38
@@ -171,7 +171,7 @@ def _print_keys(terminal: Terminal, keys: list[Key]) -> None:
     print_table(terminal, ("id", "state", "address", "first seen", "fingerprint"), rows, cut=True)
 
 
-def _print_fingerprints(terminal: Terminal, keys: list[Key]) -> None:
+def _print_fingerprints(terminal: Terminal, keys: list[ListedKey]) -> None:
     for key in keys:
         origin = f" from {clean(key.address)}" if key.address else ""
         state = terminal.paint(key.state, _COLORS[key.state])

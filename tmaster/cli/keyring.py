@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple, Protocol
 
 from tmaster.client import Client
-from tmaster.client.settings import Settings, read_option
+from tmaster.client.settings import ClientSettings, read_option
 from tmaster.config import schema
 from tmaster.errors import StorageError
 
@@ -11,7 +11,7 @@ FOLDERS = {"pending": "minions_pre", "denied": "minions_denied", "rejected": "mi
 _STATES = {folder: state for state, folder in FOLDERS.items()}
 
 
-class Key(NamedTuple):
+class ListedKey(NamedTuple):
     id: str
     state: str
     fingerprint: str
@@ -20,11 +20,11 @@ class Key(NamedTuple):
 
 
 class Keyring(Protocol):
-    def list_keys(self) -> list[Key]: ...
+    def list_keys(self) -> list[ListedKey]: ...
 
     def master_fingerprints(self) -> dict[str, str]: ...
 
-    def change(self, action: str, keys: list[Key]) -> list[Key]:
+    def change(self, action: str, keys: list[ListedKey]) -> list[ListedKey]:
         """Accepts, rejects or deletes, and returns the keys to which it did so."""
 
 
@@ -32,9 +32,9 @@ class MasterKeyring:
     def __init__(self, client: Client) -> None:
         self._client = client
 
-    def list_keys(self) -> list[Key]:
+    def list_keys(self) -> list[ListedKey]:
         return [
-            Key(
+            ListedKey(
                 key["id"],
                 _STATES[key["state"]],
                 key["fingerprint"],
@@ -48,7 +48,7 @@ class MasterKeyring:
         found: dict[str, str] = self._client.wheel("key.finger_master")["local"]
         return found
 
-    def change(self, action: str, keys: list[Key]) -> list[Key]:
+    def change(self, action: str, keys: list[ListedKey]) -> list[ListedKey]:
         match: dict[str, list[str]] = {}
         for key in keys:
             match.setdefault(FOLDERS[key.state], []).append(key.id)
@@ -67,8 +67,8 @@ class MasterKeyring:
 class FileKeyring:
     """The master notices at its next start what has gone, and then rotates its key and drops the minions' data."""
 
-    def __init__(self, settings: Settings) -> None:
-        from tmaster.storage.files.keys import FileKeyStore
+    def __init__(self, settings: ClientSettings) -> None:
+        from tmaster.storage.files.key_files import FileKeyStore
 
         self._pki_dir = settings.pki_dir
         self._hash_type = read_option(settings.opts, "hash_type", "sha256", schema.text)
@@ -76,20 +76,20 @@ class FileKeyring:
         if not self._pki_dir.is_dir():
             raise StorageError(f"the master is not running, and it has no keys yet: there is no {self._pki_dir}")
 
-    def list_keys(self) -> list[Key]:
+    def list_keys(self) -> list[ListedKey]:
         return [
-            Key(key.minion, _STATES[key.state.value], self._fingerprint(key.pem), key.address, key.first_seen)
+            ListedKey(key.minion, _STATES[key.state.value], self._fingerprint(key.pem), key.address, key.first_seen)
             for key in self._store.records()
         ]
 
     def master_fingerprints(self) -> dict[str, str]:
         return {"master.pub": self._fingerprint((self._pki_dir / "master.pub").read_text(errors="replace"))}
 
-    def change(self, action: str, keys: list[Key]) -> list[Key]:
+    def change(self, action: str, keys: list[ListedKey]) -> list[ListedKey]:
         return [key for key in keys if self._change(action, key)]
 
-    def _change(self, action: str, key: Key) -> bool:
-        from tmaster.storage.keys import KeyState
+    def _change(self, action: str, key: ListedKey) -> bool:
+        from tmaster.storage.key_store import KeyState
 
         source = KeyState(FOLDERS[key.state])
         if action == "delete":
@@ -103,6 +103,6 @@ class FileKeyring:
         return True
 
     def _fingerprint(self, pem: str) -> str:
-        from tmaster.crypto.fingerprints import fingerprint
+        from tmaster.sansio.crypto.fingerprints import fingerprint
 
         return fingerprint(pem, self._hash_type)

@@ -34,7 +34,7 @@ _BAR_WIDTH = 24
 _FEW = 3
 
 
-class Report:
+class JobReport:
     """With `group` or `static`, answers are kept until `finish`. Otherwise each is printed and forgotten."""
 
     def __init__(

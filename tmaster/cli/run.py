@@ -2,17 +2,17 @@
 
 import argparse
 
-from tmaster.arguments import parse_arguments, parse_value
 from tmaster.client import Client, NoMinions, Order, Status
 from tmaster.client.following import Run
 from tmaster.errors import TmasterError
+from tmaster.sansio.arguments import parse_arguments, parse_value
 
 from . import exits
 from .compound import parse_compound
 from .output.printer import ReturnPrinter, print_value
 from .output.text import fold_names, natural_order, plural, span
 from .parser import UsageError, duration, refuse_flags
-from .report import Report
+from .report import JobReport
 from .session import ALL_FORMATS, add_common_flags, connect
 from .targets import add_target_flags, preview, target_of
 from .terminal import Terminal, clean
@@ -72,7 +72,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
     if args.async_:
         return _submit(client, order, args, terminal)
     printer = ReturnPrinter(args, client.settings.opts, terminal)
-    report = Report(terminal, printer, group=args.group, static=args.static, hide_absent=args.hide_timeout)
+    report = JobReport(terminal, printer, group=args.group, static=args.static, hide_absent=args.hide_timeout)
     with _start(client, order, args) as job:
         try:
             _watch(job, report, args)
@@ -145,7 +145,7 @@ def _start(client: Client, order: Order, args: argparse.Namespace) -> Run:
         raise UsageError(f"--batch: {error}") from None
 
 
-def _watch(job: Run, report: Report, args: argparse.Namespace) -> None:
+def _watch(job: Run, report: JobReport, args: argparse.Namespace) -> None:
     draw_at = 0.0
     while not job.done:
         for result in job.poll(_FRAME_SECONDS):
@@ -155,7 +155,7 @@ def _watch(job: Run, report: Report, args: argparse.Namespace) -> None:
             draw_at = report.elapsed + _FRAME_SECONDS
 
 
-def _summarise(job: Run, report: Report, terminal: Terminal) -> None:
+def _summarise(job: Run, report: JobReport, terminal: Terminal) -> None:
     name = f"Job {clean(job.jobs[0].jid)}" if len(job.jobs) == 1 else f"Batch of {plural(len(job.jobs), 'job')}"
     report.summarise(f"{name}: {plural(report.total, 'minion')} in {span(report.elapsed)}")
     if report.minions[Status.HELD]:
@@ -163,7 +163,7 @@ def _summarise(job: Run, report: Report, terminal: Terminal) -> None:
         terminal.note(f"Later: `tmaster jobs show {jid}`, or `tmaster jobs cancel {jid}`.")
 
 
-def _take_leave(job: Run, report: Report, args: argparse.Namespace, terminal: Terminal) -> None:
+def _take_leave(job: Run, report: JobReport, args: argparse.Namespace, terminal: Terminal) -> None:
     running = job.running
     report.summarise(f"Stopped waiting after {span(report.elapsed)}")
     for published in job.jobs:

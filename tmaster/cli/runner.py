@@ -3,8 +3,8 @@
 import argparse
 from typing import Any
 
-from tmaster.arguments import parse_arguments
 from tmaster.client import CallFailed
+from tmaster.sansio.arguments import parse_arguments
 
 from . import exits
 from .output.printer import ReturnPrinter

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from tmaster.client import Client, Password, Token
 from tmaster.client.credentials import local_user, saved_token
-from tmaster.client.settings import Settings, load_settings
+from tmaster.client.settings import ClientSettings, load_settings
 
 from .parser import refuse_flags
 from .terminal import Terminal
@@ -58,13 +58,13 @@ def connect(args: argparse.Namespace, terminal: Terminal) -> Client:
     return Client(settings, _usable_token(settings, args) or _log_in(settings, args, terminal))
 
 
-def _usable_token(settings: Settings, args: argparse.Namespace) -> Token | None:
+def _usable_token(settings: ClientSettings, args: argparse.Namespace) -> Token | None:
     token = None if args.make_token or args.password is not None else saved_token(settings)
     owner = Client(settings).describe_token(token) if token else {}
     return token if owner.get("eauth") == args.auth and args.username in (None, owner.get("name")) else None
 
 
-def _log_in(settings: Settings, args: argparse.Namespace, terminal: Terminal) -> Password | Token:
+def _log_in(settings: ClientSettings, args: argparse.Namespace, terminal: Terminal) -> Password | Token:
     username = args.username or terminal.ask("username: ", "--username") or local_user()
     secret = terminal.ask_secret("password: ", "--password") if args.password is None else args.password
     password = Password(args.auth, username, secret)

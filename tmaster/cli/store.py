@@ -23,8 +23,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
-    from tmaster.accounts import account_to_become, become, take_environment
-    from tmaster.check.start import running_master
+    from tmaster.app.accounts import account_to_become, become, take_environment
+    from tmaster.cli.checks.start import running_master
     from tmaster.config.loader import load_config
 
     config = load_config(args.config)

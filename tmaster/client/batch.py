@@ -7,7 +7,7 @@ from collections import deque
 from .errors import NoMinions
 from .following import Run
 from .jobs import Order, Result, Status
-from .master import Master
+from .master import MasterCommands
 
 
 def share_of(amount: int | str, total: int) -> float:
@@ -31,7 +31,7 @@ class Batch(Run):
 
     def __init__(
         self,
-        master: Master,
+        master: MasterCommands,
         timeout: float | None,
         order: Order,
         size: int | str,

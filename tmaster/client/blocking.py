@@ -10,8 +10,8 @@ from .credentials import Credentials, Password, Token
 from .events import EventStream
 from .following import Run
 from .jobs import Order, Published, Result
-from .master import Master
-from .settings import Settings, load_settings
+from .master import MasterCommands
+from .settings import ClientSettings, load_settings
 
 R = TypeVar("R", bound=Run)
 
@@ -23,10 +23,10 @@ class Client:
     """
 
     def __init__(
-        self, config: str | os.PathLike[str] | Settings | None = None, credentials: Credentials | None = None
+        self, config: str | os.PathLike[str] | ClientSettings | None = None, credentials: Credentials | None = None
     ) -> None:
-        self.settings = config if isinstance(config, Settings) else load_settings(config)
-        self._master = Master(self.settings, credentials)
+        self.settings = config if isinstance(config, ClientSettings) else load_settings(config)
+        self._master = MasterCommands(self.settings, credentials)
 
     def run(self, target: str | list[str], function: str, /, *args: Any, **kwargs: Any) -> dict[str, Result]:
         """Runs a function on a glob or a list of ids, and waits for the result of each minion."""

@@ -10,16 +10,16 @@ from typing import Any
 import msgpack
 
 from tmaster.errors import BadMessage
-from tmaster.wire.codec import UNPACK_ERRORS, pack, unpack
+from tmaster.sansio.wire.codec import UNPACK_ERRORS, pack, unpack
 
 from .errors import MasterDown, Unreachable
-from .settings import Settings
+from .settings import ClientSettings
 
 _CONNECT_SECONDS = 10
 _CHUNK = 256 * 1024
 
 
-def request(settings: Settings, load: dict[str, Any], timeout: float | None) -> Any:
+def request(settings: ClientSettings, load: dict[str, Any], timeout: float | None) -> Any:
     envelope = {"enc": "clear", "version": 3, "load": load}
     exchange = {"zeromq": _over_zeromq, "tcp": _over_tcp, "ws": _over_websocket}[settings.transport]
     try:
@@ -33,7 +33,7 @@ def request(settings: Settings, load: dict[str, Any], timeout: float | None) -> 
         raise Unreachable(f"no answer from the master at {settings.address} ({settings.transport}): {cause}") from None
 
 
-def dial(settings: Settings) -> socket.socket:
+def dial(settings: ClientSettings) -> socket.socket:
     try:
         # As bytes, an address does not cost the import of the IDNA codec.
         host: Any = settings.host.encode() if settings.host.isascii() else settings.host
@@ -44,7 +44,7 @@ def dial(settings: Settings) -> socket.socket:
     return connection
 
 
-def _connect(settings: Settings) -> socket.socket:
+def _connect(settings: ClientSettings) -> socket.socket:
     if settings.ssl is None or settings.transport == "zeromq":
         return dial(settings)
     from .tls import connect_verified

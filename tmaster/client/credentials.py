@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tmaster.errors import AuthenticationError
 
-from .settings import Settings
+from .settings import ClientSettings
 
 
 class Credentials:
@@ -44,12 +44,12 @@ def account_name(uid: int) -> str:
         return str(uid)
 
 
-def saved_token(settings: Settings) -> Token | None:
+def saved_token(settings: ClientSettings) -> Token | None:
     token = _read_secret(settings.token_file)
     return Token(token) if token else None
 
 
-def find_user_key(settings: Settings) -> UserKey | None:
+def find_user_key(settings: ClientSettings) -> UserKey | None:
     """Root speaks with the key of the master's account, and anyone else with their own."""
     owners = [account_name(os.geteuid())]
     if os.geteuid() == 0:
@@ -60,7 +60,7 @@ def find_user_key(settings: Settings) -> UserKey | None:
     return None
 
 
-def find_credentials(settings: Settings) -> Credentials:
+def find_credentials(settings: ClientSettings) -> Credentials:
     """As in Salt, a saved token comes before a limited user's key, but after the master's own."""
     runs_the_master = os.geteuid() == 0 or account_name(os.geteuid()) == (settings.user or _owner_of(settings.cachedir))
     key, token = find_user_key(settings), saved_token(settings)

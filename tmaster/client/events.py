@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, Self
 
 from tmaster.errors import BadMessage
-from tmaster.wire.events import FILLER_TAG, FrameReader, unpack_data
+from tmaster.sansio.wire.events import FILLER_TAG, EventFrameReader, unpack_data
 
 from .errors import Unreachable
-from .settings import Settings
+from .settings import ClientSettings
 
 _CHUNK = 256 * 1024
 _CONNECT_SECONDS = 10
@@ -25,11 +25,11 @@ class Event(NamedTuple):
 class EventStream:
     """It is subscribed once it is made. Iterating raises Unreachable when the master ends the connection."""
 
-    def __init__(self, settings: Settings, wanted: Callable[[str], bool]) -> None:
+    def __init__(self, settings: ClientSettings, wanted: Callable[[str], bool]) -> None:
         self._socket = _connect(settings)
         self._poller = select.poll()
         self._poller.register(self._socket, select.POLLIN)
-        self._reader = FrameReader()
+        self._reader = EventFrameReader()
         self._wanted = wanted
         self.drained = True  # The last read left nothing behind.
 
@@ -73,7 +73,7 @@ class EventStream:
         return events
 
 
-def _connect(settings: Settings) -> socket.socket:
+def _connect(settings: ClientSettings) -> socket.socket:
     address = settings.event_address
     family = (
         socket.AF_UNIX if not isinstance(address, tuple) else socket.AF_INET6 if ":" in address[0] else socket.AF_INET

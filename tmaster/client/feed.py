@@ -7,7 +7,7 @@ from tmaster.errors import AuthenticationError, AuthorizationError
 
 from .errors import CallFailed, Unreachable
 from .events import EventStream
-from .master import Master
+from .master import MasterCommands
 
 _FIRST_POLL_SECONDS = 0.1
 _LONGEST_POLL_SECONDS = 2
@@ -27,16 +27,16 @@ class Widening(NamedTuple):
     minions: list[str]
 
 
-def cached_answers(master: Master, jid: str) -> dict[str, dict[str, Any]]:
+def cached_answers(master: MasterCommands, jid: str) -> dict[str, dict[str, Any]]:
     job = master.runner("jobs.list_job", [jid], {}, master.settings.publish_timeout)
     answers = job.get("Result") if isinstance(job, dict) else None
     return {minion: data for minion, data in (answers or {}).items() if isinstance(data, dict)}
 
 
-class Feed:
+class JobWatch:
     """Open it before publishing. It may report one answer several times."""
 
-    def __init__(self, master: Master) -> None:
+    def __init__(self, master: MasterCommands) -> None:
         self._master = master
         self._stream: EventStream | None = None
         self._why_polling = ""

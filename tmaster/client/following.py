@@ -11,12 +11,12 @@ from collections.abc import Iterator
 from typing import Self
 
 from tmaster.errors import TmasterError
-from tmaster.wire.events import TRIMMED
+from tmaster.sansio.wire.events import TRIMMED
 
 from .errors import NoMinions, Unreachable
-from .feed import Answer, Feed, cached_answers
+from .feed import Answer, JobWatch, cached_answers
 from .jobs import Order, Published, Result, Status, result_of
-from .master import Master
+from .master import MasterCommands
 
 _TICK_SECONDS = 0.25
 
@@ -44,10 +44,10 @@ class _Flight:
 class Run:
     """Iterate over it for one Result per minion, as they come."""
 
-    def __init__(self, master: Master, timeout: float | None) -> None:
+    def __init__(self, master: MasterCommands, timeout: float | None) -> None:
         self._master = master
         self._timeout = master.settings.timeout if timeout is None else timeout
-        self._feed = Feed(master)
+        self._feed = JobWatch(master)
         self._flights: dict[str, _Flight] = {}  # By their jid, and by that of their probe.
         self.jobs: list[Published] = []
         self.expected: set[str] = set()

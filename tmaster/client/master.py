@@ -3,20 +3,20 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tmaster.arguments import with_keywords
 from tmaster.errors import AuthenticationError, AuthorizationError, BadMessage
+from tmaster.sansio.arguments import with_keywords
 
 from .connection import dial, request
 from .credentials import Credentials, Password, Token, find_credentials, local_user
 from .errors import CallFailed, NoMinions
 from .jobs import Order, Published
-from .settings import Settings
+from .settings import ClientSettings
 
 _NO_MATCH = "Master could not resolve minions"
 
 
-class Master:
-    def __init__(self, settings: Settings, credentials: Credentials | None = None) -> None:
+class MasterCommands:
+    def __init__(self, settings: ClientSettings, credentials: Credentials | None = None) -> None:
         self.settings = settings
         self._credentials = credentials
 

@@ -10,15 +10,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from tmaster.config import schema
 from tmaster.config.paths import read_opts
-from tmaster.config.salt_yaml import YamlError, load_yaml
 from tmaster.errors import ConfigError, Problem
+from tmaster.sansio.salt_yaml import YamlError, load_yaml
 
 T = TypeVar("T")
 
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
-class Settings(NamedTuple):
+class ClientSettings(NamedTuple):
     host: str
     port: int
     transport: str
@@ -42,7 +42,7 @@ class Settings(NamedTuple):
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
 
-def load_settings(config: str | os.PathLike[str] | None = None) -> Settings:
+def load_settings(config: str | os.PathLike[str] | None = None) -> ClientSettings:
     """From the master's file, or the folder that holds it, with the user's `saltrc` on top."""
     return settings_from({**read_opts(None if config is None else Path(config)), **_read_saltrc()})
 
@@ -54,7 +54,7 @@ def read_option(opts: Mapping[str, Any], name: str, default: object, parse: sche
         raise ConfigError([Problem(f"{name}: {error.message}")]) from None
 
 
-def settings_from(opts: Mapping[str, Any]) -> Settings:
+def settings_from(opts: Mapping[str, Any]) -> ClientSettings:
     def read(name: str, default: object, parse: schema.Parser[T]) -> T:
         return read_option(opts, name, default, parse)
 
@@ -64,7 +64,7 @@ def settings_from(opts: Mapping[str, Any]) -> Settings:
     if read("ipc_mode", "ipc", schema.text) == "tcp":
         loopback = "::1" if read("ipv6", False, schema.flag) else "127.0.0.1"
         event_address = (loopback, read("tcp_master_pub_port", 4512, schema.port))
-    return Settings(
+    return ClientSettings(
         host=_LOOPBACK_FOR.get(interface, interface),
         port=read("ret_port", 4506, schema.port),
         transport=read("transport", "zeromq", schema.one_of("zeromq", "tcp", "ws")),

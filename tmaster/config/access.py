@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from tmaster.acl import Blacklist
+from tmaster.sansio.acl import Blacklist
 
 from .schema import (
     BadValue,

@@ -32,7 +32,7 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Engine:
+class EngineEntry:
     name: str
     module: str
     options: Mapping[str, Any] = field(repr=False)
@@ -47,16 +47,16 @@ def _reactor(value: Any) -> tuple[Rule, ...] | Path:
     return path(value) if value and isinstance(value, str) else parse_rules(value)
 
 
-def _engines(value: Any) -> tuple[Engine, ...]:
+def _engines(value: Any) -> tuple[EngineEntry, ...]:
     return tuple(engine for entry in list_of(_engine_entry)(value) for engine in entry)
 
 
-def _engine_entry(entry: Any) -> list[Engine]:
+def _engine_entry(entry: Any) -> list[EngineEntry]:
     if not isinstance(entry, str | Mapping):
         raise BadValue(f"expected an engine's name, or a map from it to its options; found {describe(entry)}")
     named = map_of(map_of(anything))({entry: None} if isinstance(entry, str) else entry)
     return [
-        Engine(
+        EngineEntry(
             name,
             within(text, options.get("engine_module", name), name, "engine_module"),
             {key: item for key, item in options.items() if key != "engine_module"},
@@ -91,7 +91,7 @@ class AutomationConfig:
     schedule_returner: tuple[str, ...] = option(
         [], list_of(text), "Returners that get the result of every scheduled job.", live=True
     )
-    engines: tuple[Engine, ...] = option([], _engines, "Engines, each kept running in a process of its own.")
+    engines: tuple[EngineEntry, ...] = option([], _engines, "Engines, each kept running in a process of its own.")
     ext_processes: tuple[str, ...] = option(
         [], list_of(_class_name), "Classes, as `module.Class`, each kept running in a process of its own."
     )

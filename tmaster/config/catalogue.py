@@ -8,8 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from tmaster.sansio.salt_yaml import load_yaml
+
 from .paths import DEFAULT_PATHS
-from .salt_yaml import load_yaml
 
 
 class Effect(enum.Enum):

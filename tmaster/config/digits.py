@@ -5,7 +5,8 @@ from copy import copy
 from itertools import islice
 from typing import Any
 
-from .salt_yaml import Where
+from tmaster.sansio.salt_yaml import Where
+
 from .schema import BadValue, Option
 from .sources import Sources, find
 

@@ -6,21 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .schema import (
-    MIB,
-    BadValue,
-    flag,
-    integer,
-    list_of,
-    map_of,
-    maybe,
-    number,
-    one_of,
-    option,
-    path,
-    regex,
-    text,
-)
+from .schema import MIB, BadValue, flag, integer, list_of, map_of, maybe, number, one_of, option, path, regex, text
 
 BACKEND_ALIASES = {"git": "gitfs", "minion": "minionfs"}
 

@@ -34,7 +34,7 @@ Settings = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
-class Source:
+class GitSource:
     """What to fetch, and how. Remotes with equal sources share one copy."""
 
     url: str = field(repr=False)
@@ -61,7 +61,7 @@ class Remote:
     """One entry of `gitfs_remotes` or of a git pillar, with the global options filled in."""
 
     id: str  # As written, but for credentials.
-    source: Source
+    source: GitSource
     update_interval: float
     base: str
     fallback: str
@@ -186,7 +186,7 @@ def _pillar_entries(value: Any) -> Mapping[int, tuple[Entry, ...]]:
     }
 
 
-def _check(source: Source, insecure_auth: bool) -> None:
+def _check(source: GitSource, insecure_auth: bool) -> None:
     if source.scheme not in _SCHEMES or not re.match(r"/|\w[^\s:]*:[^:]", source.url) or "\0" in source.url:
         raise BadValue(f"expected an absolute path, user@host:path, or an address of {', '.join(_SCHEMES)}")
     if source.scheme in ("http", "https") and bool(source.user) != bool(source.password):
@@ -310,6 +310,6 @@ class GitConfig:
         settings = {**shared, **own}
         for key in ("pubkey", "privkey"):
             settings[key] = os.path.expanduser(settings[key])
-        source = Source(**_fields_of(Source, settings))
+        source = GitSource(**_fields_of(GitSource, settings))
         _check(source, settings["insecure_auth"])
         return Remote(id=without_credentials(written), source=source, **_fields_of(Remote, settings))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tmaster.errors import ConfigError, Problem
+from tmaster.sansio.salt_yaml import Where
 
 from . import sdb
 from .catalogue import Catalogue, read_catalogue
@@ -13,7 +14,6 @@ from .identity import master_id
 from .model import Config, sections
 from .names import OURS, check_names, our_groups
 from .paths import derive_paths
-from .salt_yaml import Where
 from .schedule import JOB_KEYS, ScheduledJob
 from .schema import BadValue, Option, options_of, suggestion, takes_null
 from .sources import ABSENT, Sources, find, main_file

@@ -14,11 +14,11 @@ from .cluster import ClusterConfig
 from .files import FilesConfig
 from .git import GitConfig
 from .jobs import JobsConfig
-from .keys import KeysConfig
 from .logs import LogConfig
 from .minions import MinionsConfig
 from .network import NetworkConfig
 from .pillar import PillarConfig
+from .pki import KeysConfig
 from .process import ProcessConfig
 from .web import WebConfig
 from .workers import WorkersConfig

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from tmaster.sansio.salt_yaml import Where
+
 from .catalogue import Catalogue, Effect
-from .salt_yaml import Where
 from .schema import describe, suggestion
 from .sources import Sources
 

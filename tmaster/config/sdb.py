@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .salt_yaml import Where, YamlError
+from tmaster.sansio.salt_yaml import Where, YamlError
+
 from .schema import BadValue, list_of, text
 from .sources import read_yaml_file
 

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tmaster.errors import Problem
-from tmaster.secrecy import without_secrets
-
-from .salt_yaml import Spelling, Where, YamlError, load_yaml
+from tmaster.sansio.salt_yaml import Spelling, Where, YamlError, load_yaml
+from tmaster.sansio.secrecy import without_secrets
 
 MAX_FILE_BYTES = 16 << 20
 MAX_FILES = 10_000

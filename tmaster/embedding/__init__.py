@@ -1,6 +1,6 @@
 """The parts of `MasterService`'s API. The names here are those that it takes and returns; see docs/embedding.md."""
 
-from tmaster.auth import Identity
+from tmaster.access.auth import Identity
 from tmaster.config.changes import Changes
 
 from .api import HeldJob, Ports

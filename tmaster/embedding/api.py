@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 from twisted.internet.defer import Deferred
 from twisted.python.failure import Failure
 
-from tmaster import events
-from tmaster.auth.backends import Check
-from tmaster.auth.operator import system_operator
+from tmaster.access import FunctionResult
+from tmaster.access.auth.backends import Check
+from tmaster.access.auth.operator import system_operator
+from tmaster.app.wiring.assembly import Assembly
 from tmaster.client import CallFailed, Event, Order, Published, Result
 from tmaster.errors import LimitExceeded
-from tmaster.operations import Outcome
-from tmaster.wire.codec import pack, unpack
-from tmaster.wiring.assembly import Assembly
+from tmaster.fleet import events
+from tmaster.sansio.wire.codec import pack, unpack
 
 from .awaiting import as_coroutine_function
 from .jobs import Jobs
 from .keys import Keys, Preseeding
 from .lifetime import Lifetime
-from .streams import Feed, Stream
+from .streams import Stream, StreamSource
 
 USER = "embedded"  # In events, the job cache and the audit log.
 MAX_UNREAD_EVENTS = 10_000
@@ -80,7 +80,7 @@ class Api:
 
     def follow(self, order: Order, *, timeout: float | None = None) -> Stream[Result]:
         """Sends the job. Iterating gives each minion's result as it comes, and raises what `run` would."""
-        feed = Feed[Result](self._parts.base.reactor)
+        feed = StreamSource[Result](self._parts.base.reactor)
 
         def end(outcome: Failure | None) -> None:
             feed.end(outcome.value if outcome else None)
@@ -138,9 +138,9 @@ class Api:
             raise ValueError("limit must be at least 1")
         if self._lifetime.is_over:
             raise self._lifetime.down()
-        feed = Feed[Event](self._parts.base.reactor)
+        feed = StreamSource[Event](self._parts.base.reactor)
 
-        def hear(event: events.Event) -> None:
+        def hear(event: events.BusEvent) -> None:
             if patterns and not any(fnmatchcase(event.tag, pattern) for pattern in patterns):
                 return
             if len(feed) >= limit or feed.bytes > MAX_UNREAD_BYTES:
@@ -195,7 +195,7 @@ class Api:
         return _value(await self._parts.access.operations.run_wheel(self._operator, function, args, kwargs))
 
 
-def _value(outcome: Outcome) -> Any:
+def _value(outcome: FunctionResult) -> Any:
     value = unpack(pack(outcome.value))  # The caller's own, which it may change.
     if not outcome.success:
         raise CallFailed(value if isinstance(value, str) else f"{outcome.fun} failed", value)

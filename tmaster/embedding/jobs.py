@@ -3,22 +3,22 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from tmaster import operations
-from tmaster.arguments import with_keywords
-from tmaster.auth import Operator
-from tmaster.auth.audit import AuditLog
+from tmaster import access
+from tmaster.access.audit import AuditLog
+from tmaster.access.auth import Operator
 from tmaster.client import NoMinions, Order, Published, Result, Status
 from tmaster.client.jobs import result_of
 from tmaster.errors import BadMessage
-from tmaster.jobs.waiting import ReturnWaiter
-from tmaster.targeting.target import Target
-from tmaster.wire.codec import pack, unpack
+from tmaster.fleet.jobs.waiting import ReturnWaiter
+from tmaster.sansio.arguments import with_keywords
+from tmaster.sansio.targeting.target import Target
+from tmaster.sansio.wire.codec import pack, unpack
 
 _NO_MATCH = "no minion matches the target; nothing was sent"
 
 
 class Jobs:
-    def __init__(self, gate: operations.Operations, waiter: ReturnWaiter, audit: AuditLog, operator: Operator) -> None:
+    def __init__(self, gate: access.Operations, waiter: ReturnWaiter, audit: AuditLog, operator: Operator) -> None:
         self._gate = gate
         self._waiter = waiter
         self._audit = audit
@@ -52,7 +52,7 @@ class Jobs:
         return {minion: _result(minion, job.jid, data) for minion, data in returns.items()} | rest
 
 
-def _for_the_gate(order: Order) -> operations.Order:
+def _for_the_gate(order: Order) -> access.JobRequest:
     if isinstance(order.args, str | bytes):
         raise BadMessage("a job's arguments are a list")
     is_list = not isinstance(order.target, str)
@@ -64,7 +64,7 @@ def _for_the_gate(order: Order) -> operations.Order:
         )
     except (TypeError, ValueError, OverflowError) as error:
         raise BadMessage(f"the job cannot be sent: {error}") from None
-    return operations.Order(
+    return access.JobRequest(
         Target(target, "list" if is_list else order.target_type, order.delimiter),
         function,
         arguments,

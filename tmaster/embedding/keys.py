@@ -6,12 +6,12 @@ from typing import Any, Literal, NamedTuple
 
 from twisted.internet.defer import Deferred
 
-from tmaster.crypto.rsa import BadKey, PublicKey
-from tmaster.functions import BadArguments
-from tmaster.keys.ring import KeyRing
-from tmaster.runners import arguments
-from tmaster.storage.keys import KeyState
-from tmaster.wire.names import is_minion_id
+from tmaster.access.functions import BadArguments
+from tmaster.commands.runners import arguments
+from tmaster.fleet.keys.ring import KeyRing
+from tmaster.sansio.crypto.rsa import BadKey, PublicKey
+from tmaster.sansio.wire.names import is_minion_id
+from tmaster.storage.key_store import KeyState
 
 from .lifetime import Lifetime
 

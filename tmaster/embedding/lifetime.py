@@ -14,7 +14,7 @@ from .awaiting import Reply
 T = TypeVar("T")
 
 
-class Phase(enum.Enum):
+class RunState(enum.Enum):
     NEW = "has not been started"
     RUNNING = "is running already"
     FAILED = "failed to start"
@@ -25,35 +25,35 @@ class Lifetime:
     """A master lives once: from NEW to RUNNING or FAILED, and from NEW or RUNNING to STOPPED."""
 
     def __init__(self) -> None:
-        self.phase = Phase.NEW
+        self.phase = RunState.NEW
         self._failure: Exception | None = None
         self._awaiting_start: list[Reply[None]] = []
         self._at_end: dict[Callable[[], object], None] = {}
 
     @property
     def is_over(self) -> bool:
-        return self.phase in (Phase.FAILED, Phase.STOPPED)
+        return self.phase in (RunState.FAILED, RunState.STOPPED)
 
     def down(self) -> MasterDown:
         return MasterDown(f"this master {self.phase.value}")
 
     def require_running(self) -> None:
-        if self.phase is not Phase.RUNNING:
+        if self.phase is not RunState.RUNNING:
             raise self.down()
 
     def when_ready(self) -> Reply[None]:
         ready: Reply[None] = Reply()
         self._awaiting_start.append(ready)
-        if self.phase is not Phase.NEW:
+        if self.phase is not RunState.NEW:
             self._answer_those_awaiting_start()
         return ready
 
     def begin(self) -> None:
-        self.phase = Phase.RUNNING
+        self.phase = RunState.RUNNING
         self._answer_those_awaiting_start()
 
     def end(self, failure: Exception | None = None) -> None:
-        self.phase, self._failure = Phase.FAILED if failure else Phase.STOPPED, failure
+        self.phase, self._failure = RunState.FAILED if failure else RunState.STOPPED, failure
         self._answer_those_awaiting_start()
         for end in list(self._at_end):
             end()
@@ -88,7 +88,7 @@ class Lifetime:
     def _answer_those_awaiting_start(self) -> None:
         awaiting, self._awaiting_start = self._awaiting_start, []
         for ready in awaiting:
-            if self.phase is Phase.RUNNING:
+            if self.phase is RunState.RUNNING:
                 ready.callback(None)
             else:
                 ready.errback(self._failure or self.down())

@@ -8,13 +8,13 @@ from typing import Any
 from twisted.internet.defer import Deferred, DeferredList
 from twisted.logger import Logger
 
+from tmaster.app.wiring.assembly import Substitutes, assemble
+from tmaster.automation.reactor.rules import read_rules
 from tmaster.config.model import Config, sections
 from tmaster.config.paths import derive_paths
 from tmaster.config.schema import BadValue, options_of
 from tmaster.errors import ConfigError, Problem, TmasterError
-from tmaster.reactions.rules import read_rules
-from tmaster.targeting.target import Target
-from tmaster.wiring.assembly import Substitutes, assemble
+from tmaster.sansio.targeting.target import Target
 
 Reloader = Callable[[Config], object]
 

@@ -14,7 +14,7 @@ from .awaiting import Reply
 T = TypeVar("T")
 
 
-class Feed(Generic[T]):
+class StreamSource(Generic[T]):
     """The master's end of a stream. Its reader wakes on a later turn, never inside the master's own work."""
 
     def __init__(self, clock: IReactorTime) -> None:
@@ -76,7 +76,7 @@ class Feed(Generic[T]):
 class Stream(Generic[T]):
     """Iterate with `async for`, or `await anext(stream)`. To leave early, use it in a `with` block or `close` it."""
 
-    def __init__(self, feed: Feed[T]) -> None:
+    def __init__(self, feed: StreamSource[T]) -> None:
         self._feed = feed
 
     def __aiter__(self) -> Self:

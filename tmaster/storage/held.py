@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from tmaster.wire.job import Job
+from tmaster.sansio.wire.job import Job
 
 
 @dataclass(frozen=True, slots=True)
-class HeldJob:
+class StoredHeldJob:
     job: Job
     held_at: float
     expires: float
@@ -17,10 +17,10 @@ class HeldJob:
 
 
 class HeldStore(Protocol):
-    def load(self) -> tuple[list[HeldJob], list[str]]:
+    def load(self) -> tuple[list[StoredHeldJob], list[str]]:
         """The jobs, and a message for each that is unreadable."""
 
-    def save(self, jobs: Sequence[HeldJob]) -> Sequence[HeldJob]:
+    def save(self, jobs: Sequence[StoredHeldJob]) -> Sequence[StoredHeldJob]:
         """Durably, and gives them as stored. A job that is owed to nobody is removed. It may raise Conflict."""
 
 

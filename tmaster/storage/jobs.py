@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, Protocol
 
-from tmaster.wire.fields import Load
+from tmaster.sansio.wire.fields import Load
 
 
 class JobWrite(NamedTuple):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, TypeGuard
 
 from tmaster.errors import BadMessage
-from tmaster.wire.fields import optional, required
+from tmaster.sansio.wire.fields import optional, required
 
 _TOKEN = re.compile(r"[0-9a-f]{32,128}")
 
@@ -16,7 +16,7 @@ def is_token(value: object) -> TypeGuard[str]:
 
 
 @dataclass(frozen=True, slots=True)
-class Token:
+class StoredToken:
     token: str = field(repr=False)
     name: str
     eauth: str
@@ -35,7 +35,7 @@ class Token:
         return wire
 
     @classmethod
-    def from_wire(cls, wire: Mapping[str, Any]) -> "Token":
+    def from_wire(cls, wire: Mapping[str, Any]) -> "StoredToken":
         if not all(isinstance(wire.get(name), int | float) for name in ("start", "expire")):
             raise BadMessage("a token's start and expiry must be numbers")
         return cls(
@@ -50,9 +50,9 @@ class Token:
 
 
 class TokenStore(Protocol):
-    def put(self, token: Token) -> None: ...
+    def put(self, token: StoredToken) -> None: ...
 
-    def get(self, token: str) -> Token | None:
+    def get(self, token: str) -> StoredToken | None:
         """Also if it has expired. Text that is no token finds nothing."""
 
     def delete(self, token: str) -> bool:

@@ -12,14 +12,14 @@ from twisted.internet.defer import Deferred
 from twisted.internet.testing import MemoryReactorClock
 from twisted.python.failure import Failure
 
-from tmaster.crypto.rsa import PrivateKey
-from tmaster.events import Event
+from tmaster.app.wiring.assembly import Substitutes
+from tmaster.content.pool.inline import InlineWorkers
+from tmaster.fleet.events import BusEvent
 from tmaster.runtime.threads import InlineThreads
+from tmaster.sansio.crypto.rsa import PrivateKey
+from tmaster.sansio.wire.codec import pack, unpack
+from tmaster.sansio.wire.envelope import CURRENT_VERSION
 from tmaster.services import MasterService
-from tmaster.wire.codec import pack, unpack
-from tmaster.wire.envelope import CURRENT_VERSION
-from tmaster.wiring.assembly import Substitutes
-from tmaster.workers.inline import InlineWorkers
 
 from .minion import MemoryMinion, key_for
 from .network import MemoryTransport, Network, memory_ports
@@ -47,7 +47,7 @@ class MemoryMaster:
         self.reactor = MemoryReactorClock()
         self.reactor.advance(time.time())  # Files carry the real time.
         self.network = Network(self.reactor)
-        self.events: list[Event] = []
+        self.events: list[BusEvent] = []
         self._minions: list[MemoryMinion] = []
         self.service = self._build()
 

@@ -7,8 +7,8 @@ from typing import Any
 from twisted.internet.interfaces import IReactorTime
 
 from tmaster.client.minion import MinionClient
-from tmaster.crypto.rsa import PrivateKey
-from tmaster.wire.fields import Load
+from tmaster.sansio.crypto.rsa import PrivateKey
+from tmaster.sansio.wire.fields import Load
 
 from .network import MemoryTransport
 

@@ -12,15 +12,15 @@ from twisted.internet.error import ConnectionRefusedError
 from twisted.internet.protocol import connectionDone
 from twisted.internet.testing import MemoryReactorClock
 
-from tmaster.client.minion.streams import MAX_MESSAGE_BYTES, Framing, StreamLink, TcpFraming
+from tmaster.app.wiring.base import Base
+from tmaster.app.wiring.ports import PortServices, build_ports, stream_ports
+from tmaster.client.minion.streams import MAX_MESSAGE_BYTES, StreamFraming, StreamLink, TcpFraming
 from tmaster.config.network import NetworkConfig
 from tmaster.protocols import PublishFactory, PublishProtocol, RequestFactory, RequestProtocol, StreamPeer
-from tmaster.wire.addresses import KnownAddresses
-from tmaster.wire.codec import pack
-from tmaster.wire.frames import EMPTY_HEAD, frame
-from tmaster.wire.link import Link
-from tmaster.wiring.base import Base
-from tmaster.wiring.ports import Ports, build_ports, stream_ports
+from tmaster.sansio.wire.addresses import KnownAddresses
+from tmaster.sansio.wire.codec import pack
+from tmaster.sansio.wire.frames import EMPTY_HEAD, frame
+from tmaster.sansio.wire.link import MasterLink
 
 CONGESTION_BYTES = 64 * 1024
 
@@ -128,7 +128,7 @@ class MemoryTransport:
         self._transport = transport
         self._source = source
 
-    def link(self, host: str, port: int) -> Link:
+    def link(self, host: str, port: int) -> MasterLink:
         return StreamLink(self._reactor, self._dial, self._framing(host), port)
 
     def stall(self, stalled: bool) -> None:
@@ -143,7 +143,7 @@ class MemoryTransport:
         self.ends = [*(other for other in self.ends if not other.is_lost), end]
         return succeed(protocol)
 
-    def _framing(self, host: str) -> Callable[[], Framing]:
+    def _framing(self, host: str) -> Callable[[], StreamFraming]:
         if self._transport == "ws":
             from tmaster.transports.websocket_client import WebSocketFraming
 
@@ -151,7 +151,7 @@ class MemoryTransport:
         return TcpFraming if self._transport == "tcp" else _SilentFraming
 
 
-def memory_ports(base: Base, config: NetworkConfig, addresses: KnownAddresses) -> Ports:
+def memory_ports(base: Base, config: NetworkConfig, addresses: KnownAddresses) -> PortServices:
     """libzmq cannot run in memory. Its stand-in has TCP's framing and ZeroMQ's ways: nobody says hello, everybody
     gets every publish, and the request connection shows presence."""
     if config.transport != "zeromq":

@@ -17,7 +17,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tmaster.wire.events import Framing
+from tmaster.sansio.wire.events import EventFraming
 
 Release = tuple[int, int]
 
@@ -34,7 +34,7 @@ _DIAG_QUEUE_UID_AND_INODE = struct.Struct("=72xI4xII")
 
 @dataclass(frozen=True, slots=True)
 class Needs:
-    framing: Framing
+    framing: EventFraming
     filler: bool
     trusted: bool = False  # It could read the master's own key anyway, and does not exist to pass events on.
 
@@ -52,7 +52,7 @@ def needs_of_release(release: Release | None, command: bytes = b"") -> Needs:
     prefixed = release is not None and (3006, 26) <= release < (3007, 0)
     may_stall = release is None or release[0] == 3007
     return Needs(
-        Framing.PREFIXED if prefixed else Framing.BARE,
+        EventFraming.PREFIXED if prefixed else EventFraming.BARE,
         may_stall and not any(name in command for name in _NEVER_POLLS),
     )
 

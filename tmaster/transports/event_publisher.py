@@ -11,14 +11,14 @@ from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from tmaster.config.bus import BusConfig
-from tmaster.events import Event, EventBus
+from tmaster.fleet.events import BusEvent, EventBus
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.threads import Threads
-from tmaster.wire.events import Framing, encode_frame, trim
+from tmaster.sansio.wire.events import EventFraming, encode_frame, trim
 
 from .event_peers import Needs, needs_of, needs_of_release
-from .event_subscriber import SecretFrame, Subscriber
+from .event_subscriber import EventSubscriber, SecretFrame
 
 MAX_LISTENERS = 2000
 _ACCEPT_PAUSE_SECONDS = 1
@@ -85,8 +85,8 @@ class EventPublisher:
         self._events = events
         self._threads = threads
         self._log = ThrottledLog(reactor, Logger())
-        self._subscribers: set[Subscriber] = set()
-        self._fresh: list[Event] = []
+        self._subscribers: set[EventSubscriber] = set()
+        self._fresh: list[BusEvent] = []
         self._flush_timer: IDelayedCall | None = None
         self._doors: list[_Door] = []
         self._dropped = metrics.counter("event_listeners_dropped_total", "Listeners that were cut off.", "reason")
@@ -111,7 +111,7 @@ class EventPublisher:
         for subscriber in list(self._subscribers):
             subscriber.close()
 
-    def _take(self, event: Event) -> None:
+    def _take(self, event: BusEvent) -> None:
         self._fresh.append(event)
         if not self._flush_timer:
             self._flush_timer = self._reactor.callLater(0, self._flush)
@@ -130,14 +130,14 @@ class EventPublisher:
             for subscriber in list(self._subscribers):
                 subscriber.send(frames, about_a_job)
 
-    def _frame(self, event: Event) -> bytes | SecretFrame | None:
+    def _frame(self, event: BusEvent) -> bytes | SecretFrame | None:
         public, secret = self._encode(event), event.secret
         if not public or secret is None or secret.asked is None:
             return public
-        whole = self._encode(Event(event.tag, event.data | secret.fields, event.origin))
+        whole = self._encode(BusEvent(event.tag, event.data | secret.fields, event.origin))
         return SecretFrame(secret.asked, public, whole or public)
 
-    def _encode(self, event: Event) -> bytes | None:
+    def _encode(self, event: BusEvent) -> bytes | None:
         try:
             packed = event.packed
             if len(packed) > self._config.max_event_size:
@@ -161,7 +161,7 @@ class EventPublisher:
         connection.setblocking(False)
         if connection.family != socket.AF_UNIX:
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        subscriber = Subscriber(self._reactor, connection, self._config.backlog_bytes, self._forget)
+        subscriber = EventSubscriber(self._reactor, connection, self._config.backlog_bytes, self._forget)
         self._subscribers.add(subscriber)
         self._threads.run(needs_of, connection).addErrback(self._guess).addCallback(self._begin, subscriber)
 
@@ -169,12 +169,12 @@ class EventPublisher:
         self._log.failure("cannot tell an event listener's release", failure)
         return needs_of_release(None)
 
-    def _begin(self, needs: Needs, subscriber: Subscriber) -> None:
+    def _begin(self, needs: Needs, subscriber: EventSubscriber) -> None:
         if self._config.framing != "auto":
-            needs = dataclasses.replace(needs, framing=Framing(self._config.framing))
+            needs = dataclasses.replace(needs, framing=EventFraming(self._config.framing))
         subscriber.begin(needs)
 
-    def _forget(self, subscriber: Subscriber, lagging: bool) -> None:
+    def _forget(self, subscriber: EventSubscriber, lagging: bool) -> None:
         self._subscribers.discard(subscriber)
         if lagging:
             self._dropped.inc("lagging")

@@ -18,11 +18,11 @@ from twisted.python.failure import Failure
 
 from tmaster.config.bus import BusConfig
 from tmaster.errors import BadMessage, ConfigError, LimitExceeded, Problem
-from tmaster.events import Event, EventBus, Origin, Secret
+from tmaster.fleet.events import BusEvent, EventBus, Origin, Secret
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
+from tmaster.sansio.wire.events import EventFrameReader, unpack_data
 from tmaster.storage.files.disk import make_folder, write_atomically
-from tmaster.wire.events import FrameReader, unpack_data
 
 from .event_publisher import EventPublisher
 
@@ -37,7 +37,7 @@ _LISTEN_QUEUE = 1024
 class FiringTool(Protocol):
     def __init__(self, tools: "FiringTools") -> None:
         self._tools = tools
-        self._reader = FrameReader()
+        self._reader = EventFrameReader()
 
     def connectionMade(self) -> None:
         self._tools.connected.add(self)
@@ -89,12 +89,12 @@ class FiringTools(Factory):
         self._log.warn("refused an event from a tool: {reason}", reason=str(error))
 
 
-def _event_of(tag: str, data: dict[str, Any], packed: bytes) -> Event:
+def _event_of(tag: str, data: dict[str, Any], packed: bytes) -> BusEvent:
     """`salt-run reactor.list` and its like prove themselves with the master's user key, which only we may see."""
     if "salt/reactors/manage/" not in tag or "key" not in data:
-        return Event(tag, data, Origin.TOOL, packed)
+        return BusEvent(tag, data, Origin.TOOL, packed)
     key = data.pop("key")
-    event = Event(tag, data, Origin.TOOL)
+    event = BusEvent(tag, data, Origin.TOOL)
     event.secret = Secret({"key": key})
     return event
 

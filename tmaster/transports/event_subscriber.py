@@ -15,8 +15,8 @@ from twisted.internet.interfaces import IDelayedCall, IReadWriteDescriptor
 from twisted.python.failure import Failure
 from zope.interface import implementer
 
-from tmaster.wire.codec import pack
-from tmaster.wire.events import FILLER_TAG, Framing, encode_frame, length_prefix
+from tmaster.sansio.wire.codec import pack
+from tmaster.sansio.wire.events import FILLER_TAG, EventFraming, encode_frame, length_prefix
 
 from .event_peers import Needs, has_unread
 
@@ -39,11 +39,15 @@ class SecretFrame:
 
 
 @implementer(IReadWriteDescriptor)
-class Subscriber:
+class EventSubscriber:
     """`on_close` is told whether it was cut off for lagging."""
 
     def __init__(
-        self, reactor: Any, connection: socket.socket, max_backlog: int, on_close: Callable[["Subscriber", bool], None]
+        self,
+        reactor: Any,
+        connection: socket.socket,
+        max_backlog: int,
+        on_close: Callable[["EventSubscriber", bool], None],
     ) -> None:
         self._reactor = reactor
         self._connection = connection
@@ -72,7 +76,7 @@ class Subscriber:
         if self._needs is None:
             self._early += frames
         else:
-            if self._needs.framing is Framing.PREFIXED:
+            if self._needs.framing is EventFraming.PREFIXED:
                 pieces = [piece for frame in pieces for piece in (length_prefix(frame), frame)]
             self._queue += pieces
         self.backlog += sum(map(len, pieces))

@@ -12,10 +12,10 @@ from tmaster.config.network import NetworkConfig
 from tmaster.errors import BadMessage, LimitExceeded
 from tmaster.protocols import Connection, PortFactory, PublishProtocol, RequestProtocol, StreamPeer
 from tmaster.runtime.metrics import Metrics
-from tmaster.wire.addresses import KnownAddresses
-from tmaster.wire.codec import pack
-from tmaster.wire.peer import Peer
-from tmaster.wire.rate import Flooding
+from tmaster.sansio.wire.addresses import KnownAddresses
+from tmaster.sansio.wire.codec import pack
+from tmaster.sansio.wire.peer import Peer
+from tmaster.sansio.wire.rate import Flooding
 
 
 def binary_frame(message: bytes) -> bytes:

@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tmaster.arguments import parse_arguments, with_keywords
+from tmaster.access import JobRequest
+from tmaster.access.functions import Kind, check_name
+from tmaster.access.orders import EXTRAS
+from tmaster.commands.requests.local import returners
 from tmaster.config.schema import BadValue, Parser, flag, integer, number
 from tmaster.errors import BadMessage
-from tmaster.functions import Kind, check_name
-from tmaster.operations import Order
-from tmaster.operations.orders import EXTRAS
-from tmaster.requests.local import returners
-from tmaster.targeting import Target
-from tmaster.wire.fields import optional, required
+from tmaster.sansio.arguments import parse_arguments, with_keywords
+from tmaster.sansio.targeting import Target
+from tmaster.sansio.wire.fields import optional, required
 
 LOCAL_CLIENTS = ("local", "local_async", "local_batch", "local_subset")
 CLIENTS = (*LOCAL_CLIENTS, "runner", "runner_async", "wheel", "wheel_async")
@@ -43,7 +43,7 @@ class Window:
 @dataclass(frozen=True, slots=True)
 class JobChunk:
     client: str
-    order: Order = field(repr=False)
+    order: JobRequest = field(repr=False)
     full_return: bool = False
     gather_timeout: float | None = None
     window: Window | None = None
@@ -84,14 +84,14 @@ def parse_chunk(fields: Mapping[str, Any]) -> Chunk:
     return _job(client, fields) if client in LOCAL_CLIENTS else _function(client, fields)
 
 
-def parse_order(fields: Mapping[str, Any]) -> Order:
+def parse_order(fields: Mapping[str, Any]) -> JobRequest:
     if fields.get("tgt") is None:
         raise BadMessage("field 'tgt' is missing")
     kind = fields.get("tgt_type") or fields.get("expr_form") or "glob"
     fun, args, kwargs = fields.get("fun", ""), _listed(fields.get("arg")), _keywords(fields)
     if kwargs and isinstance(fun, list):
         raise BadMessage("a job of several functions has its keyword arguments in each function's list")
-    return Order(
+    return JobRequest(
         target=Target(fields["tgt"], kind, fields.get("delimiter") or ":"),
         fun=fun,
         arg=with_keywords(args, kwargs),
@@ -120,7 +120,7 @@ def _job(client: str, fields: Mapping[str, Any]) -> JobChunk:
     )
 
 
-def _is_held(order: Order) -> bool:
+def _is_held(order: JobRequest) -> bool:
     metadata = order.extras.get("metadata")
     return isinstance(metadata, dict) and bool(metadata.get("hold"))
 

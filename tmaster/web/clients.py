@@ -10,11 +10,11 @@ from twisted.internet.interfaces import IReactorTime
 from twisted.internet.task import deferLater
 from twisted.python.failure import Failure
 
-from tmaster.auth import Operator
+from tmaster.access import JobRequest, Operations
+from tmaster.access.auth import Operator
 from tmaster.config.web import WebConfig
 from tmaster.errors import BadMessage
-from tmaster.operations import Operations, Order
-from tmaster.targeting import Target
+from tmaster.sansio.targeting import Target
 
 from .chunks import Chunk, FunctionChunk, JobChunk, Window
 from .exchange import HttpError
@@ -70,7 +70,7 @@ class Clients:
     async def _present(self, operator: Operator, chunk: JobChunk) -> list[str]:
         """Those that match the target themselves. The right to the job itself is enough for this ping."""
         await self._operations.preview(operator, chunk.order)
-        ping = Order(chunk.order.target, "test.ping")
+        ping = JobRequest(chunk.order.target, "test.ping")
         gathered = await self._operations.gather(operator.as_master(), ping, chunk.order.timeout, chunk.gather_timeout)
         return sorted(gathered.returns)
 
@@ -124,7 +124,7 @@ def _timed_out(result: object, seconds: float) -> Any:
     raise TimeoutError
 
 
-def _narrowed(order: Order, minions: list[str]) -> Order:
+def _narrowed(order: JobRequest, minions: list[str]) -> JobRequest:
     return dataclasses.replace(order, target=Target(minions, "list"))
 
 

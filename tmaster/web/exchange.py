@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from tmaster.auth import Operator
+from tmaster.access.auth import Operator
 from tmaster.errors import AuthenticationError, BadMessage, TmasterError
 
 
@@ -59,7 +59,7 @@ class Outflow(Protocol):
 
 
 @dataclass
-class Reply:
+class HttpReply:
     """With a `content_type`, `value` is the bytes to send. Without, it is data, sent in the form that was asked for."""
 
     value: Any = b""
@@ -75,7 +75,7 @@ class Route:
 
     method: str
     pattern: str
-    handle: Callable[[Request], Awaitable[Reply]]
+    handle: Callable[[Request], Awaitable[HttpReply]]
     needs_login: bool = True
     answers_data: bool = True  # Whether a POST's caller must accept JSON or YAML.
 

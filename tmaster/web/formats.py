@@ -10,9 +10,9 @@ from urllib.parse import parse_qsl
 
 import yaml
 
-from tmaster.arguments import parse_value
-from tmaster.config.salt_yaml import YamlError, decode_text, load_yaml
 from tmaster.errors import BadMessage
+from tmaster.sansio.arguments import parse_value
+from tmaster.sansio.salt_yaml import YamlError, decode_text, load_yaml
 
 from .exchange import HttpError
 

@@ -2,12 +2,12 @@
 
 from fnmatch import fnmatchcase
 
-from tmaster.auth.audit import AuditLog
+from tmaster.access.audit import AuditLog
 from tmaster.config.web import WebConfig
 from tmaster.errors import BadMessage
-from tmaster.events import EventBus, Origin
+from tmaster.fleet.events import EventBus, Origin
 
-from .exchange import Reply, Request, Route
+from .exchange import HttpReply, Request, Route
 from .sessions import Sessions, require_rights
 
 MAX_PATH_LENGTH = 512
@@ -23,7 +23,7 @@ class Hooks:
     def routes(self) -> list[Route]:
         return [Route("POST", "/hook/{path*}", self._fire, needs_login=False)]
 
-    async def _fire(self, request: Request) -> Reply:
+    async def _fire(self, request: Request) -> HttpReply:
         path = request.parts["path"]
         if len(path) > MAX_PATH_LENGTH or not path.isprintable():
             raise BadMessage(f"a hook's path is up to {MAX_PATH_LENGTH} printable characters")
@@ -39,4 +39,4 @@ class Hooks:
         headers = {name.title(): value for name, value in request.headers.items() if name not in hidden}
         data = {"body": request.body.decode(errors="replace"), "post": request.data or {}, "headers": headers}
         self._events.fire(tag, data, Origin.TOOL)
-        return Reply({"success": True})
+        return HttpReply({"success": True})

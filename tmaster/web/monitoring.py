@@ -11,7 +11,7 @@ from itertools import accumulate
 from tmaster.config.web import WebConfig
 from tmaster.runtime.metrics import SECONDS_BUCKETS, Counter, Gauge, Histogram, Labels, Metrics
 
-from .exchange import Reply, Request, Route
+from .exchange import HttpReply, Request, Route
 from .sessions import Sessions, presented_token, require_rights
 
 SAMPLE_SECONDS = 5
@@ -126,21 +126,21 @@ class Monitoring:
             Route("GET", "/master/load", self._load),
         ]
 
-    async def _health(self, request: Request) -> Reply:
-        return Reply(b"ok\n", content_type=_TEXT)
+    async def _health(self, request: Request) -> HttpReply:
+        return HttpReply(b"ok\n", content_type=_TEXT)
 
-    async def _readiness(self, request: Request) -> Reply:
+    async def _readiness(self, request: Request) -> HttpReply:
         reasons = self._reasons_not_ready()
-        return Reply("\n".join([*(reasons or ["ok"]), ""]).encode(), 503 if reasons else 200, content_type=_TEXT)
+        return HttpReply("\n".join([*(reasons or ["ok"]), ""]).encode(), 503 if reasons else 200, content_type=_TEXT)
 
-    async def _scrape(self, request: Request) -> Reply:
+    async def _scrape(self, request: Request) -> HttpReply:
         expected = self.config.metrics_token
         if not (expected and hmac.compare_digest(presented_token(request).encode(), expected.encode())):
             require_rights(await self._sessions.authenticate(request))
         text = "".join(exposition(self._metrics))
-        return Reply(text.encode(errors="replace"), content_type="text/plain; version=0.0.4; charset=utf-8")
+        return HttpReply(text.encode(errors="replace"), content_type="text/plain; version=0.0.4; charset=utf-8")
 
-    async def _stats(self, request: Request) -> Reply:
+    async def _stats(self, request: Request) -> HttpReply:
         require_rights(request.operator)
         figures = {
             metric.name + "".join(f"/{label}" for label in labels): value
@@ -148,10 +148,10 @@ class Monitoring:
             if not isinstance(metric, Histogram)
             for labels, value in _values(metric).items()
         }
-        return Reply({"tmaster": figures})
+        return HttpReply({"tmaster": figures})
 
-    async def _load(self, request: Request) -> Reply:
+    async def _load(self, request: Request) -> HttpReply:
         require_rights(request.operator)
         after = request.count("after", 0, 0, 10**11 - 1)
         samples = [sample for sample in self._history.samples if sample["time"] > after]
-        return Reply({"interval": SAMPLE_SECONDS, "samples": samples})
+        return HttpReply({"interval": SAMPLE_SECONDS, "samples": samples})

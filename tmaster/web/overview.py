@@ -7,27 +7,27 @@ from collections.abc import Mapping
 from typing import Any
 
 from tmaster import __version__
-from tmaster.auth.audit import AuditLog
+from tmaster.access import Operations, View
+from tmaster.access.audit import AuditLog
 from tmaster.config.web import WebConfig
-from tmaster.crypto.fingerprints import fingerprint
 from tmaster.errors import BadMessage
-from tmaster.jobs.cache import JobCache
-from tmaster.keys.directory import KeyDirectory
-from tmaster.keys.ring import KeyRing
-from tmaster.minions.data import MinionData
-from tmaster.minions.presence import Presence
-from tmaster.minions.resolver import TargetResolver
-from tmaster.operations import Operations, View
+from tmaster.fleet.jobs.cache import JobCache
+from tmaster.fleet.keys.directory import KeyDirectory
+from tmaster.fleet.keys.ring import KeyRing
+from tmaster.fleet.minions.data import MinionData
+from tmaster.fleet.minions.presence import Presence
+from tmaster.fleet.minions.resolver import TargetResolver
 from tmaster.runtime.threads import Threads
 from tmaster.runtime.turns import Turns
+from tmaster.sansio.crypto.fingerprints import fingerprint
+from tmaster.sansio.targeting import Target
+from tmaster.sansio.wire.codec import pack
+from tmaster.sansio.wire.fields import Load
 from tmaster.storage.jobs import JobFilter, StoredJob
-from tmaster.storage.keys import KeyRecord, KeyState
-from tmaster.targeting import Target
-from tmaster.wire.codec import pack
-from tmaster.wire.fields import Load
+from tmaster.storage.key_store import KeyRecord, KeyState
 
 from .chunks import CLIENTS, parse_order
-from .exchange import HttpError, Reply, Request, Route
+from .exchange import HttpError, HttpReply, Request, Route
 from .sessions import only_map
 
 DEFAULT_PAGE, MAX_PAGE = 100, 1000
@@ -74,7 +74,7 @@ class MinionOverview:
             Route("POST", "/master/preview", self._preview),
         ]
 
-    async def _session(self, request: Request) -> Reply:
+    async def _session(self, request: Request) -> HttpReply:
         view = await self._operations.view(request.operator)
         may = {
             "publish": bool(view.operator.rights.targets()),
@@ -84,9 +84,9 @@ class MinionOverview:
         }
         clients = [client for client in CLIENTS if client in self.config.netapi_enable_clients]
         master = {"id": self._master_id, "version": __version__}
-        return Reply({"user": view.operator.name, "master": master, "clients": clients, "may": may})
+        return HttpReply({"user": view.operator.name, "master": master, "clients": clients, "may": may})
 
-    async def _list(self, request: Request) -> Reply:
+    async def _list(self, request: Request) -> HttpReply:
         view, state = await self._operations.view(request.operator), request.query.get("state", "all")
         if state not in ("all", "connected", "away"):
             raise BadMessage("parameter 'state' is all, connected or away")
@@ -101,7 +101,7 @@ class MinionOverview:
         for row in rows:
             row["grains"] = row["grains"] and {name: row["grains"].get(name) for name in LISTED_GRAINS}
         counts = {"all": len(found), "connected": len(connected), "away": len(found) - len(connected)}
-        return Reply({"minions": rows, "total": len(chosen), "counts": counts})
+        return HttpReply({"minions": rows, "total": len(chosen), "counts": counts})
 
     async def _search(self, view: View, words: list[str]) -> list[str]:
         """Every word must match: `name:glob` a grain, and any other a part of the id or the start of the address."""
@@ -123,12 +123,12 @@ class MinionOverview:
             ]
         return found
 
-    async def _show(self, request: Request) -> Reply:
+    async def _show(self, request: Request) -> HttpReply:
         view, minion = await self._operations.view(request.operator), request.parts["id"]
         if minion not in self._keys.accepted() or not view.sees_minion(minion):
             raise HttpError(404, "there is no such minion, or the ACL hides it")
         self._audit.allowed(request.operator, "read", minion=minion)
-        return Reply(await self._describe(view, minion))
+        return HttpReply(await self._describe(view, minion))
 
     async def _describe(self, view: View, minion: str) -> Load:
         return {
@@ -138,7 +138,7 @@ class MinionOverview:
             "grains": await self._data.grains(minion) if view.sees_grains(minion) else None,
         }
 
-    async def _preview(self, request: Request) -> Reply:
+    async def _preview(self, request: Request) -> HttpReply:
         """A preview tells what a publish would, so it needs the same: an enabled client, and the right to the job."""
         if not {"local", "local_async"} & set(self.config.netapi_enable_clients):
             raise BadMessage(
@@ -146,7 +146,7 @@ class MinionOverview:
             )
         reached = await self._operations.preview(request.operator, parse_order(only_map(request.data)))
         away = set(reached.minions) - self._presence.connected()
-        return Reply({"minions": sorted(reached.minions), "missing": reached.missing, "away": sorted(away)})
+        return HttpReply({"minions": sorted(reached.minions), "missing": reached.missing, "away": sorted(away)})
 
 
 def _sees_key_details(view: View) -> bool:
@@ -174,7 +174,7 @@ class KeyOverview:
     def key_changed(self, state: KeyState, minion: str) -> None:
         self._is_current = False
 
-    async def _list(self, request: Request) -> Reply:
+    async def _list(self, request: Request) -> HttpReply:
         if not _sees_key_details(await self._operations.view(request.operator)):
             self._audit.refused(request.operator, "read", "the ACL hides the keys")
             raise HttpError(403, "the ACL hides the keys")
@@ -186,7 +186,7 @@ class KeyOverview:
         if state not in found:
             raise BadMessage("parameter 'state' is accepted, pending, rejected or denied")
         counts = {name: len(rows) for name, rows in found.items()}
-        return Reply({"keys": _page(request, found[state]), "total": counts[state], "counts": counts})
+        return HttpReply({"keys": _page(request, found[state]), "total": counts[state], "counts": counts})
 
     async def _current(self) -> KeyListing:
         async with self._reading:
@@ -216,7 +216,7 @@ class JobOverview:
     def routes(self) -> list[Route]:
         return [Route("GET", "/master/jobs", self._list), Route("GET", "/master/jobs/{jid}", self._show)]
 
-    async def _list(self, request: Request) -> Reply:
+    async def _list(self, request: Request) -> HttpReply:
         view, limit = await self._operations.view(request.operator), request.count("limit", DEFAULT_PAGE, 1, MAX_PAGE)
         function, target = (request.query.get(name, "") for name in ("function", "target"))
         if max(len(function), len(target)) > 256:
@@ -231,9 +231,9 @@ class JobOverview:
         )
         jobs = await self._cache.search(wanted)
         rows = await self._threads.run(list, map(_abridged, jobs[:limit]))
-        return Reply({"jobs": rows, "next": jobs[limit - 1].jid if len(jobs) > limit else None})
+        return HttpReply({"jobs": rows, "next": jobs[limit - 1].jid if len(jobs) > limit else None})
 
-    async def _show(self, request: Request) -> Reply:
+    async def _show(self, request: Request) -> HttpReply:
         view, job = await self._operations.view(request.operator), await self._cache.load(request.parts["jid"])
         if job is None or not view.sees_job(job.load.get("user")):
             raise HttpError(404, "there is no such job, or the ACL hides it")
@@ -243,7 +243,7 @@ class JobOverview:
             returns = {minion: returns[minion]} if minion in returns else {}
         else:
             returns = await self._threads.run(_within_budget, returns)
-        return Reply(_described(job) | {"minions": job.minions, "returns": returns})
+        return HttpReply(_described(job) | {"minions": job.minions, "returns": returns})
 
 
 def _described(job: StoredJob) -> Load:

@@ -5,13 +5,13 @@ import os
 from pathlib import Path
 
 from tmaster import __version__
-from tmaster.config.salt_yaml import load_yaml
 from tmaster.config.web import WebConfig
 from tmaster.errors import TmasterError
 from tmaster.runtime.threads import Threads
+from tmaster.sansio.salt_yaml import load_yaml
 from tmaster.storage.files.disk import confine, read_regular
 
-from .exchange import HttpError, Reply, Request, Route
+from .exchange import HttpError, HttpReply, Request, Route
 from .formats import JSON, encode
 
 MAX_FILE_BYTES = 16 * 2**20
@@ -58,31 +58,31 @@ class Pages:
         }
         return [Route("GET", pattern, handle, needs_login=False) for pattern, handle in handlers.items()]
 
-    async def _describe(self, request: Request) -> Reply:
+    async def _describe(self, request: Request) -> HttpReply:
         self._description = self._description or await self._disk.run(_description)
-        return Reply(self._description, content_type=JSON)
+        return HttpReply(self._description, content_type=JSON)
 
-    async def _console(self, request: Request) -> Reply:
+    async def _console(self, request: Request) -> HttpReply:
         if request.path == ("console",):  # Its links are relative, so that a proxy can mount it anywhere.
-            return Reply(status=302, headers={"Location": "console/"}, content_type="text/plain")
+            return HttpReply(status=302, headers={"Location": "console/"}, content_type="text/plain")
         return await self._serve(request, CONSOLE, request.parts["file"] or "index.html", CONSOLE_POLICY)
 
-    async def _app(self, request: Request) -> Reply:
+    async def _app(self, request: Request) -> HttpReply:
         if self._config.app is None:
             raise HttpError(404, "tmaster.web.app is not set")
         page = Path(await self._disk.run(os.path.realpath, self._config.app))
         return await self._serve(request, page.parent, page.name, self._config.app_policy)
 
-    async def _static(self, request: Request) -> Reply:
+    async def _static(self, request: Request) -> HttpReply:
         if self._config.static is None:
             raise HttpError(404, "tmaster.web.static is not set")
         return await self._serve(request, self._config.static, request.parts["file"], self._config.app_policy)
 
-    async def _serve(self, request: Request, folder: Path, name: str, policy: str) -> Reply:
+    async def _serve(self, request: Request, folder: Path, name: str, policy: str) -> HttpReply:
         content, tag = await self._disk.run(_read, folder, name)
         headers = {"Content-Security-Policy": policy, "Cache-Control": "no-cache", "ETag": tag}
         status = 304 if request.headers.get("if-none-match") == tag else 200
-        return Reply(content, status, headers, _TYPES.get(Path(name).suffix.lower(), "application/octet-stream"))
+        return HttpReply(content, status, headers, _TYPES.get(Path(name).suffix.lower(), "application/octet-stream"))
 
 
 def _read(folder: Path, name: str) -> tuple[bytes, str]:

@@ -8,7 +8,7 @@ from twisted.internet.defer import CancelledError
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
-from tmaster.auth.origins import parse_address
+from tmaster.access.auth.origins import parse_address
 from tmaster.config.web import WebConfig
 from tmaster.errors import AuthenticationError, AuthorizationError, BadMessage, LimitExceeded, StorageError
 from tmaster.runtime.logs import ThrottledLog
@@ -16,7 +16,7 @@ from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.threads import Threads
 from tmaster.runtime.turns import Turns
 
-from .exchange import HttpError, Reply, Request, Route
+from .exchange import HttpError, HttpReply, Request, Route
 from .formats import JSON, encode, negotiate, parse_body
 from .sessions import Sessions
 
@@ -68,7 +68,7 @@ class Router:
         self._replies = metrics.counter("http_replies_total", "Replies to HTTP requests.", "status")
         self._seconds = metrics.histogram("http_request_seconds", "Time from an HTTP request to its reply.", "route")
 
-    async def respond(self, request: Request) -> Reply:
+    async def respond(self, request: Request) -> HttpReply:
         """The reply has its bytes and headers, whatever went wrong."""
         began, label = self._clock.seconds(), "unknown"
         request.address = self._caller(request)
@@ -92,8 +92,8 @@ class Router:
         allow = {"Allow": ", ".join(sorted({*found, "OPTIONS", *(["HEAD"] if "GET" in found else [])}))}
         if request.method == "OPTIONS":
 
-            async def describe(request: Request) -> Reply:
-                return Reply(status=204, headers=allow | _PREFLIGHT, content_type=JSON)
+            async def describe(request: Request) -> HttpReply:
+                return HttpReply(status=204, headers=allow | _PREFLIGHT, content_type=JSON)
 
             return Route("OPTIONS", "*", describe, needs_login=False)
         if (method := "GET" if request.method == "HEAD" else request.method) not in found:
@@ -101,7 +101,7 @@ class Router:
         route, request.parts = found[method]
         return route
 
-    async def _run(self, route: Route, request: Request) -> Reply:
+    async def _run(self, route: Route, request: Request) -> HttpReply:
         if (route.needs_login or route.method == "POST") and self._is_foreign(request):
             raise HttpError(403, "a page of another site sent this; see tmaster.web.cors_origins")
         if {"token", "salt_token"} & request.query.keys():
@@ -129,7 +129,7 @@ class Router:
         async with turns:
             return await self._threads.run(convert, value, media)
 
-    def _failure(self, error: Exception, label: str, *, is_stranger: bool) -> Reply:
+    def _failure(self, error: Exception, label: str, *, is_stranger: bool) -> HttpReply:
         status, message = next((code for kind, code in _STATUSES if isinstance(error, kind)), 500), str(error)
         headers = {}
         if isinstance(error, HttpError):
@@ -142,7 +142,7 @@ class Router:
         elif status == 500:
             self._log.failure("{route} failed", route=label)
             message = "An unexpected error occurred"
-        return Reply(encode({"status": status, "return": message}, JSON), status, headers, JSON)
+        return HttpReply(encode({"status": status, "return": message}, JSON), status, headers, JSON)
 
     def _is_foreign(self, request: Request) -> bool:
         """Browsers say where a request comes from, and pages cannot change that. Other callers say nothing."""

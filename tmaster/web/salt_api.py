@@ -6,18 +6,18 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 from urllib.parse import quote, urlencode
 
-from tmaster.auth import Credentials, Operator
+from tmaster.access import JobRequest, Operations
+from tmaster.access.auth import Operator, PresentedCredentials
+from tmaster.commands.runners.jobs import summary_of
 from tmaster.errors import BadMessage
-from tmaster.jobs.cache import JobCache
-from tmaster.operations import Operations, Order
-from tmaster.runners.jobs import summary_of
+from tmaster.fleet.jobs.cache import JobCache
 from tmaster.runtime.threads import Threads
+from tmaster.sansio.targeting import Target
 from tmaster.storage.jobs import JobFilter
-from tmaster.targeting import Target
 
 from .chunks import CLIENTS, Chunk, FunctionChunk, JobChunk, maps_in, parse_chunk
 from .clients import Clients
-from .exchange import HttpError, Reply, Request, Route
+from .exchange import HttpError, HttpReply, Request, Route
 from .formats import preferences
 from .sessions import Sessions, credentials_in, only_map
 
@@ -58,68 +58,68 @@ class SaltApi:
             Route("POST", "/keys", self._make_key, needs_login=False, answers_data=False),
         ]
 
-    async def _welcome(self, request: Request) -> Reply:
+    async def _welcome(self, request: Request) -> HttpReply:
         if preferences(request.headers.get("accept", ""))[:1] == ["text/html"]:
-            return Reply(status=302, headers={"Location": self._front_page}, content_type="text/plain")
-        return Reply({"return": "Welcome", "clients": list(CLIENTS)})
+            return HttpReply(status=302, headers={"Location": self._front_page}, content_type="text/plain")
+        return HttpReply({"return": "Welcome", "clients": list(CLIENTS)})
 
-    async def _run_in_session(self, request: Request) -> Reply:
+    async def _run_in_session(self, request: Request) -> HttpReply:
         chunks = await self._parse(maps_in(request.data))
-        return Reply({"return": await self._run((request.operator, chunk) for chunk in chunks)})
+        return HttpReply({"return": await self._run((request.operator, chunk) for chunk in chunks)})
 
-    async def _run_with_credentials(self, request: Request) -> Reply:
+    async def _run_with_credentials(self, request: Request) -> HttpReply:
         maps = maps_in(request.data)
         presented = [credentials_in(fields) for fields in maps]
-        operators: dict[Credentials, Operator] = {}
+        operators: dict[PresentedCredentials, Operator] = {}
         for credentials in dict.fromkeys(presented):
             operators[credentials] = await self._operations.authenticate(credentials, request.address)
         chunks = await self._parse(maps)
-        return Reply({"return": await self._run(zip(map(operators.__getitem__, presented), chunks, strict=True))})
+        return HttpReply({"return": await self._run(zip(map(operators.__getitem__, presented), chunks, strict=True))})
 
-    async def _make_token(self, request: Request) -> Reply:
+    async def _make_token(self, request: Request) -> HttpReply:
         self._clients.require("runner")  # salt-api makes this token with a runner.
-        return Reply([(await self._sessions.make_token(request)).to_wire()])
+        return HttpReply([(await self._sessions.make_token(request)).to_wire()])
 
-    async def _start_jobs(self, request: Request) -> Reply:
+    async def _start_jobs(self, request: Request) -> HttpReply:
         chunks = await self._parse([fields | {"client": "local_async"} for fields in maps_in(request.data)])
         jobs = await self._run((request.operator, chunk) for chunk in chunks)
         links = [{"href": f"/jobs/{job['jid']}"} for job in jobs if job]
-        return Reply({"return": jobs, "_links": {"jobs": links}}, 202)
+        return HttpReply({"return": jobs, "_links": {"jobs": links}}, 202)
 
-    async def _list_grains(self, request: Request) -> Reply:
+    async def _list_grains(self, request: Request) -> HttpReply:
         self._clients.require("local")
-        order, links = Order(Target(request.parts.get("id", "*")), "grains.items"), {}
+        order, links = JobRequest(Target(request.parts.get("id", "*")), "grains.items"), {}
         if "limit" in request.query:
             limit, after = request.count("limit", 0, 1, MAX_PAGE), request.query.get("after", "")
             matched = (await self._operations.preview(request.operator, order)).minions
             rest = sorted(minion for minion in matched if minion > after)
             links = _next_page(request, {"limit": limit, "after": rest[limit - 1]} if len(rest) > limit else None)
-            order = Order(Target(rest[:limit], "list"), "grains.items")
-        return Reply({"return": await self._clients.run(request.operator, JobChunk("local", order)), **links})
+            order = JobRequest(Target(rest[:limit], "list"), "grains.items")
+        return HttpReply({"return": await self._clients.run(request.operator, JobChunk("local", order)), **links})
 
-    async def _list_jobs(self, request: Request) -> Reply:
+    async def _list_jobs(self, request: Request) -> HttpReply:
         view = await self._operations.view(request.operator)
         if "limit" not in request.query or not view.may_call("runner", "jobs.list_jobs"):  # The gate refuses that one.
-            return Reply({"return": [await self._value(request.operator, "runner", "jobs.list_jobs")]})
+            return HttpReply({"return": [await self._value(request.operator, "runner", "jobs.list_jobs")]})
         self._clients.require("runner")
         limit = request.count("limit", 0, 1, MAX_PAGE)
         jobs = await self._cache.search(JobFilter(before=request.query.get("before", ""), limit=limit + 1))
         links = _next_page(request, {"limit": limit, "before": jobs[limit - 1].jid} if len(jobs) > limit else None)
-        return Reply({"return": [{job.jid: summary_of(job) for job in jobs[:limit]}], **links})
+        return HttpReply({"return": [{job.jid: summary_of(job) for job in jobs[:limit]}], **links})
 
-    async def _show_job(self, request: Request) -> Reply:
+    async def _show_job(self, request: Request) -> HttpReply:
         job = await self._value(request.operator, "runner", "jobs.list_job", jid=request.parts["jid"])
         returns = {minion: result.get("return") for minion, result in job["Result"].items()}
-        return Reply({"info": [job], "return": [returns]})
+        return HttpReply({"info": [job], "return": [returns]})
 
-    async def _list_keys(self, request: Request) -> Reply:
+    async def _list_keys(self, request: Request) -> HttpReply:
         if "id" in request.parts:
             keys = await self._value(request.operator, "wheel", "key.finger", match=request.parts["id"])
         else:
             keys = await self._value(request.operator, "wheel", "key.list_all")
-        return Reply({"return": keys})
+        return HttpReply({"return": keys})
 
-    async def _make_key(self, request: Request) -> Reply:
+    async def _make_key(self, request: Request) -> HttpReply:
         fields = only_map(request.data)
         operator = await self._operations.authenticate(credentials_in(fields), request.address)
         minion = fields.get("mid", fields.get("id_"))
@@ -129,7 +129,7 @@ class SaltApi:
             raise HttpError(409, "that id has a key; force=true replaces it")
         disposition = f'attachment; filename="saltkeys-{quote(str(minion), safe="")}.tar"'
         archive = _tar({"minion.pub": pair["pub"], "minion.pem": pair["priv"]})
-        return Reply(archive, headers={"Content-Disposition": disposition}, content_type="application/x-tar")
+        return HttpReply(archive, headers={"Content-Disposition": disposition}, content_type="application/x-tar")
 
     async def _parse(self, maps: list[dict[str, Any]]) -> list[Chunk]:
         """All of them before any is run, so that a mistake in the last does not leave the work half done."""

@@ -14,22 +14,22 @@ from twisted.internet.protocol import ServerFactory
 from twisted.logger import Logger
 from twisted.web import http
 
-from tmaster.auth.origins import parse_address
+from tmaster.access.auth.origins import parse_address
 from tmaster.config.web import WebConfig
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.waiters import Waiters
-from tmaster.wire.peer import plain_address
+from tmaster.sansio.wire.peer import plain_address
 
-from .exchange import Reply, Request
+from .exchange import HttpReply, Request
 
 MAX_HEADER_BYTES = 16_000
 MAX_QUERY_FIELDS = 100
 SENDING_SECONDS = 300  # For a caller to read a large reply.
 LINGER_SECONDS = 2  # For a refused caller to stop sending: a close would reset it before it has read why.
 
-Respond = Callable[[Request], Awaitable[Reply]]
+Respond = Callable[[Request], Awaitable[HttpReply]]
 
 
 class _Exchange(http.Request):
@@ -74,7 +74,7 @@ class _Exchange(http.Request):
             is_secure=self._connection.isSecure(),
         )
 
-    def send(self, reply: Reply) -> None:
+    def send(self, reply: HttpReply) -> None:
         self.setResponseCode(reply.status)
         self.setHeader("Date", http.datetimeToString())
         for name, value in reply.headers.items():

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from tmaster.auth import Credentials, Operator
-from tmaster.auth.logins import Logins
+from tmaster.access.auth import Operator, PresentedCredentials
+from tmaster.access.auth.logins import Logins
 from tmaster.errors import AuthenticationError, BadMessage
-from tmaster.storage.tokens import Token
+from tmaster.storage.tokens import StoredToken
 
-from .exchange import HttpError, Reply, Request, Route
+from .exchange import HttpError, HttpReply, Request, Route
 
 COOKIE = "session_id"
 
@@ -24,11 +24,13 @@ def presented_token(request: Request) -> str:
     )
 
 
-def credentials_in(fields: Mapping[str, Any]) -> Credentials:
+def credentials_in(fields: Mapping[str, Any]) -> PresentedCredentials:
     """A token or a password. The user keys of the master's own accounts count for nothing here."""
     if not (fields.get("token") or fields.get("eauth")):
         raise AuthenticationError("give a token, or eauth with a username and a password")
-    return Credentials.from_load({name: fields.get(name) for name in ("token", "eauth", "username", "password")})
+    return PresentedCredentials.from_load(
+        {name: fields.get(name) for name in ("token", "eauth", "username", "password")}
+    )
 
 
 def only_map(data: Any) -> dict[str, Any]:
@@ -59,29 +61,29 @@ class Sessions:
     async def authenticate(self, request: Request) -> Operator:
         if not (token := presented_token(request)):
             raise AuthenticationError("this needs a login")
-        return await self._logins.authenticate(Credentials(token=token), request.address)
+        return await self._logins.authenticate(PresentedCredentials(token=token), request.address)
 
-    async def make_token(self, request: Request) -> Token:
+    async def make_token(self, request: Request) -> StoredToken:
         fields = only_map(request.data)
         return await self._logins.make_token(credentials_in(fields), request.address, fields.get("token_expire"))
 
-    async def _invite(self, request: Request) -> Reply:
-        return Reply({"status": None, "return": "Please log in", "eauth": self._logins.backends})
+    async def _invite(self, request: Request) -> HttpReply:
+        return HttpReply({"status": None, "return": "Please log in", "eauth": self._logins.backends})
 
-    async def _log_in(self, request: Request) -> Reply:
+    async def _log_in(self, request: Request) -> HttpReply:
         token = await self.make_token(request)
-        operator = await self._logins.authenticate(Credentials(token=token.token), request.address)
+        operator = await self._logins.authenticate(PresentedCredentials(token=token.token), request.address)
         login = {"token": token.token, "start": token.start, "expire": token.expire, "user": token.name}
         login |= {"eauth": token.eauth, "perms": _sorted(operator.rights.entries) or {}}
         cookie = _cookie(request, token.token, token.expire - token.start)
-        return Reply({"return": [login]}, headers={"X-Auth-Token": token.token, "Set-Cookie": cookie})
+        return HttpReply({"return": [login]}, headers={"X-Auth-Token": token.token, "Set-Cookie": cookie})
 
-    async def _log_out(self, request: Request) -> Reply:
+    async def _log_out(self, request: Request) -> HttpReply:
         token = presented_token(request)
         await self._logins.revoke_token(token, request.address)
         for listener in self.on_logout:
             listener(token)
-        return Reply({"return": "Your token has been cleared"}, headers={"Set-Cookie": _cookie(request, "", 0)})
+        return HttpReply({"return": "Your token has been cleared"}, headers={"Set-Cookie": _cookie(request, "", 0)})
 
 
 def _sorted(entries: Iterable[Any]) -> list[Any]:

@@ -8,19 +8,19 @@ from typing import Any
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
-from tmaster.auth import Credentials
-from tmaster.auth.audit import AuditLog
-from tmaster.auth.logins import Logins
+from tmaster.access import Operations, View
+from tmaster.access.audit import AuditLog
+from tmaster.access.auth import PresentedCredentials
+from tmaster.access.auth.logins import Logins
 from tmaster.config.web import WebConfig
 from tmaster.errors import AuthenticationError, LimitExceeded, TmasterError
-from tmaster.events import Event, EventBus
-from tmaster.operations import Operations, View
+from tmaster.fleet.events import BusEvent, EventBus
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
-from tmaster.wire.codec import pack, unpack
-from tmaster.wire.events import trim
+from tmaster.sansio.wire.codec import pack, unpack
+from tmaster.sansio.wire.events import trim
 
-from .exchange import Outflow, Reply, Request, Route
+from .exchange import HttpReply, Outflow, Request, Route
 from .formats import to_json
 from .sessions import presented_token
 
@@ -70,7 +70,7 @@ class EventStreams:
         for reader in list(self._readers):
             try:
                 address = reader.view.operator.address
-                operator = await self._logins.authenticate(Credentials(token=reader.token), address)
+                operator = await self._logins.authenticate(PresentedCredentials(token=reader.token), address)
                 reader.view = await self._operations.view(operator, reader.view)
             except (TmasterError, OSError):
                 self._close(reader)
@@ -81,7 +81,7 @@ class EventStreams:
         for reader in [each for each in self._readers if each.token == token]:
             self._close(reader)
 
-    async def _open(self, request: Request) -> Reply:
+    async def _open(self, request: Request) -> HttpReply:
         token = await self._logins.read_token(presented_token(request))
         if token is None:
             raise AuthenticationError("authentication failed")
@@ -91,7 +91,7 @@ class EventStreams:
         self._audit.allowed(request.operator, "events", tag=prefix)
         attach = partial(self._attach, token=token.token, expires=token.expire, view=view, prefix=prefix)
         headers = {"X-Accel-Buffering": "no"}  # Or nginx would hold the events back.
-        return Reply(b"retry: 400\n", headers=headers, content_type="text/event-stream", stream=attach)
+        return HttpReply(b"retry: 400\n", headers=headers, content_type="text/event-stream", stream=attach)
 
     def _attach(self, outflow: Outflow, **facts: Any) -> None:
         reader = _Reader(outflow, **facts)
@@ -110,7 +110,7 @@ class EventStreams:
             self._detach(reader)
             reader.outflow.close()
 
-    def _hear(self, event: Event) -> None:
+    def _hear(self, event: BusEvent) -> None:
         now, whole = self._clock.seconds(), None
         for reader in list(self._readers):
             if now >= reader.expires:

@@ -18,7 +18,7 @@ class StateStyle(NamedTuple):
     verbose: bool = True
 
 
-class _State:
+class _StateResult:
     def __init__(self, key: object, fields: dict[str, Any]) -> None:
         parts = str(key).split("_|-")
         if len(parts) < 4:
@@ -50,7 +50,7 @@ def highstate(minion: str, value: Any, paint: Paint, style: StateStyle, *, faile
         return lines
     if not is_states(value):
         return nested({minion: value}, paint, failed=failed)
-    states = sorted((_State(key, fields) for key, fields in value.items()), key=lambda state: state.order)
+    states = sorted((_StateResult(key, fields) for key, fields in value.items()), key=lambda state: state.order)
     verdicts = {state.verdict for state in states}
     lines = [paint(f"{clean(minion)}:", next((_COLORS[v] for v in ("Failed", "Differs") if v in verdicts), "green"))]
     for state in states:
@@ -63,14 +63,14 @@ def highstate(minion: str, value: Any, paint: Paint, style: StateStyle, *, faile
     return [*lines, "", *_summary(minion, states, paint)]
 
 
-def _in_one_line(state: _State) -> str:
+def _in_one_line(state: _StateResult) -> str:
     line = f"  Name: {clean(state.name)} - Function: {state.function} - Result: {state.verdict}"
     if "start_time" in state.fields:
         line += f" - Started: {clean(state.fields['start_time'])} - Duration: {state.milliseconds} ms"
     return line
 
 
-def _in_full(state: _State, paint: Paint, style: StateStyle, depth: int) -> Iterator[str]:
+def _in_full(state: _StateResult, paint: Paint, style: StateStyle, depth: int) -> Iterator[str]:
     fields, color = state.fields, _COLORS[state.verdict]
     rows = {"ID": state.id, "Function": state.function}
     if state.name != state.id:
@@ -102,7 +102,7 @@ def _changes(changes: Any, paint: Paint, style: StateStyle, depth: int) -> list[
     return [" " * _MARGIN + line for block in blocks for line in block]
 
 
-def _summary(minion: str, states: list[_State], paint: Paint) -> Iterator[str]:
+def _summary(minion: str, states: list[_StateResult], paint: Paint) -> Iterator[str]:
     failed = sum(state.verdict == "Failed" for state in states)
     warned = sum(bool(state.fields.get("warnings")) for state in states)
     details = {

@@ -1,7 +1,7 @@
 """The minion's side of both ports, for Twisted applications. See docs/embedding.md."""
 
 from tmaster.config.network import TlsConfig
-from tmaster.crypto.rsa import PrivateKey, PublicKey
+from tmaster.sansio.crypto.rsa import PrivateKey, PublicKey
 
 from .client import MinionClient
 from .session import KeyPending, KeyRefused, UntrustedMaster

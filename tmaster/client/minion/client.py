@@ -11,13 +11,13 @@ from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 from twisted.python.failure import Failure
 
-from tmaster.crypto.rsa import PrivateKey, PublicKey
 from tmaster.errors import AuthenticationError, TmasterError
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.tasks import SingleFlight
-from tmaster.targeting.target import Target, matches
-from tmaster.wire.fields import Load
-from tmaster.wire.link import Transport
+from tmaster.sansio.crypto.rsa import PrivateKey, PublicKey
+from tmaster.sansio.targeting.target import Target, matches
+from tmaster.sansio.wire.fields import Load
+from tmaster.sansio.wire.link import Transport
 
 from .session import MasterBusy, MinionSession, new_nonce
 

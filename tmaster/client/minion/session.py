@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from tmaster.crypto.crypticle import Crypticle, new_key
-from tmaster.crypto.rsa import DEFAULT_ENCRYPTION, DEFAULT_SIGNING, SIGNINGS, PrivateKey, PublicKey
 from tmaster.errors import AuthenticationError, BadMessage, TmasterError
-from tmaster.wire.codec import as_bytes, pack, unpack
-from tmaster.wire.envelope import CURRENT_VERSION, TOK_MESSAGE
-from tmaster.wire.fields import Load, required
+from tmaster.sansio.crypto.crypticle import Crypticle, new_key
+from tmaster.sansio.crypto.rsa import DEFAULT_ENCRYPTION, DEFAULT_SIGNING, SIGNINGS, PrivateKey, PublicKey
+from tmaster.sansio.wire.codec import as_bytes, pack, unpack
+from tmaster.sansio.wire.envelope import CURRENT_VERSION, TOK_MESSAGE
+from tmaster.sansio.wire.fields import Load, required
 
 
 class KeyPending(TmasterError):

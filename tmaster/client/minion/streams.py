@@ -16,9 +16,9 @@ from twisted.python.failure import Failure
 from tmaster.errors import TmasterError
 from tmaster.runtime.tasks import SingleFlight
 from tmaster.runtime.waiters import Waiters
-from tmaster.wire.codec import as_bytes, pack, unpack
-from tmaster.wire.frames import EMPTY_HEAD, FrameReader, frame
-from tmaster.wire.link import Subscriber
+from tmaster.sansio.wire.codec import as_bytes, pack, unpack
+from tmaster.sansio.wire.frames import EMPTY_HEAD, FrameReader, frame
+from tmaster.sansio.wire.link import Subscriber
 
 MAX_MESSAGE_BYTES = 512 * 1024 * 1024
 FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.5, 30.0
@@ -26,7 +26,7 @@ FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.5, 30.0
 Dial = Callable[[int, protocol.Protocol], Deferred[Any]]
 
 
-class Framing(Protocol):
+class StreamFraming(Protocol):
     has_heads: bool  # Replies name their request, so that one connection can carry many.
     says_hello: bool
 
@@ -57,7 +57,7 @@ class TcpFraming:
 class _Stream(protocol.Protocol):
     transport: Any
 
-    def __init__(self, framing: Framing, on_publish: Callable[[bytes], object] | None = None) -> None:
+    def __init__(self, framing: StreamFraming, on_publish: Callable[[bytes], object] | None = None) -> None:
         self.framing = framing
         self.replies: dict[bytes, Deferred[bytes]] = {}
         self.is_open = False
@@ -92,7 +92,7 @@ class _Stream(protocol.Protocol):
 class StreamLink:
     _log = Logger()
 
-    def __init__(self, clock: IReactorTime, dial: Dial, framing: Callable[[], Framing], port: int) -> None:
+    def __init__(self, clock: IReactorTime, dial: Dial, framing: Callable[[], StreamFraming], port: int) -> None:
         self._clock = clock
         self._dial = dial
         self._framing = framing

@@ -8,9 +8,9 @@ from twisted.internet.endpoints import TCP4ClientEndpoint, TCP6ClientEndpoint, c
 from twisted.internet.protocol import Protocol
 
 from tmaster.config.network import TlsConfig
-from tmaster.wire.link import Link
+from tmaster.sansio.wire.link import MasterLink
 
-from .streams import MAX_MESSAGE_BYTES, Framing, StreamLink, TcpFraming
+from .streams import MAX_MESSAGE_BYTES, StreamFraming, StreamLink, TcpFraming
 
 if TYPE_CHECKING:
     from tmaster.transports.tls import ClientContexts
@@ -25,12 +25,12 @@ class Tcp:
         self._reactor = reactor
         self._tls = tls
 
-    def link(self, host: str, port: int) -> Link:
+    def link(self, host: str, port: int) -> MasterLink:
         return StreamLink(
             self._reactor, partial(self._dial, host, self._contexts(host)), partial(self._framing, host), port
         )
 
-    def _framing(self, host: str) -> Framing:
+    def _framing(self, host: str) -> StreamFraming:
         return TcpFraming()
 
     def _contexts(self, host: str) -> "ClientContexts | None":
@@ -47,7 +47,7 @@ class Tcp:
 
 
 class WebSocket(Tcp):
-    def _framing(self, host: str) -> Framing:
+    def _framing(self, host: str) -> StreamFraming:
         from tmaster.transports.websocket_client import WebSocketFraming
 
         return WebSocketFraming(host, MAX_MESSAGE_BYTES)
@@ -65,7 +65,7 @@ class ZeroMq:
         self._factory = new_factory(reactor)
         self._factory.context.set(zmq.MAX_SOCKETS, MAX_ZMQ_SOCKETS)
 
-    def link(self, host: str, port: int) -> Link:
+    def link(self, host: str, port: int) -> MasterLink:
         from tmaster.transports.zeromq.client import ZmqLink
 
         return ZmqLink(self._factory, host, port, filtering=self._filtering)

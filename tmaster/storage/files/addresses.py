@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tmaster.errors import StorageError, TmasterError
-from tmaster.wire.codec import pack, unpack
+from tmaster.sansio.wire.codec import pack, unpack
 
 from .disk import make_folder, read_regular, write_atomically
 

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from tmaster.errors import BadMessage, LimitExceeded
-from tmaster.storage.held import HeldJob, UnreadJob
-from tmaster.wire.codec import pack, unpack
-from tmaster.wire.job import Job
-from tmaster.wire.names import is_jid
+from tmaster.sansio.wire.codec import pack, unpack
+from tmaster.sansio.wire.job import Job
+from tmaster.sansio.wire.names import is_jid
+from tmaster.storage.held import StoredHeldJob, UnreadJob
 
 from .disk import make_folder, read_regular, sync_folder, write_atomically
 
@@ -21,7 +21,7 @@ class FileHeldStore:
     def __init__(self, state_dir: Path) -> None:
         self._folder = state_dir / "held"
 
-    def load(self) -> tuple[list[HeldJob], list[str]]:
+    def load(self) -> tuple[list[StoredHeldJob], list[str]]:
         jobs, problems = [], []
         for file in self._folder.iterdir() if self._folder.is_dir() else ():
             if not is_jid(file.name):
@@ -30,12 +30,14 @@ class FileHeldStore:
                 stored = unpack(read_regular(file, _MAX_BYTES))
                 if stored["format"] != _FORMAT:
                     raise BadMessage(f"format {stored['format']} is from a newer tmaster")
-                jobs.append(HeldJob(Job.from_wire(stored["job"]), stored["held_at"], stored["expires"], stored["owed"]))
+                jobs.append(
+                    StoredHeldJob(Job.from_wire(stored["job"]), stored["held_at"], stored["expires"], stored["owed"])
+                )
             except (OSError, BadMessage, LimitExceeded, KeyError, TypeError, ValueError) as error:
                 problems.append(f"{file} is unreadable: {error}")
         return sorted(jobs, key=lambda held: held.held_at), problems
 
-    def save(self, jobs: Sequence[HeldJob]) -> Sequence[HeldJob]:
+    def save(self, jobs: Sequence[StoredHeldJob]) -> Sequence[StoredHeldJob]:
         make_folder(self._folder.parent, 0o700)
         make_folder(self._folder, 0o700)
         for held in jobs:

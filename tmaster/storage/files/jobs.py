@@ -14,8 +14,8 @@ from pathlib import Path
 import msgpack
 
 from tmaster.errors import StorageError
+from tmaster.sansio.wire.fields import Load
 from tmaster.storage.jobs import JobFilter, JobWrite, MinionsWrite, ReturnWrite, StoredJob, Write
-from tmaster.wire.fields import Load
 
 from .disk import make_folder
 from .jobs_index import JobIndex

@@ -3,10 +3,10 @@
 import threading
 from pathlib import Path
 
+from tmaster.sansio.wire.codec import pack
+from tmaster.sansio.wire.fields import Load
+from tmaster.sansio.wire.names import is_jid
 from tmaster.storage.jobs import names_in
-from tmaster.wire.codec import pack
-from tmaster.wire.fields import Load
-from tmaster.wire.names import is_jid
 
 from .disk import make_folder, write_atomically
 from .jobs_layout import JobLayout, read_packed

@@ -25,7 +25,7 @@ _BY_JID = attrgetter("jid")
 
 
 @dataclass(slots=True, eq=False)
-class _Entry:
+class _IndexEntry:
     touched: float
     jid: str = ""  # Empty until the job has a load.
     functions: str = ""  # One to a line.
@@ -35,7 +35,7 @@ class _Entry:
 @dataclass(slots=True)
 class _Shard:
     listed: int | None = None  # Its modification time then.
-    entries: dict[str, _Entry] = field(default_factory=dict)
+    entries: dict[str, _IndexEntry] = field(default_factory=dict)
     incomplete: set[str] = field(default_factory=set)
 
 
@@ -44,7 +44,7 @@ class JobIndex:
         self._layout = jobs
         self._closing = closing
         self._shards: dict[str, _Shard] = {}
-        self._ordered: list[_Entry] = []
+        self._ordered: list[_IndexEntry] = []
 
     def candidates(self, wanted: JobFilter) -> Iterator[str]:
         """The jids that the index cannot rule out, from the highest down."""
@@ -103,7 +103,7 @@ class JobIndex:
             for name in shard.entries.keys() - names:
                 self._forget(shard, name)
             for name in names - shard.entries.keys():
-                shard.entries[name] = _Entry(_touched(f"{folder}/{name}"))
+                shard.entries[name] = _IndexEntry(_touched(f"{folder}/{name}"))
                 shard.incomplete.add(name)
             shard.listed = modified if settled else None
         for name in list(shard.incomplete):

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from tmaster.errors import BadMessage
+from tmaster.sansio.wire.codec import unpack
+from tmaster.sansio.wire.fields import Load
 from tmaster.storage.jobs import StoredJob, names_in
-from tmaster.wire.codec import unpack
-from tmaster.wire.fields import Load
 
 JID = "jid"
 LOAD = ".load.p"

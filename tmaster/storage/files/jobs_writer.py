@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tmaster.sansio.wire.codec import pack
 from tmaster.storage.jobs import JobWrite, MinionsWrite, ReturnWrite, Write
-from tmaster.wire.codec import pack
 
 from . import jobs_layout as layout
 from .disk import make_folder, write_all, write_atomically

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from tmaster.config.keys import KeysConfig
+from tmaster.config.pki import KeysConfig
 from tmaster.config.process import ProcessConfig
-from tmaster.crypto.rsa import SIGNINGS, BadKey, PrivateKey, PublicKey
 from tmaster.errors import ConfigError, LimitExceeded, Problem
+from tmaster.sansio.crypto.rsa import SIGNINGS, BadKey, PrivateKey, PublicKey
 
 from .disk import make_folder, read_regular, write_atomically
 

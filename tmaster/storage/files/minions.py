@@ -17,9 +17,9 @@ from pathlib import Path
 
 from tmaster.errors import BadMessage, StorageError, TmasterError
 from tmaster.runtime.watcher import Watcher
+from tmaster.sansio.wire.maps import join_map, split_map
+from tmaster.sansio.wire.names import is_minion_id
 from tmaster.storage.minions import Document, Update, Versions
-from tmaster.wire.maps import join_map, split_map
-from tmaster.wire.names import is_minion_id
 
 from .disk import make_folder, read_regular, write_atomically
 

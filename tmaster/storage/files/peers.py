@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from tmaster.errors import BadMessage, LimitExceeded, StorageError
-from tmaster.wire.names import MAX_NAME_BYTES, is_jid
+from tmaster.sansio.wire.names import MAX_NAME_BYTES, is_jid
 
 from .disk import make_folder, read_regular, write_atomically
 

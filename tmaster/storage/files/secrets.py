@@ -5,8 +5,8 @@ from dataclasses import fields
 from pathlib import Path
 
 from tmaster.errors import BadMessage, LimitExceeded, StorageError
+from tmaster.sansio.wire.codec import pack, unpack
 from tmaster.storage.secrets import Secrets
-from tmaster.wire.codec import pack, unpack
 
 from .disk import make_folder, read_regular, write_atomically
 

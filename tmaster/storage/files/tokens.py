@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from tmaster.errors import BadMessage, LimitExceeded, StorageError
-from tmaster.storage.tokens import Token, is_token
-from tmaster.wire.codec import pack, unpack
+from tmaster.sansio.wire.codec import pack, unpack
+from tmaster.storage.tokens import StoredToken, is_token
 
 from .disk import make_folder, read_regular, write_atomically
 
@@ -23,7 +23,7 @@ class FileTokenStore:
     def __init__(self, cachedir: Path) -> None:
         self._folder = cachedir / "tokens"
 
-    def put(self, token: Token) -> None:
+    def put(self, token: StoredToken) -> None:
         if not is_token(token.token):
             raise BadMessage("a token is a hexadecimal digest")
         # The plain map under both names: 3006's sweep deletes a file that has 3008's wrapper.
@@ -35,7 +35,7 @@ class FileTokenStore:
         except OSError as error:
             raise _failure("store", error) from None
 
-    def get(self, token: str) -> Token | None:
+    def get(self, token: str) -> StoredToken | None:
         found, whole = self._read(token)
         return found if whole else None
 
@@ -63,12 +63,14 @@ class FileTokenStore:
                 count += self.delete(name)
         return count
 
-    def _read(self, token: str) -> tuple[Token | None, bool]:
+    def _read(self, token: str) -> tuple[StoredToken | None, bool]:
         """The token, and whether no copy of it is missing."""
         copies = [copy for path in self._paths(token) if (copy := _read_map(path)) is not None]
         with contextlib.suppress(BadMessage):
             if copies:
-                return Token.from_wire({**copies[0], "token": token}), len(copies) == 2 or _PAIRED not in copies[0]
+                return StoredToken.from_wire({**copies[0], "token": token}), len(copies) == 2 or _PAIRED not in copies[
+                    0
+                ]
         return None, False
 
     def _paths(self, token: str) -> list[Path]:

@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from tmaster.errors import StorageError
+from tmaster.sansio.wire.codec import pack, unpack
+from tmaster.sansio.wire.fields import Load
 from tmaster.storage.files.jobs_batches import BatchFiles
-from tmaster.wire.codec import pack, unpack
-from tmaster.wire.fields import Load
 
-from .records import NO_ROW, NO_VALUE, Kind, Record, Records
+from .records import NO_ROW, NO_VALUE, Record, RecordKind, Records
 
 
 class SharedBatchFiles(BatchFiles):
     """A master that does not lead sees no batch to run. The files show every batch to `salt-run batch.*`."""
 
-    kind = Kind.BATCH
+    kind = RecordKind.BATCH
 
     def __init__(self, records: Records, cachedir: Path, hash_type: str, is_leader: Callable[[], bool]) -> None:
         super().__init__(cachedir, hash_type)
@@ -43,7 +43,7 @@ class SharedBatchFiles(BatchFiles):
                 return
             if not self._is_leader():
                 raise StorageError("this master no longer leads")
-            record = Record(Kind.BATCH, jid, pack([state, is_active]), self._positions.get(jid, NO_VALUE))
+            record = Record(RecordKind.BATCH, jid, pack([state, is_active]), self._positions.get(jid, NO_VALUE))
             self.take([record._replace(position=self._records.put([record]))])
 
     def mark(self, jid: str, *, is_active: bool) -> None:
@@ -72,5 +72,5 @@ class SharedBatchFiles(BatchFiles):
     def _hand_over(self, jid: str) -> None:
         state = self._files.read(jid)
         if jid not in self._positions and state is not None and state.get("driver") == "master":
-            self._records.put([Record(Kind.BATCH, jid, pack([state, True]), NO_ROW)])
-            self.take(self._records.get(Kind.BATCH, [jid]))
+            self._records.put([Record(RecordKind.BATCH, jid, pack([state, True]), NO_ROW)])
+            self.take(self._records.get(RecordKind.BATCH, [jid]))

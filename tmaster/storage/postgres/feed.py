@@ -11,18 +11,18 @@ from tmaster.errors import StorageError
 from tmaster.storage.files.disk import make_folder, write_atomically
 from tmaster.storage.files.journal import sync_file_system
 from tmaster.storage.jobs import ReturnWrite
-from tmaster.storage.keys import KeyState
+from tmaster.storage.key_store import KeyState
 from tmaster.storage.minions import Document
 
 from .jobs import Changed
 from .log import MESSAGES_KEPT_SECONDS, PUBLISH, Head, Message
 from .minions import document_of
-from .records import Kind, Record
+from .records import Record, RecordKind
 from .store import SharedStore
 from .transfer import drop_superseded_files, upload_state
 
 _MARK_FORMAT = 1
-_IN_MEMORY = (Kind.SECRETS, Kind.EXPOSED, Kind.HELD, Kind.BATCH)
+_IN_MEMORY = (RecordKind.SECRETS, RecordKind.EXPOSED, RecordKind.HELD, RecordKind.BATCH)
 
 
 class Copy(Protocol):
@@ -68,7 +68,7 @@ class Mark:
             self._saved = position
 
 
-class Feed:
+class ChangeFeed:
     def __init__(self, store: SharedStore) -> None:
         self._store = store
         self._copies: dict[str, Copy] = {
@@ -104,7 +104,7 @@ class Feed:
         self._compare(head, self._key_mark.load(head.identity), cached)
         if cached is not None and cached >= head.horizon:
             for page in store.records.changes(cached):
-                store.minions.take(record for record in page if record.kind == Kind.MINION)
+                store.minions.take(record for record in page if record.kind == RecordKind.MINION)
         self._identity, self._seen = head.identity, head.position
         self._heard = self._last_key_change = head.position
         self._history = range(self._job_mark.load(head.identity) or 0, head.position)
@@ -130,7 +130,7 @@ class Feed:
 
         self._failures, self._heard = failures, max(self._heard, upto)
         self._seen = news.seen = max(self._seen, head.position)
-        if news.had_gap or any(record.kind == Kind.KEY for record in news.records):
+        if news.had_gap or any(record.kind == RecordKind.KEY for record in news.records):
             self._last_key_change = self._seen
         for copy in self._copies.values():
             copy.passed(self._seen)
@@ -193,5 +193,5 @@ class Feed:
 def _slimmed(records: list[Record]) -> Iterable[Record]:
     """Without the large values that are only wanted in the files."""
     for record in records:
-        is_large = record.kind == Kind.MINION and document_of(record.name)[0] is not Document.RESOURCES
+        is_large = record.kind == RecordKind.MINION and document_of(record.name)[0] is not Document.RESOURCES
         yield record._replace(value=b"") if is_large else record

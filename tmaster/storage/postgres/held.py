@@ -4,35 +4,37 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tmaster.errors import BadMessage
-from tmaster.storage.held import HeldJob
-from tmaster.wire.codec import pack, unpack
-from tmaster.wire.job import Job
-from tmaster.wire.names import is_jid
+from tmaster.sansio.wire.codec import pack, unpack
+from tmaster.sansio.wire.job import Job
+from tmaster.sansio.wire.names import is_jid
+from tmaster.storage.held import StoredHeldJob
 
-from .records import Kind, Record, Records
+from .records import Record, RecordKind, Records
 
 
-def held_in(record: Record) -> HeldJob | None:
+def held_in(record: Record) -> StoredHeldJob | None:
     if record.value is None:
         return None
     job, held_at, expires, owed = unpack(record.value)
-    return HeldJob(Job.from_wire(job), held_at, expires, owed, record.position)
+    return StoredHeldJob(Job.from_wire(job), held_at, expires, owed, record.position)
 
 
-def record_of(held: HeldJob) -> Record:
+def record_of(held: StoredHeldJob) -> Record:
     if not is_jid(held.job.jid):
         raise BadMessage(f"{held.job.jid!r:.80} is not a job id")
     value = pack([held.job.to_wire(), held.held_at, held.expires, held.owed]) if held.owed else None
-    return Record(Kind.HELD, held.job.jid, value, held.version)
+    return Record(RecordKind.HELD, held.job.jid, value, held.version)
 
 
 class SharedHeldStore:
     def __init__(self, records: Records) -> None:
         self._records = records
 
-    def load(self) -> tuple[list[HeldJob], list[str]]:
-        return sorted(filter(None, map(held_in, self._records.every(Kind.HELD))), key=lambda held: held.held_at), []
+    def load(self) -> tuple[list[StoredHeldJob], list[str]]:
+        return sorted(
+            filter(None, map(held_in, self._records.every(RecordKind.HELD))), key=lambda held: held.held_at
+        ), []
 
-    def save(self, jobs: Sequence[HeldJob]) -> Sequence[HeldJob]:
+    def save(self, jobs: Sequence[StoredHeldJob]) -> Sequence[StoredHeldJob]:
         position = self._records.put([record_of(held) for held in jobs])
         return [replace(held, version=position) for held in jobs]

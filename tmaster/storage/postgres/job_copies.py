@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from twisted.logger import Logger
 
 from tmaster.errors import StorageError
+from tmaster.sansio.wire.fields import Load
 from tmaster.storage.jobs import JobFilter, JobStore, ReturnWrite, StoredJob, Write
-from tmaster.wire.fields import Load
 
 from .jobs import PostgresJobStore
 

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tmaster.errors import StorageError
+from tmaster.sansio.wire.codec import pack, unpack
+from tmaster.sansio.wire.fields import Load
 from tmaster.storage.jobs import JobFilter, JobWrite, ReturnWrite, StoredJob, Write, names_in
-from tmaster.wire.codec import pack, unpack
-from tmaster.wire.fields import Load
 
 from .database import Database, Row
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Sequence
 from twisted.logger import Logger
 
 from tmaster.errors import StorageError
+from tmaster.sansio.wire.names import is_minion_id
 from tmaster.storage.minions import Document, MinionStore, Update, Versions
-from tmaster.wire.names import is_minion_id
 
-from .records import Kind, Record, Records
+from .records import Record, RecordKind, Records
 
 _CLEARED_BY_TOOLS = {"facts": (Document.GRAINS, Document.PILLAR), "mine": (Document.MINE,)}
 _ERASED = frozenset({Document.GRAINS, Document.PILLAR, Document.MINE, Document.FORMER_KEY})
@@ -27,7 +27,7 @@ def document_of(name: str) -> tuple[Document, str]:
 class SharedMinionStore:
     """The last write wins. `was_erased` says if the database already holds only the data of an id's present key."""
 
-    kind = Kind.MINION
+    kind = RecordKind.MINION
     _log = Logger()
 
     def __init__(self, records: Records, files: MinionStore, was_erased: Callable[[str], bool] = lambda _: False):
@@ -88,16 +88,16 @@ class SharedMinionStore:
         """Also drops what the files hold, and the database does not, about these minions."""
         with self._lock:
             unmatched = {document_name(document, minion) for minion in minions for document in Document}
-            for record in self._records.every(Kind.MINION):
+            for record in self._records.every(RecordKind.MINION):
                 unmatched.discard(record.name)
                 self.take([record])
-            self.take(Record(Kind.MINION, name, None, 0) for name in unmatched)
+            self.take(Record(RecordKind.MINION, name, None, 0) for name in unmatched)
 
     def _spared(self, update: Update) -> Update:
         """A master that hears late of a replaced key must not erase what the new key has stored since."""
         if any(update.documents.values()) or not self._was_erased(update.minion):
             return update
-        stored = self._records.get(Kind.MINION, [document_name(each, update.minion) for each in update.documents])
+        stored = self._records.get(RecordKind.MINION, [document_name(each, update.minion) for each in update.documents])
         return Update(update.minion, {document_of(record.name)[0]: record.value for record in stored})
 
     def _changed_by_tools(self, found: Iterable[tuple[str, Versions]]) -> Iterable[tuple[str, bytes | None]]:
@@ -110,7 +110,7 @@ class SharedMinionStore:
                             yield document_name(document, minion), value
 
     def _put(self, values: dict[str, bytes | None]) -> None:
-        position = self._records.put([Record(Kind.MINION, name, value) for name, value in values.items()])
+        position = self._records.put([Record(RecordKind.MINION, name, value) for name, value in values.items()])
         self._ahead |= dict.fromkeys(values, position)
 
     def _write_files(self, updates: Sequence[Update]) -> list[Versions | StorageError]:

@@ -5,8 +5,8 @@ import contextlib
 from tmaster.config.model import Config
 from tmaster.errors import StorageError
 
-from .feed import Feed
-from .records import Kind
+from .feed import ChangeFeed
+from .records import RecordKind
 from .store import SharedStore
 from .transfer import Progress, download_held, download_jobs, upload_jobs, upload_state
 
@@ -15,7 +15,7 @@ def fetch_first_copy(config: Config) -> None:
     """Afterwards the key pair is in `pki_dir`, and a key that is put there counts and is not set aside."""
     store = SharedStore(config)
     with contextlib.closing(store.database):
-        if not (feed := Feed(store)).has_joined_before():
+        if not (feed := ChangeFeed(store)).has_joined_before():
             feed.join()
 
 
@@ -41,10 +41,10 @@ def export_store(config: Config) -> Progress:
             if not store.master_keys.is_stored():
                 raise StorageError("there is nothing to export: no master has used this database")
         yield "keys", 0
-        Feed(store).join()
+        ChangeFeed(store).join()
         yield "keys", len(store.key_replica.known)
         yield "tokens", len(store.token_replica.known)
-        yield "minion data", store.records.count(Kind.MINION)
+        yield "minion data", store.records.count(RecordKind.MINION)
         yield from download_held(store)
         store.job_files.open()
         with contextlib.closing(store.job_files):

@@ -21,7 +21,7 @@ _NONCE_BYTES = 12
 _COLUMNS = "kind, name, value, position"
 
 
-class Kind(enum.StrEnum):
+class RecordKind(enum.StrEnum):
     MASTER_KEY = "master-key"
     KEY = "key"
     SECRETS = "secrets"
@@ -78,12 +78,12 @@ class Records:
             raise Conflict(f"another master has just changed the {records[0].kind} {records[0].name!r}")
         return int(position)
 
-    def get(self, kind: Kind, names: Sequence[str]) -> list[Record]:
+    def get(self, kind: RecordKind, names: Sequence[str]) -> list[Record]:
         found = self._select("kind = %s AND name = ANY (%b::text[])", [kind.value, list(names)])
         by_name = {record.name: record for record in found}
         return [by_name.get(name) or Record(kind, name, None, NO_VALUE) for name in names]
 
-    def every(self, kind: Kind) -> Iterator[Record]:
+    def every(self, kind: RecordKind) -> Iterator[Record]:
         """With the deletions."""
         page = self._select(f"kind = %s ORDER BY name LIMIT {_PAGE}", [kind.value])
         while page:
@@ -91,7 +91,7 @@ class Records:
             after = [kind.value, page[-1].name]
             page = self._select(f"kind = %s AND name > %s ORDER BY name LIMIT {_PAGE}", after) if page[1:] else []
 
-    def count(self, kind: Kind) -> int:
+    def count(self, kind: RecordKind) -> int:
         return int(self._database.query("SELECT count(value) FROM records WHERE kind = %s", [kind.value])[0][0])
 
     def changes(self, after: int) -> Iterator[list[Record]]:
@@ -108,7 +108,7 @@ class Records:
                 return
             last = (page[-1].position, page[-1].kind, page[-1].name)
 
-    def forget(self, kind: Kind, before: float) -> None:
+    def forget(self, kind: RecordKind, before: float) -> None:
         """Without a trace, so for a kind whose copies expire by themselves."""
         self._database.query("DELETE FROM records WHERE kind = %s AND position < %s", [kind.value, int(before * 1e6)])
 

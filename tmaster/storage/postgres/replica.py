@@ -12,7 +12,7 @@ from itertools import islice
 
 from tmaster.storage.conflict import Conflict
 
-from .records import NO_VALUE, Kind, Record, Records
+from .records import NO_VALUE, Record, RecordKind, Records
 
 _PUSHED_TOGETHER = 500
 
@@ -24,7 +24,7 @@ class Unsettled(Exception):
 class Replica:
     """A subclass says how to reach the files."""
 
-    kind: Kind
+    kind: RecordKind
 
     def __init__(self, records: Records) -> None:
         self.records = records

@@ -4,18 +4,18 @@ import os
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from tmaster.config.keys import KeysConfig
+from tmaster.config.pki import KeysConfig
 from tmaster.config.process import ProcessConfig
-from tmaster.crypto.rsa import BadKey, PublicKey
 from tmaster.errors import ConfigError, Problem
+from tmaster.sansio.crypto.rsa import BadKey, PublicKey
+from tmaster.sansio.wire.codec import pack, unpack
 from tmaster.storage.files.disk import make_folder, write_atomically
 from tmaster.storage.files.master_keys import load_master_keys, master_key_name, signature_file
 from tmaster.storage.secrets import Secrets
-from tmaster.wire.codec import pack, unpack
 
-from .records import ANYTHING, NO_ROW, Kind, Record, Records
+from .records import ANYTHING, NO_ROW, Record, RecordKind, Records
 
-ROTATION_REQUEST = Record(Kind.EXPOSED, "", b"")
+ROTATION_REQUEST = Record(RecordKind.EXPOSED, "", b"")
 
 
 def secrets_in(value: bytes) -> Secrets:
@@ -29,21 +29,21 @@ class SharedSecretStore:
         self._records = records
 
     def load(self) -> Secrets | None:
-        (record,) = self._records.get(Kind.SECRETS, [""])
+        (record,) = self._records.get(RecordKind.SECRETS, [""])
         return self._whole(record.value) if record.value else None
 
     def load_or_create(self, new: Secrets) -> tuple[int, Secrets]:
         """With their position."""
-        self._records.put([Record(Kind.SECRETS, "", pack(asdict(new)), NO_ROW)])
-        (record,) = self._records.get(Kind.SECRETS, [""])
+        self._records.put([Record(RecordKind.SECRETS, "", pack(asdict(new)), NO_ROW)])
+        (record,) = self._records.get(RecordKind.SECRETS, [""])
         return record.position, self._whole(record.value or b"")
 
     def save(self, secrets: Secrets, *, replaces: int = ANYTHING, seen: int | None = None) -> None:
         """A Conflict if the stored ones are not at `replaces`, or if a key was revoked after `seen`."""
         exposed = {*secrets.exposed, *([""] if secrets.rotation_due else [])}
         records = [
-            Record(Kind.SECRETS, "", pack(asdict(replace(secrets, exposed=[]))), replaces),
-            *(Record(Kind.EXPOSED, name, b"" if name in exposed else None) for name in exposed | self._exposed()),
+            Record(RecordKind.SECRETS, "", pack(asdict(replace(secrets, exposed=[]))), replaces),
+            *(Record(RecordKind.EXPOSED, name, b"" if name in exposed else None) for name in exposed | self._exposed()),
         ]
         self._records.put(records, fence=True, seen=seen)
 
@@ -55,7 +55,7 @@ class SharedSecretStore:
         return replace(secrets_in(value), exposed=sorted(exposed - {""}), rotation_due="" in exposed)
 
     def _exposed(self) -> set[str]:
-        return {record.name for record in self._records.every(Kind.EXPOSED) if record.value is not None}
+        return {record.name for record in self._records.every(RecordKind.EXPOSED) if record.value is not None}
 
 
 class MasterKeyFiles:
@@ -67,12 +67,12 @@ class MasterKeyFiles:
         self._config = config
 
     def is_stored(self) -> bool:
-        return self._records.get(Kind.MASTER_KEY, ["master.pem"])[0].value is not None
+        return self._records.get(RecordKind.MASTER_KEY, ["master.pem"])[0].value is not None
 
     def download(self) -> None:
         """Writes the files that are missing. Raises ConfigError if those that are there belong to another master."""
         files = self._files()
-        stored = {name: value for _, name, value, _ in self._records.get(Kind.MASTER_KEY, list(files)) if value}
+        stored = {name: value for _, name, value, _ in self._records.get(RecordKind.MASTER_KEY, list(files)) if value}
         for pair in ("master", "signing"):
             public, private = f"{pair}.pub", f"{pair}.pem"
             if public in stored and not _is_same_pair(files[public], files[private], stored[public], stored[private]):
@@ -87,7 +87,9 @@ class MasterKeyFiles:
         """Makes the pairs if need be. What the database has already stays."""
         load_master_keys(self._process, self._config)
         files = self._files()
-        self._records.put([Record(Kind.MASTER_KEY, name, file.read_bytes(), NO_ROW) for name, file in files.items()])
+        self._records.put(
+            [Record(RecordKind.MASTER_KEY, name, file.read_bytes(), NO_ROW) for name, file in files.items()]
+        )
 
     def _files(self) -> dict[str, Path]:
         config, names = self._config, {"master": master_key_name(self._process)}

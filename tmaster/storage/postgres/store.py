@@ -5,19 +5,19 @@ from collections.abc import Callable
 
 from tmaster.config.model import Config
 from tmaster.storage.files.jobs import FileJobStore
-from tmaster.storage.files.keys import FileKeyStore
+from tmaster.storage.files.key_files import FileKeyStore
 from tmaster.storage.files.minions import FileMinionStore
-from tmaster.storage.keys import KeyState
+from tmaster.storage.key_store import KeyState
 
 from .batches import SharedBatchFiles
 from .database import Database
 from .held import SharedHeldStore
 from .job_copies import SharedJobStore
 from .jobs import PostgresJobStore
-from .keys import KeyReplica, SharedKeyStore, key_name
+from .key_tables import KeyReplica, SharedKeyStore, key_name
 from .log import Log
 from .minions import SharedMinionStore
-from .records import Kind, Records
+from .records import RecordKind, Records
 from .secrets import MasterKeyFiles, SharedSecretStore
 from .tokens import SharedPeerStore, SharedTokenStore, TokenReplica
 
@@ -50,7 +50,7 @@ class SharedStore:
 
     def prune_records(self, jobs_before: float) -> None:
         self.records.forget_deletions()
-        self.records.forget(Kind.BATCH, jobs_before)
+        self.records.forget(RecordKind.BATCH, jobs_before)
 
     def _was_erased(self, minion: str) -> bool:
         """Whether the id has a new key. The old one's data then went in the same transaction as the old key."""

@@ -7,19 +7,19 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tmaster.errors import BadMessage
+from tmaster.sansio.wire.codec import pack, unpack
+from tmaster.sansio.wire.names import is_jid
 from tmaster.storage.files.tokens import FileTokenStore
-from tmaster.storage.tokens import Token, is_token
-from tmaster.wire.codec import pack, unpack
-from tmaster.wire.names import is_jid
+from tmaster.storage.tokens import StoredToken, is_token
 
-from .records import Kind, Record, Records
+from .records import Record, RecordKind, Records
 from .replica import Replica
 
 
 class TokenReplica(Replica):
     """Stock tools read the files, and log out by deleting one."""
 
-    kind = Kind.TOKEN
+    kind = RecordKind.TOKEN
 
     def __init__(self, records: Records, cachedir: Path) -> None:
         super().__init__(records)
@@ -41,7 +41,7 @@ class TokenReplica(Replica):
         if value is None:
             self._files.delete(self._tokens.pop(name, ""))
         else:
-            token = Token.from_wire(unpack(value))
+            token = StoredToken.from_wire(unpack(value))
             self._tokens[name] = token.token
             self._files.put(token)
 
@@ -68,18 +68,18 @@ class SharedTokenStore:
     def __init__(self, replica: TokenReplica) -> None:
         self._replica = replica
 
-    def put(self, token: Token) -> None:
+    def put(self, token: StoredToken) -> None:
         if not is_token(token.token):
             raise BadMessage("a token is a hexadecimal digest")
         self._replica.put({_name(token.token): pack(token.to_wire())})
 
-    def get(self, token: str) -> Token | None:
+    def get(self, token: str) -> StoredToken | None:
         if not is_token(token):
             return None
         self._replica.push_files([token])
-        (record,) = self._replica.records.get(Kind.TOKEN, [_name(token)])
+        (record,) = self._replica.records.get(RecordKind.TOKEN, [_name(token)])
         self._replica.take([record])
-        return None if record.value is None else Token.from_wire(unpack(record.value))
+        return None if record.value is None else StoredToken.from_wire(unpack(record.value))
 
     def delete(self, token: str) -> bool:
         if exists := self.get(token) is not None:
@@ -87,7 +87,7 @@ class SharedTokenStore:
         return exists
 
     def expire(self, now: float) -> int:
-        stored = self._replica.records.every(Kind.TOKEN)
+        stored = self._replica.records.every(RecordKind.TOKEN)
         expired = [record for record in stored if record.value and unpack(record.value)["expire"] <= now]
         if expired:
             self._replica.take(expired)
@@ -102,14 +102,14 @@ class SharedPeerStore:
     def put(self, jid: str, minion: str) -> None:
         if not is_jid(jid):
             raise BadMessage("not a job id")
-        self._records.put([Record(Kind.PEER, jid, minion.encode())])
+        self._records.put([Record(RecordKind.PEER, jid, minion.encode())])
 
     def get(self, jid: str) -> str | None:
-        value = self._records.get(Kind.PEER, [jid])[0].value if is_jid(jid) else None
+        value = self._records.get(RecordKind.PEER, [jid])[0].value if is_jid(jid) else None
         return None if value is None else value.decode()
 
     def expire(self, before: float) -> None:
-        self._records.forget(Kind.PEER, before)
+        self._records.forget(RecordKind.PEER, before)
 
 
 def _name(token: str) -> str:

@@ -9,17 +9,17 @@ from dataclasses import replace
 from itertools import islice
 
 from tmaster.errors import StorageError
+from tmaster.sansio.wire.codec import pack
+from tmaster.sansio.wire.names import is_minion_id
 from tmaster.storage.files.held import FileHeldStore
 from tmaster.storage.files.secrets import FileSecretStore
 from tmaster.storage.jobs import JobFilter, JobWrite, ReturnWrite, Write
-from tmaster.storage.keys import KeyState
+from tmaster.storage.key_store import KeyState
 from tmaster.storage.minions import Document
-from tmaster.wire.codec import pack
-from tmaster.wire.names import is_minion_id
 
 from .held import record_of
 from .minions import document_name
-from .records import NO_ROW, Kind, Record
+from .records import NO_ROW, Record, RecordKind
 from .replica import Replica, Unsettled
 from .store import SharedStore
 
@@ -55,7 +55,7 @@ def drop_superseded_files(store: SharedStore) -> None:
     FileSecretStore(store.process.cachedir, store.process.state_dir).drop()
     files = FileHeldStore(store.process.state_dir)
     if held := files.load()[0]:
-        stored = store.records.get(Kind.HELD, [each.job.jid for each in held])
+        stored = store.records.get(RecordKind.HELD, [each.job.jid for each in held])
         files.save([replace(each, owed={}) for each, record in zip(held, stored, strict=True) if record.position])
 
 
@@ -101,7 +101,7 @@ def _documents(store: SharedStore) -> Iterator[Record]:
         for document in Document:
             (value,) = files.read(document, [minion])
             if value is not None and not isinstance(value, StorageError):
-                yield Record(Kind.MINION, document_name(document, minion), value)
+                yield Record(RecordKind.MINION, document_name(document, minion), value)
 
 
 def _writes_of(store: SharedStore, jid: str) -> Iterator[Write]:

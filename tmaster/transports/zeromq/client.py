@@ -8,7 +8,7 @@ import zmq
 from twisted.internet.defer import Deferred, fail, succeed
 from txzmq import ZmqEndpoint, ZmqFactory
 
-from tmaster.wire.link import Subscriber
+from tmaster.sansio.wire.link import Subscriber
 
 from .sockets import NOBLOCK, Socket
 

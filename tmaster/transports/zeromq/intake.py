@@ -26,7 +26,7 @@ _BYTES_RECEIVED = struct.Struct("=128xQ")  # In Linux's `struct tcp_info`.
 _ANY_NEWS = select.EPOLLIN | select.EPOLLOUT | select.EPOLLET
 
 
-class Account:
+class ConnectionTally:
     """Of one connection. The reactor adds what is delivered, and the thread asks what is held."""
 
     __slots__ = ("_delivered", "_descriptor", "_has_heartbeats", "_is_spared", "_since")

@@ -16,10 +16,10 @@ from txzmq import ZmqEndpoint, ZmqFactory
 
 from tmaster.errors import LimitExceeded, TmasterError
 from tmaster.runtime.descriptors import shortage
-from tmaster.wire.addresses import KnownAddresses
-from tmaster.wire.peer import Peer, plain_address
+from tmaster.sansio.wire.addresses import KnownAddresses
+from tmaster.sansio.wire.peer import Peer, plain_address
 
-from .intake import Account, Intake
+from .intake import ConnectionTally, Intake
 from .sockets import NOBLOCK, Socket
 
 _EVENT = struct.Struct("=HI")
@@ -39,7 +39,7 @@ class ZmqPeer(Peer):
         self.remote = remote
         self.route: bytes | None = None
         self.is_cut = False
-        self.account = Account(descriptor, has_heartbeats)
+        self.account = ConnectionTally(descriptor, has_heartbeats)
 
     def close(self, *, reset: bool = False) -> None:
         """libzmq cannot close one peer, so its socket is shut down under it, if the descriptor is still that peer's."""

@@ -10,8 +10,8 @@ from tmaster.config.network import NetworkConfig
 from tmaster.errors import ConfigError, Problem, TmasterError
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
-from tmaster.wire.addresses import KnownAddresses
-from tmaster.wire.peer import Peer, Receiver
+from tmaster.sansio.wire.addresses import KnownAddresses
+from tmaster.sansio.wire.peer import Peer, Receiver
 
 if TYPE_CHECKING:
     from txzmq import ZmqFactory

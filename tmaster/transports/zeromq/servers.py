@@ -10,9 +10,9 @@ from txzmq import ZmqEndpoint, ZmqFactory
 
 from tmaster.config.network import NetworkConfig
 from tmaster.errors import AuthenticationError, BadMessage, LimitExceeded, TmasterError
-from tmaster.wire.addresses import KnownAddresses
-from tmaster.wire.codec import pack
-from tmaster.wire.peer import Peer, Receiver, plain_address
+from tmaster.sansio.wire.addresses import KnownAddresses
+from tmaster.sansio.wire.codec import pack
+from tmaster.sansio.wire.peer import Peer, Receiver, plain_address
 
 from .monitor import Monitor, ZmqPeer
 from .sockets import MORE, NOBLOCK, Socket

@@ -1,0 +1,1 @@
+"""The slow suites, which run real processes. See README.md."""

@@ -1,0 +1,1 @@
+"""Generated input for the parsers and the REST API."""

@@ -1,0 +1,1 @@
+"""Scenarios with stock minions and tools."""

@@ -1,0 +1,64 @@
+import io
+import json
+import os
+import shutil
+
+from tmaster.app import accounts
+from tmaster.cli.main import main
+from tmaster.cli.terminal import Terminal
+from tmaster.testing import MemoryMaster, key_for
+
+from .support import ClusterCase, in_files, server, sql
+
+
+class MovingTests(ClusterCase):
+    def store_command(self, action, master):
+        file = self.folder / "master"
+        file.write_text(json.dumps({"root_dir": str(master.folder), "tmaster": {"database": server().url()}}))
+        out = io.StringIO()
+        status = main(["store", action, "-c", str(file)], Terminal(io.StringIO(), out, out))
+        return status, out.getvalue().splitlines()
+
+    def test_a_site_moves_in_and_out_again(self):
+        sql("DROP SCHEMA IF EXISTS tmaster CASCADE")
+        old = MemoryMaster(self.folder / "old").start()
+        self.addCleanup(old.close)
+        old.enrol("web", grains={"role": "shop"})
+        old.enrol("db", key=key_for("any"))
+        before = old.publish("*", "test.echo", "before")
+        old.advance(1)
+        old.close()
+        (folder,) = old.service.config.process.cachedir.glob("jobs/*/*/web")
+        no_text = shutil.copytree(folder, folder.with_name(os.fsdecode(b"\xff")))
+        counts = ["keys: 2", "tokens: 0", "minion data: 4", "held jobs: 0", "jobs: 1"]
+        self.assertEqual(self.store_command("import", old), (0, counts))
+
+        shutil.rmtree(no_text)
+        (a,) = self.start(1)
+        self.assertEqual(a.runner("jobs.lookup_jid", before), {"db": "before", "web": "before"})
+        self.assertEqual(a.wait(a.parts.minions.data.grains("web"))["role"], "shop")
+        a.delete_key("db")
+        self.enrol(a, "new", key=key_for("successor"))
+        self.assertEqual(self.store_command("import", old), (0, counts))
+        after = a.publish("new", "test.ping")
+        self.advance(1)
+        self.assertEqual(a.keys(), ["new", "web"])
+
+        for _ in range(2):
+            self.assertEqual(self.store_command("export", old)[0], 0)
+        old.start()
+        self.assertEqual(sorted(old.service._parts.keys.directory.accepted()), ["new", "web"])
+        cache = old.service.config.process.cachedir
+        self.assertEqual([sorted(in_files(cache, jid)) for jid in (before, after)], [["db", "web"], ["new"]])
+
+    def test_libpq_looks_for_the_password_in_the_home_of_the_master_s_user(self):
+        self.patch(os, "environ", dict(os.environ))
+        self.patch(accounts, "account_to_become", lambda user: accounts.Account("salt", 1, 1, "/home/salt"))
+        self.patch(accounts, "become", lambda account: None)
+        self.store_command("import", MemoryMaster(self.folder / "old"))
+        self.assertEqual(os.environ["HOME"], "/home/salt")
+
+    def test_an_empty_database_is_not_exported(self):
+        status, (line,) = self.store_command("export", MemoryMaster(self.folder / "old"))
+        self.assertNotEqual(status, 0)
+        self.assertIn("nothing to export", line)

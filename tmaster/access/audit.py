@@ -1,0 +1,158 @@
+"""The audit log: one line of JSON for each attempt to log in, to publish or to call a function."""
+
+import contextlib
+import datetime
+import json
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice, takewhile
+from pathlib import Path
+from typing import Any
+
+from twisted.internet.defer import Deferred
+from twisted.internet.interfaces import IReactorTime
+
+from tmaster.errors import ConfigError, Problem
+from tmaster.runtime.batcher import Batcher
+from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.tasks import Tasks
+from tmaster.runtime.threads import Threads
+from tmaster.sansio.acl import Invocation
+from tmaster.storage.files.disk import make_folder, write_all
+
+from .auth.operator import Operator
+from .masking import masked_call
+
+FORMAT_VERSION = 1
+OLDER_FILES = 4
+MAX_TEXT = 1024
+MAX_ITEMS = 100
+MAX_VALUES = 400
+MAX_DEPTH = 8
+CUT = "..."
+# Callers without rights must not be able to push the history out of the log.
+REFUSALS_PER_MINUTE = 100
+
+Entry = dict[str, Any]
+
+
+class AuditFile:
+    """Opened for each batch, so that logrotate needs no signal. Its methods block."""
+
+    def __init__(self, path: Path, max_bytes: int) -> None:
+        self._path = path
+        self._max_bytes = max_bytes
+
+    def prepare(self) -> None:
+        try:
+            make_folder(self._path.parent, 0o700)
+            self.append([])
+        except OSError as error:
+            raise ConfigError([Problem(f"cannot write the audit log {self._path}: {error.strerror}")]) from None
+
+    def append(self, entries: list[Entry]) -> list[None]:
+        lines = "".join(json.dumps(entry, separators=(",", ":")) + "\n" for entry in entries).encode()
+        descriptor = os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+        try:
+            size = os.fstat(descriptor).st_size
+            if size and os.pread(descriptor, 1, size - 1) != b"\n":  # A full disk cut the last line short.
+                lines = b"\n" + lines
+            write_all(descriptor, lines)
+        finally:
+            os.close(descriptor)
+        if 0 < self._max_bytes <= size + len(lines):
+            self._rotate()
+        return [None] * len(entries)
+
+    def _rotate(self) -> None:
+        for age in range(OLDER_FILES - 1, 0, -1):
+            with contextlib.suppress(FileNotFoundError):
+                os.replace(f"{self._path}.{age}", f"{self._path}.{age + 1}")
+        os.replace(self._path, f"{self._path}.1")
+
+
+class AuditLog:
+    def __init__(
+        self, file: AuditFile | None, clock: IReactorTime, disk: Threads, tasks: Tasks, metrics: Metrics
+    ) -> None:
+        self._enabled = file is not None
+        self._batcher = Batcher[Entry, None]("the audit log", disk, file.append if file else lambda _: [])
+        self._clock = clock
+        self._tasks = tasks
+        self._decisions = metrics.counter("access_total", "Decisions of the access gate.", "action", "outcome")
+        self._minute = 0
+        self._refusals: Counter[tuple[str, ...]] = Counter()
+        self._left_out = 0
+
+    def allowed(self, operator: Operator, action: str, calls: Sequence[Invocation] = (), **facts: Any) -> None:
+        self._decisions.inc(action, "allowed")
+        self._record(operator, action, "allowed", calls, facts)
+
+    def refused(
+        self, operator: Operator, action: str, reason: str, calls: Sequence[Invocation] = (), **facts: Any
+    ) -> None:
+        self._decisions.inc(action, "refused")
+        if (minute := int(self._clock.seconds() // 60)) != self._minute:
+            self._minute, self._refusals = minute, Counter()
+        # Each kind has its own allowance, so that a flood of one hides no other. A reason's start is fixed text.
+        kind = (action, operator.proof.value, *reason.split()[:3])
+        self._refusals[kind] += 1
+        if self._refusals[kind] > REFUSALS_PER_MINUTE:
+            self._left_out += 1
+        else:
+            self._record(operator, action, "refused", calls, {"reason": reason, **facts})
+
+    def flushed(self) -> Deferred[None]:
+        return self._batcher.when_idle()
+
+    def _record(self, operator: Operator, action: str, outcome: str, calls: Sequence[Invocation], facts: Entry) -> None:
+        if not self._enabled:
+            return
+        entry: Entry = {
+            "v": FORMAT_VERSION,
+            "time": datetime.datetime.fromtimestamp(self._clock.seconds(), datetime.UTC).isoformat(),
+            "action": action,
+            "outcome": outcome,
+            "user": operator.name,
+            "proof": operator.proof.value,
+            "eauth": operator.eauth,
+            "address": operator.address,
+        }
+        abridger = _Abridger()
+        for name, fact in facts.items():
+            # Where a job went stays whole, however long: it is what the log is asked for.
+            entry[name] = list(fact) if name == "minions" and outcome == "allowed" else abridger.plain(fact)
+        if calls:
+            entry["calls"] = [abridger.describe(call) for call in calls]
+        if self._left_out:
+            entry["refusals_left_out"], self._left_out = self._left_out, 0
+        self._tasks.spawn("audit log", self._batcher.add(entry))
+
+
+class _Abridger:
+    """Makes of values what JSON can hold, in a size that a person can read. One line's values share an allowance."""
+
+    def __init__(self) -> None:
+        self._left = MAX_VALUES
+
+    def describe(self, call: Invocation) -> Entry:
+        # Cut first, so that masking costs little however large the arguments are.
+        safe = masked_call(Invocation(call.fun, self.plain(list(call.args)), self.plain(call.kwargs)))
+        return {"fun": safe.fun[:MAX_TEXT], "args": safe.args, "kwargs": safe.kwargs}
+
+    def plain(self, value: Any, depth: int = 0) -> Any:
+        self._left -= 1
+        if value is None or isinstance(value, bool | int):
+            return value
+        if isinstance(value, Mapping):
+            kept = {str(name)[:MAX_TEXT]: self.plain(value[name], depth + 1) for name in self._some(value, depth)}
+            return kept | ({CUT: CUT} if len(kept) < len(value) else {})
+        if isinstance(value, list | tuple):
+            items = [self.plain(item, depth + 1) for item in self._some(value, depth)]
+            return items + [CUT] * (len(items) < len(value))
+        text = f"<{len(value)} bytes>" if isinstance(value, bytes) else str(value)
+        return text if len(text) <= MAX_TEXT else text[:MAX_TEXT] + CUT
+
+    def _some(self, items: Iterable[Any], depth: int) -> Iterable[Any]:
+        return takewhile(lambda _: self._left > 0 and depth < MAX_DEPTH, islice(items, MAX_ITEMS))

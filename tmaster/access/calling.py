@@ -1,0 +1,152 @@
+"""A runner or wheel function's run: its turn, its events, its place in the job cache."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from twisted.internet.defer import CancelledError, Deferred, DeferredList
+from twisted.internet.interfaces import IReactorTime
+from twisted.logger import Logger
+
+from tmaster.access.functions import BadArguments, FunctionCall, Functions, Kind, UnknownFunction
+from tmaster.access.masking import holds_private_key, masked, masked_call
+from tmaster.config.access import AccessConfig
+from tmaster.errors import LimitExceeded, TmasterError
+from tmaster.fleet.events import EventBus, Secret
+from tmaster.fleet.jobs.cache import JobCache
+from tmaster.runtime.logs import ThrottledLog
+from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.turns import Turns
+from tmaster.sansio.acl import Invocation
+from tmaster.sansio.secrecy import HIDDEN
+from tmaster.sansio.wire.codec import pack
+
+from .orders import FunctionResult
+
+MAX_WAITING_CALLS = 1000
+# Consoles and monitors call these every few seconds. They are audited like the rest, but make no job in the cache.
+_ONLY_LOOK = frozenset(
+    ("runner.master.status", "runner.master.minions", "runner.master.preview", "runner.held.list", "wheel.key.details")
+)
+_WITHHELD = (
+    "This result is secret, and goes to its caller alone. A stock tool must run as root or as the master's user."
+)
+
+
+class Caller:
+    def __init__(
+        self,
+        config: AccessConfig,
+        functions: Functions,
+        cache: JobCache,
+        events: EventBus,
+        clock: IReactorTime,
+        metrics: Metrics,
+    ) -> None:
+        self.config = config
+        self._functions = functions
+        self._cache = cache
+        self._events = events
+        self._clock = clock
+        self._log = ThrottledLog(clock, Logger())
+        self._turns = {kind: Turns(config.running_functions) for kind in ("runner", "wheel")}
+        self._running: dict[str, Deferred[FunctionResult]] = {}
+        self._stopping = False
+        self._ended = metrics.counter("functions_total", "Runner and wheel calls that ended.", "kind", "outcome")
+        metrics.gauge("functions_unfinished", "Runner and wheel calls that run or wait.", lambda: len(self._running))
+
+    def admit(self, kind: Kind) -> None:
+        if self._stopping:
+            raise LimitExceeded("the master is stopping")
+        if len(self._turns[kind].waiting) >= MAX_WAITING_CALLS:
+            raise LimitExceeded(f"{MAX_WAITING_CALLS} {kind} calls are waiting; see tmaster.limits.running_functions")
+
+    def start(
+        self, call: FunctionCall, args: Sequence[Any], kwargs: Mapping[str, Any], on_bus: bool
+    ) -> Deferred[FunctionResult]:
+        call.awaited_on_bus = self._clock.seconds() if on_bus else None
+        running = self._running[call.jid] = Deferred.fromCoroutine(self._run(call, args, kwargs))
+        finished: Deferred[FunctionResult] = Deferred()  # Apart, so that a caller who goes away cancels nothing.
+
+        def finish(outcome: Any) -> None:
+            del self._running[call.jid]
+            finished.callback(outcome)
+
+        running.addBoth(finish)
+        return finished
+
+    async def stop(self) -> None:
+        """Each unfinished call ends as a failure, with its event."""
+        self._stopping = True
+        unfinished = list(self._running.values())
+        for running in reversed(unfinished):  # Those that wait first, or they would get the turns that come free.
+            running.cancel()
+        await DeferredList(unfinished)
+
+    def shown(self, kind: Kind, asked: Invocation) -> Invocation:
+        """The call without its secrets. A positional argument is judged by its parameter's name."""
+        function = self._functions.find(kind, asked.fun)
+        return masked_call(asked, list(function.signature.parameters) if function else ())
+
+    async def _run(self, call: FunctionCall, args: Sequence[Any], kwargs: Mapping[str, Any]) -> FunctionResult:
+        shown = self.shown(call.kind, Invocation(call.name, args, kwargs))
+        fun, user = f"{call.kind}.{call.name}", call.operator.name
+        data = {
+            "fun": fun,
+            "jid": call.jid,
+            "user": user,
+            "fun_args": [*shown.args, *([shown.kwargs] if kwargs else [])],
+        }
+        call.fire("new", data)
+        has_secrets = (shown.args, shown.kwargs) != (list(args), kwargs)
+        value = await self._attempt(call, args, kwargs, has_secrets)
+        success = call.retcode == 0
+        data |= {"return": self._public(call, value), "success": success} | (
+            {} if success else {"retcode": call.retcode}
+        )
+        try:
+            with contextlib.suppress(CancelledError):
+                if fun not in _ONLY_LOOK and (call.kind == "wheel" or self.config.runner_returns):
+                    await self._cache.save_master_result(call.jid, data)
+        except (TmasterError, OSError, TypeError) as error:
+            self._log.error("the result of {fun} is not in the job cache: {error}", fun=fun, error=error)
+        asked = call.awaited_on_bus
+        secret = Secret({"return": value}, asked) if asked is not None and data["return"] is not value else None
+        call.fire("ret", data, secret)
+        self._ended.inc(call.kind, "success" if success else "failure")
+        return FunctionResult(fun, call.jid, call.tag, user, value, success, call.retcode)
+
+    async def _attempt(
+        self, call: FunctionCall, args: Sequence[Any], kwargs: Mapping[str, Any], has_secrets: bool
+    ) -> Any:
+        """The function's result, or why there is none."""
+        try:
+            async with self._turns[call.kind]:
+                value = await self._functions.invoke(call, args, kwargs)
+            pack(value)  # Whoever sends it on must be able to.
+        except (UnknownFunction, BadArguments) as error:
+            reason = str(error)
+        except CancelledError:
+            reason = f"The {call.kind} {call.name} was interrupted: the master is stopping."
+        except Exception as error:  # noqa: BLE001 (the caller must hear of it)
+            reason = f"Exception occurred in {call.kind} {call.name}: {type(error).__name__}"
+            if isinstance(error, TmasterError):
+                reason += f": {error}"
+            elif has_secrets:  # Its text may quote them.
+                self._log.error("{reason}", reason=reason)
+            else:
+                self._log.failure("the {kind} {name} failed", kind=call.kind, name=call.name)
+                reason += f": {error}"
+        else:
+            return value
+        call.retcode = call.retcode or 1
+        return reason
+
+    def _public(self, call: FunctionCall, value: Any) -> Any:
+        """What of a result may go on the bus and into the job cache."""
+        function = self._functions.find(call.kind, call.name)
+        if call.retcode and isinstance(value, str):
+            return masked(value) if holds_private_key(value) else value
+        if function and function.secret:
+            return _WITHHELD if call.kind == "runner" else HIDDEN
+        return masked(value) if call.kind == "wheel" and holds_private_key(value) else value

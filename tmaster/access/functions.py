@@ -1,0 +1,158 @@
+"""The runners and wheel functions that the master offers, and what one of them is given when it runs."""
+
+import inspect
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+from tmaster.access.auth import Operator
+from tmaster.errors import BadMessage, TmasterError
+from tmaster.fleet.events import EventBus, Secret
+from tmaster.runtime.threads import Threads
+
+if TYPE_CHECKING:
+    from tmaster.access import Gathered, JobRequest, Operations, PublishedJob
+
+Kind = Literal["runner", "wheel"]
+
+_NAME = re.compile(r"\w{1,128}\.\w{1,128}")
+
+
+class UnknownFunction(TmasterError):
+    """No runner or wheel function has that name."""
+
+
+class BadArguments(TmasterError):
+    """The arguments do not fit the function."""
+
+
+def check_name(name: object) -> str:
+    if not isinstance(name, str) or not _NAME.fullmatch(name):
+        raise BadMessage(f"{str(name)[:100]!r} is not of the form module.function")
+    return name
+
+
+@dataclass
+class FunctionCall:
+    """A function gets this as its first argument, if it names that parameter `call`.
+
+    What it publishes goes out under the caller's name but with the master's rights, as in Salt: the ACL has decided
+    that the caller may run this function, whatever it does.
+    """
+
+    kind: Kind
+    name: str
+    operator: Operator
+    jid: str
+    _operations: "Operations" = field(repr=False)
+    _events: EventBus = field(repr=False)
+    retcode: int = 0  # Set it to mark a result as a failure.
+    awaited_on_bus: float | None = None  # Since when a stock tool, which has no other way, listens for the result.
+
+    @property
+    def tag(self) -> str:
+        return f"salt/{'run' if self.kind == 'runner' else 'wheel'}/{self.jid}"
+
+    def fire(self, suffix: str, data: dict[str, Any], secret: Secret | None = None) -> None:
+        self._events.fire(f"{self.tag}/{suffix}", data, secret=secret)
+
+    async def publish(self, order: "JobRequest") -> "PublishedJob":
+        return await self._operations.publish(self.operator.as_master(), order)
+
+    async def gather(
+        self, order: "JobRequest", timeout: float | None = None, gather_timeout: float | None = None
+    ) -> "Gathered":
+        return await self._operations.gather(self.operator.as_master(), order, timeout, gather_timeout)
+
+    async def runner(self, name: str, /, *args: Any, **kwargs: Any) -> Any:
+        """Another runner, as a part of this call: it has no job or events of its own, and its errors are raised."""
+        inner = FunctionCall("runner", check_name(name), self.operator, self.jid, self._operations, self._events)
+        result = await self._operations.functions.invoke(inner, args, kwargs)
+        self.retcode = self.retcode or inner.retcode
+        return result
+
+
+Fallback = Callable[[FunctionCall, Sequence[Any], Mapping[str, Any]], Awaitable[Any]]
+
+
+@dataclass(frozen=True)
+class Function:
+    run: Callable[..., Any]
+    secret: bool
+    blocking: bool
+
+    @cached_property
+    def _parameters(self) -> list[inspect.Parameter]:
+        """Read on first use: for all functions it would be a good part of a start."""
+        return [each.replace(annotation=each.empty) for each in inspect.signature(self.run).parameters.values()]
+
+    @property
+    def wants_call(self) -> bool:
+        return bool(self._parameters) and self._parameters[0].name == "call"
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        """Without `call`."""
+        return inspect.Signature(self._parameters[self.wants_call :])
+
+    def takes(self, name: str) -> bool:
+        parameters = self.signature.parameters
+        return name in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+
+
+class Functions:
+    """A function may be a coroutine function or return a Deferred. It runs on the reactor unless it is `blocking`.
+
+    The result of a `secret` one goes to its caller alone, and not into events or the job cache.
+    """
+
+    def __init__(self, threads: Threads) -> None:
+        self._threads = threads
+        self._functions: dict[tuple[Kind, str], Function] = {}
+        self._fallback: Fallback | None = None
+
+    def add_runner(self, name: str, run: Callable[..., Any], *, secret: bool = False, blocking: bool = False) -> None:
+        self._functions["runner", check_name(name)] = _function(run, secret, blocking)
+
+    def add_wheel(self, name: str, run: Callable[..., Any], *, secret: bool = False, blocking: bool = False) -> None:
+        self._functions["wheel", check_name(name)] = _function(run, secret, blocking)
+
+    def set_fallback(self, fallback: Fallback) -> None:
+        """It gets every call of a name that was not added."""
+        self._fallback = fallback
+
+    def names(self, kind: Kind) -> list[str]:
+        return sorted(name for own_kind, name in self._functions if own_kind == kind)
+
+    def find(self, kind: Kind, name: str) -> Function | None:
+        return self._functions.get((kind, name))
+
+    async def invoke(self, call: FunctionCall, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+        """With no access check: that is the job of `Operations`."""
+        function = self.find(call.kind, call.name)
+        if function is None:
+            if self._fallback is None:
+                raise UnknownFunction(f"'{call.name}' is not available.")
+            return await self._fallback(call, args, kwargs)
+        if "match" in kwargs and not function.takes("match"):  # salt-api's clients send it to every key function.
+            kwargs = {name: value for name, value in kwargs.items() if name != "match"}
+        try:
+            function.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            usage = f"{call.name}{function.signature}"
+            raise BadArguments(f"Passed invalid arguments: {str(error)[:300]}. Usage: {usage}") from None
+        given = (call, *args) if function.wants_call else args
+        if function.blocking:
+            return await self._threads.run(function.run, *given, **kwargs)
+        result = function.run(*given, **kwargs)
+        return await result if inspect.isawaitable(result) else result
+
+
+def _function(run: Callable[..., Any], secret: bool, blocking: bool) -> Function:
+    if not callable(run):
+        raise TypeError(f"a {type(run).__name__} is not callable")
+    if blocking and inspect.iscoroutinefunction(run):
+        raise ValueError("a coroutine function runs on the reactor, and cannot be blocking")
+    return Function(run, secret, blocking)

@@ -1,0 +1,111 @@
+"""The one way in, for tools, the REST API, reactions, the schedule, peers and embedding applications."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tmaster.access.audit import AuditLog
+from tmaster.access.auth import Operator, PresentedCredentials
+from tmaster.access.auth.logins import Logins
+from tmaster.access.auth.operator import system_operator
+from tmaster.access.functions import FunctionCall, Functions, Kind, check_name
+from tmaster.errors import AuthorizationError, BadMessage
+from tmaster.fleet.events import EventBus
+from tmaster.fleet.jobs.cache import JobCache
+from tmaster.fleet.jobs.waiting import OnReturn
+from tmaster.sansio.acl import ANY_TARGET, Invocation
+
+from .calling import Caller
+from .gathering import Gatherer
+from .orders import FunctionResult, Gathered, JobRequest, PublishedJob, Started
+from .publishing import JobSubmitter
+from .visibility import View
+
+Args = Sequence[Any]
+Kwargs = Mapping[str, Any] | None
+
+
+class Operations:
+    """A refusal is an AuthenticationError or AuthorizationError, a malformed request a BadMessage, and a master that
+    is too busy a LimitExceeded. A runner or wheel function that fails raises nothing: see its Outcome.
+    """
+
+    system_operator = staticmethod(system_operator)
+
+    def __init__(
+        self,
+        *,
+        logins: Logins,
+        publisher: JobSubmitter,
+        gatherer: Gatherer,
+        functions: Functions,
+        caller: Caller,
+        cache: JobCache,
+        events: EventBus,
+        audit: AuditLog,
+    ) -> None:
+        self.functions = functions
+        self._logins = logins
+        self._publisher = publisher
+        self._gatherer = gatherer
+        self._caller = caller
+        self._cache = cache
+        self._events = events
+        self._audit = audit
+
+    async def authenticate(self, credentials: PresentedCredentials, address: str) -> Operator:
+        return await self._logins.authenticate(credentials, address)
+
+    async def publish(self, operator: Operator, order: JobRequest) -> PublishedJob:
+        return await self._publisher.publish(operator, order)
+
+    async def preview(self, operator: Operator, order: JobRequest) -> PublishedJob:
+        """Whom `publish` would reach, after the same checks. Nothing is sent."""
+        _, resolved = await self._publisher.authorize(operator, order)
+        return PublishedJob(None, resolved.minions, resolved.missing)
+
+    async def gather(
+        self,
+        operator: Operator,
+        order: JobRequest,
+        timeout: float | None = None,
+        gather_timeout: float | None = None,
+        on_return: OnReturn | None = None,
+    ) -> Gathered:
+        """Publishes and awaits the returns, but not those of minions known to be away. `on_return` sees each arrive."""
+        return await self._gatherer.gather(operator, order, timeout, gather_timeout, on_return)
+
+    async def run_runner(self, operator: Operator, fun: str, args: Args = (), kwargs: Kwargs = None) -> FunctionResult:
+        return await self._start("runner", operator, fun, args, kwargs).finished
+
+    async def start_runner(
+        self, operator: Operator, fun: str, args: Args = (), kwargs: Kwargs = None, *, on_bus: bool = False
+    ) -> Started:
+        """`on_bus` says that the caller is a stock tool, which reads the result from the event socket."""
+        return self._start("runner", operator, fun, args, kwargs, on_bus)
+
+    async def run_wheel(self, operator: Operator, fun: str, args: Args = (), kwargs: Kwargs = None) -> FunctionResult:
+        return await self._start("wheel", operator, fun, args, kwargs).finished
+
+    async def start_wheel(self, operator: Operator, fun: str, args: Args = (), kwargs: Kwargs = None) -> Started:
+        return self._start("wheel", operator, fun, args, kwargs)
+
+    async def view(self, operator: Operator, earlier: View | None = None) -> View:
+        """`earlier` is the view that this one replaces, whose jobs it goes on following."""
+        return View(operator, await self._publisher.members_of(operator.rights.targets() - {ANY_TARGET}), earlier)
+
+    def _start(
+        self, kind: Kind, operator: Operator, fun: str, args: Args, kwargs: Kwargs, on_bus: bool = False
+    ) -> Started:
+        kwargs = kwargs or {}
+        if not all(isinstance(name, str) for name in kwargs):
+            raise BadMessage("the name of a keyword argument must be text")
+        asked = Invocation(check_name(fun), args, kwargs)
+        shown = [self._caller.shown(kind, asked)]
+        if not operator.rights.allows_function(kind, asked):
+            reason = f"the ACL does not allow this {kind} function with these arguments"
+            self._audit.refused(operator, kind, reason, shown)
+            raise AuthorizationError(reason)
+        self._caller.admit(kind)
+        call = FunctionCall(kind, fun, operator, self._cache.new_jid(), self, self._events)
+        self._audit.allowed(operator, kind, shown, jid=call.jid)
+        return Started(call.jid, call.tag, self._caller.start(call, args, kwargs, on_bus))

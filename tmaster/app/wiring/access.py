@@ -1,0 +1,170 @@
+"""The access gate, and everything that goes through it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from twisted.logger import Logger
+
+from tmaster.access import Operations
+from tmaster.access.audit import AuditFile, AuditLog
+from tmaster.access.auth.backends import AuthBackend, CallableBackend, check_shared_secret
+from tmaster.access.auth.logins import Logins
+from tmaster.access.auth.origins import Origins
+from tmaster.access.auth.pam import check_pam
+from tmaster.access.auth.password_file import check_password_file
+from tmaster.access.auth.site import SiteBackend
+from tmaster.access.auth.user_keys import UserKeys
+from tmaster.access.calling import Caller
+from tmaster.access.functions import Functions
+from tmaster.access.gathering import Gatherer
+from tmaster.access.publishing import JobSubmitter
+from tmaster.commands.requests.local import OperatorCommands
+from tmaster.commands.requests.peer import PeerCommands
+from tmaster.config.access import AccessConfig
+from tmaster.config.model import Config
+from tmaster.content.pool.site import Site
+from tmaster.runtime.service import Lifecycle
+from tmaster.runtime.tasks import Chore
+from tmaster.runtime.threads import Threads
+from tmaster.sansio.acl import Acl
+from tmaster.storage.files.disk import make_folder
+from tmaster.storage.files.peers import FilePeerStore
+from tmaster.storage.files.tokens import FileTokenStore
+from tmaster.storage.peers import PeerStore
+from tmaster.storage.tokens import TokenStore
+
+from .base import Area, Base
+from .delivery import DeliveryArea
+from .jobs import JobsArea
+from .minions import MinionsArea
+from .workers import WorkersArea
+
+
+@dataclass(kw_only=True)
+class AccessArea(Area):
+    operations: Operations
+    functions: Functions
+    logins: Logins
+    audit: AuditLog
+    is_running: Callable[[], bool]
+
+
+def build_access(
+    base: Base,
+    minions: MinionsArea,
+    jobs: JobsArea,
+    delivery: DeliveryArea,
+    workers: WorkersArea,
+    tokens: TokenStore | None = None,
+    peers: PeerStore | None = None,
+) -> AccessArea:
+    config, process, clock = base.config.access, base.config.process, base.reactor
+    order_masters = base.config.jobs.order_masters
+    peer_store = peers or FilePeerStore(process.cachedir)
+    audit_file = AuditFile(process.state_dir / config.audit_file, config.audit_bytes) if config.audit_file else None
+    audit = AuditLog(audit_file, clock, base.disk, base.tasks, base.metrics)
+    user_keys = UserKeys(config, process.cachedir, process.user, base.slow)
+    origins = Origins(config.allow_from)
+    latest = base.config
+    logins = Logins(
+        config,
+        user_keys=user_keys,
+        backend_for=lambda name: _backend(name, latest.access, latest.site_opts(), workers.site, base.slow),
+        tokens=tokens or FileTokenStore(process.cachedir),
+        hash_type=process.hash_type,
+        audit=audit,
+        clock=clock,
+        disk=base.disk,
+        slow=base.slow,
+    )
+    publisher = JobSubmitter(
+        config,
+        order_masters=order_masters,
+        ext_job_cache=base.config.automation.ext_job_cache or "",
+        resolver=minions.resolver,
+        resources=minions.resources,
+        cache=jobs.cache,
+        delivery=delivery.dispatcher,
+        events=base.events,
+        audit=audit,
+    )
+    gatherer = Gatherer(config, publisher, base.events, jobs.waiter, jobs.cache.new_jid, order_masters)
+    functions = Functions(base.slow)
+    caller = Caller(config, functions, jobs.cache, base.events, clock, base.metrics)
+    operations = Operations(
+        logins=logins,
+        publisher=publisher,
+        gatherer=gatherer,
+        functions=functions,
+        caller=caller,
+        cache=jobs.cache,
+        events=base.events,
+        audit=audit,
+    )
+    peer_commands = PeerCommands(config, operations, jobs.cache, peer_store, base.disk)
+
+    def start() -> None:
+        if tokens is None:  # A plain `salt-run auth.mk_token` writes there, and does not make it.
+            make_folder(process.cachedir / "tokens", 0o700)
+        _warn_of_void_entries(config)
+        origins.scan()
+
+    def reload(new: Config) -> object:
+        nonlocal latest
+        latest = new
+        publisher.config = gatherer.config = caller.config = peer_commands.config = new.access
+        origins.allowed = new.access.allow_from
+        logins.reconfigure(new.access)
+        _warn_of_void_entries(new.access)
+        return base.tasks.spawn("user keys", user_keys.reconfigure(new.access))
+
+    async def expire_peer_records(now: float) -> None:
+        if latest.jobs.keep_seconds:
+            await base.disk.run(peer_store.expire, now - latest.jobs.keep_seconds)
+
+    lifecycle = Lifecycle("access", start=start, stop=caller.stop)
+    return AccessArea(
+        operations=operations,
+        functions=functions,
+        logins=logins,
+        audit=audit,
+        is_running=lambda: bool(lifecycle.running),
+        services=[
+            Lifecycle("audit", start=audit_file.prepare if audit_file else None, stop=audit.flushed),
+            user_keys,
+            lifecycle,
+        ],
+        chores=[
+            Chore("expire-tokens", process.loop_interval, logins.expire_tokens, once_per_cluster=True),
+            Chore("expire-peer-records", process.loop_interval, expire_peer_records, once_per_cluster=True),
+            Chore("own-addresses", process.loop_interval, lambda _: base.disk.run(origins.scan)),
+        ],
+        minion_commands=peer_commands.commands(),
+        local_commands=OperatorCommands(operations, logins, origins, base.events).commands(),
+        reloaders=[reload],
+    )
+
+
+def _backend(name: str, config: AccessConfig, opts: Mapping[str, Any], site: Site, threads: Threads) -> AuthBackend:
+    if name == "ldap":
+        from tmaster.access.auth.ldap import LdapBackend  # ldap3 is slow to import, and optional.
+
+        return LdapBackend(config, threads)
+    if name == "pam":
+        return CallableBackend(partial(check_pam, config.pam_service), threads)
+    if name == "sharedsecret":
+        return CallableBackend(partial(check_shared_secret, config.sharedsecret), threads)
+    if name in config.external_auth and (file := config.external_auth[name].password_file):
+        return CallableBackend(partial(check_password_file, file), threads)
+    return SiteBackend(name, site, opts, must_have_acl=name == config.eauth_acl_module)
+
+
+def _warn_of_void_entries(config: AccessConfig) -> None:
+    tables = {"publisher_acl": config.publisher_acl, "peer": config.peer}
+    tables |= {f"external_auth.{name}": realm.rights for name, realm in config.external_auth.items()}
+    for option, table in tables.items():
+        for name, entries in table.items():
+            for warning in Acl(entries).warnings:
+                Logger().warn("{option}, for {name!r}: {problem}", option=option, name=name, problem=warning)

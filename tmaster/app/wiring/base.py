@@ -1,0 +1,39 @@
+"""What every area is built from. Only wiring sees these bundles; classes name what they need."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from twisted.application.service import IService
+
+from tmaster.commands.requests.table import LocalCommands, MinionCommands
+from tmaster.config.model import Config
+from tmaster.fleet.events import EventBus
+from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.tasks import Chore, Tasks
+from tmaster.runtime.threads import Threads
+
+
+@dataclass(frozen=True)
+class Base:
+    config: Config
+    reactor: Any  # zope.interface cannot spell "all of these interfaces".
+    metrics: Metrics
+    tasks: Tasks
+    events: EventBus
+    crypto: Threads  # RSA: one thread for each core.
+    publishing: Threads  # Signs publishes, which must not queue behind a fleet's pillars.
+    disk: Threads  # Local reads and writes.
+    slow: Threads  # Whatever waits on something else: git, PAM, LDAP.
+
+
+@dataclass(kw_only=True)
+class Area:
+    """What an area adds to the master. Each area's subclass also names the objects that others use."""
+
+    services: list[IService] = field(default_factory=list)
+    listeners: list[IService] = field(default_factory=list)  # Started last and stopped first.
+    chores: list[Chore] = field(default_factory=list)
+    minion_commands: MinionCommands = field(default_factory=list)
+    local_commands: LocalCommands = field(default_factory=list)
+    reloaders: list[Callable[[Config], object]] = field(default_factory=list)  # Apply the `live` options.

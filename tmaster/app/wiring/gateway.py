@@ -1,0 +1,69 @@
+"""What the request ports hand their messages to."""
+
+import os
+from collections.abc import Sequence
+
+from twisted.internet.task import deferLater
+
+from tmaster.commands.requests.gateway import Gateway
+from tmaster.commands.requests.identity import Verifier
+from tmaster.commands.requests.sign_in import SignIns
+from tmaster.commands.requests.sign_in_queue import SignInQueue
+from tmaster.commands.requests.table import LocalCommand
+from tmaster.runtime.lanes import Lanes
+from tmaster.runtime.service import Lifecycle
+from tmaster.sansio.wire.addresses import KnownAddresses
+
+from .base import Area, Base
+from .delivery import DeliveryArea
+from .keys import KeysArea
+
+SIGN_INS_PER_BATCH = 8  # A pillar may have to wait for one batch.
+LINGER_SECONDS = 0.02  # For a batch to fill while sign-ins keep coming. A lone one does not wait.
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def build_gateway(
+    base: Base, keys: KeysArea, delivery: DeliveryArea, addresses: KnownAddresses, areas: Sequence[Area]
+) -> tuple[Gateway, Lifecycle]:
+    """The service stops after the request ports, and waits for the sign-ins that are under way."""
+    config, clock = base.config.keys, base.reactor
+    # Two batches for each thread, so that the next is full when the last one ends.
+    queue = SignInQueue(clock, config.sign_in_queue, 2 * SIGN_INS_PER_BATCH * cores(), base.metrics)
+    lanes = Lanes("sign-ins", base.crypto, cores(), SIGN_INS_PER_BATCH, lambda: deferLater(clock, LINGER_SECONDS))
+    sign_ins = SignIns(
+        clock,
+        config,
+        keys.master_keys,
+        keys.enrolment,
+        keys.fleet,
+        delivery.presence,
+        queue,
+        addresses.add_signed_in,
+        lanes,
+        base.events,
+        base.metrics,
+    )
+    ping = LocalCommand("ping", lambda load: load, lambda address, load: load)  # Minions probe for failback with it.
+    gateway = Gateway(
+        clock,
+        config,
+        lambda: keys.master_keys().key,
+        Verifier(clock, config, keys.directory, keys.fleet),
+        sign_ins,
+        delivery.presence,
+        addresses,
+        [command for area in areas for command in area.minion_commands],
+        [ping, *(command for area in areas for command in area.local_commands)],
+        base.crypto,
+        base.metrics,
+    )
+
+    async def finish() -> None:
+        await queue.when_idle()
+        await lanes.when_idle()
+
+    return gateway, Lifecycle("sign-ins", stop=finish)

@@ -1,0 +1,70 @@
+"""The job cache, and what minions send to it and to the bus."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from tmaster.commands.requests.events import EventCommands
+from tmaster.commands.requests.returns import ReturnCommands
+from tmaster.fleet.jobs.cache import JobCache
+from tmaster.fleet.jobs.returns import Returns
+from tmaster.fleet.jobs.senders import Senders
+from tmaster.fleet.jobs.waiting import ReturnWaiter
+from tmaster.fleet.keys.directory import KeyDirectory
+from tmaster.runtime.damage import DamageLog
+from tmaster.runtime.service import Lifecycle
+from tmaster.runtime.tasks import Chore
+from tmaster.storage.files.disk import make_folder
+from tmaster.storage.files.jobs import FileJobStore
+from tmaster.storage.jobs import JobStore
+
+from .base import Area, Base
+
+CHECKPOINT_SECONDS = 15
+
+
+@dataclass(kw_only=True)
+class JobsArea(Area):
+    cache: JobCache
+    returns: Returns
+    waiter: ReturnWaiter
+
+
+def build_jobs(
+    base: Base, keys: KeyDirectory, owner_of: Callable[[str], str | None], store: JobStore | None = None
+) -> JobsArea:
+    """`owner_of` names the minion that registered a resource."""
+    process, config, clock = base.config.process, base.config.jobs, base.reactor
+    damage = DamageLog(clock, base.metrics.counter("job_cache_damaged_total", "Reads that met a damaged file."))
+    store = store or FileJobStore(process.cachedir, process.state_dir, process.hash_type, clock.seconds, damage.note)
+    cache = JobCache(config, process.id, store, base.disk, clock, base.metrics)
+    returns = Returns(cache, base.events, clock, base.metrics)
+    waiter = ReturnWaiter(cache, base.events, clock)
+    senders = Senders(config, keys, owner_of)
+
+    def open_cache() -> None:
+        store.open()
+        damage.report(clock.seconds())  # Before the checkpoint removes a damaged journal.
+        # At once, or the journal of a master that keeps crashing would grow, and slow each start.
+        base.tasks.spawn("checkpoint-jobs", cache.checkpoint(clock.seconds()))
+
+    return JobsArea(
+        cache=cache,
+        returns=returns,
+        waiter=waiter,
+        services=[
+            # `salt-run` of 3008 notes its own jobs there, and fails without the folder.
+            Lifecycle("proc-folder", start=lambda: make_folder(process.cachedir / "proc", 0o755)),
+            Lifecycle("job-cache", start=open_cache, stop=cache.close),
+            Lifecycle("returns", start=senders.warn_if_open, stop=waiter.stop),
+        ],
+        chores=[
+            Chore("expire-jobs", process.loop_interval, cache.expire, once_per_cluster=True),
+            Chore("checkpoint-jobs", CHECKPOINT_SECONDS, cache.checkpoint),
+            Chore("report-damage", 1, damage.report),
+        ],
+        minion_commands=[
+            *ReturnCommands(returns, cache, senders, clock, base.metrics).commands(),
+            *EventCommands(base.events, cache, senders, clock, base.metrics).commands(),
+        ],
+        reloaders=[lambda new: cache.reconfigure(new.jobs), lambda new: senders.reconfigure(new.jobs)],
+    )

@@ -1,0 +1,87 @@
+"""Minions' keys, the master's own, and their rotation."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+
+from twisted.logger import Logger
+
+from tmaster.commands.requests.revoke import key_commands
+from tmaster.config.pki import KeysConfig
+from tmaster.fleet.keys.autosign import Autosign
+from tmaster.fleet.keys.enrolment import Enrolment
+from tmaster.fleet.keys.fleet import FleetKeys
+from tmaster.fleet.keys.ring import KeyRing
+from tmaster.fleet.keys.rotation import Rotation
+from tmaster.runtime.service import Lifecycle
+from tmaster.runtime.tasks import Chore
+from tmaster.runtime.watcher import Watcher
+from tmaster.sansio.wire.envelope import CURRENT_VERSION
+from tmaster.storage.files.master_keys import MasterKeys, load_master_keys
+from tmaster.storage.key_store import KeyStore
+
+from .base import Area, Base
+from .sharing import RotationService, Sharing
+
+
+@dataclass(kw_only=True)
+class KeysArea(Area):
+    directory: KeyRing
+    master_keys: Callable[[], MasterKeys]  # Loaded at start, once the folders are ours.
+    fleet: FleetKeys
+    rotation: Rotation
+    rotation_service: RotationService  # Starts after all that listens to the directory.
+    enrolment: Enrolment
+
+    def master_public_pem(self) -> str:
+        return self.master_keys().public_pem
+
+
+def build_keys(base: Base, sharing: Sharing) -> KeysArea:
+    config, process, clock = base.config.keys, base.config.process, base.reactor
+    master_keys = cache(partial(load_master_keys, process, config))
+    store = sharing.key_store()
+    watcher = Watcher(base.reactor, "key-watcher")
+    ring = KeyRing(clock, store, watcher, base.disk, base.tasks, base.events, base.metrics)
+    autosign = Autosign(config, process.pki_dir)
+    fleet, rotation = sharing.fleet_keys(), Rotation()
+    rotation_service = sharing.rotation_service(lambda: master_keys().key.public.fingerprint, ring, fleet, rotation)
+
+    def start() -> None:
+        master_keys()
+        _warn_of_weak_settings(config)
+
+    return KeysArea(
+        directory=ring,
+        master_keys=master_keys,
+        fleet=fleet,
+        rotation=rotation,
+        rotation_service=rotation_service,
+        enrolment=Enrolment(clock, config, ring, autosign, base.disk, base.metrics),
+        services=[Lifecycle("master-keys", start=start), watcher, Lifecycle("keys", start=ring.start)],
+        chores=_chores(base, ring, store, autosign),
+        minion_commands=key_commands(ring, may_revoke=config.allow_minion_key_revoke),
+    )
+
+
+def _warn_of_weak_settings(config: KeysConfig) -> None:
+    if config.minimum_auth_version < CURRENT_VERSION:
+        Logger().warn("with minimum_auth_version below 3, any minion can read and forge the requests of old minions")
+    if config.open_mode:
+        Logger().warn("with open_mode, anyone who reaches the master can take any minion's place")
+
+
+def _chores(base: Base, ring: KeyRing, store: KeyStore, autosign: Autosign) -> list[Chore]:
+    config, interval = base.config.keys, base.config.process.loop_interval
+    lifetime = config.pending_key_seconds
+    chores = [
+        Chore("key-recheck", 1, ring.recheck),
+        Chore("key-rescan", interval, ring.rescan),
+        Chore("key-expiry", interval, lambda now: base.disk.run(store.prune, now - lifetime if lifetime else 0)),
+        Chore("autosign-expiry", interval, lambda now: base.disk.run(autosign.expire_markers, now)),
+    ]
+    if config.key_cache:
+        chores.append(
+            Chore("key-cache", interval, lambda now: base.disk.run(store.write_accepted_list, sorted(ring.accepted())))
+        )
+    return chores

@@ -1,0 +1,88 @@
+"""Pillar, master tops and the rendering of single files."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from tmaster.access.auth.operator import system_operator
+from tmaster.access.functions import FunctionCall, check_name
+from tmaster.commands.requests.pillar import pillar_commands
+from tmaster.commands.runners.pillar import PillarRunners
+from tmaster.config.model import Config
+from tmaster.content.fileserver.server import split_url
+from tmaster.content.pillar.embedded import EmbeddedPillars
+from tmaster.content.pillar.grains import GrainGuard
+from tmaster.content.pillar.renderer import Renderer
+from tmaster.content.pillar.service import PillarService
+from tmaster.errors import ConfigError, Problem
+from tmaster.worker.render.settings import RenderSettings
+
+from .base import Area, Base
+from .files import FilesArea
+from .minions import MinionsArea
+from .workers import WorkersArea
+
+if TYPE_CHECKING:
+    from .access import AccessArea
+
+
+@dataclass(kw_only=True)
+class PillarArea(Area):
+    service: PillarService
+    renderer: Renderer
+    embedded: EmbeddedPillars
+
+
+def build_pillar(
+    base: Base, workers: WorkersArea, files: FilesArea, minions: MinionsArea, access: "AccessArea | None" = None
+) -> PillarArea:
+    """Without `access` there are no `pillar` runners, and templates can call no runner."""
+    config, pool = base.config, workers.workers
+    service = PillarService(
+        config.pillar,
+        config.files.environments,
+        announce=_announces(config),
+        workers=pool,
+        guard=GrainGuard(config.pillar, minions.data, base.events, base.metrics),
+        data=minions.data,
+        events=base.events,
+        clock=base.reactor,
+        metrics=base.metrics,
+    )
+    embedded = EmbeddedPillars(pool, base.slow)
+    pool.serve("ext_pillar", embedded.answer)
+    pool.serve("file", lambda asked: files.server.read(*split_url(asked["url"], asked["env"])))
+    pool.serve("git_trees", lambda asked: files.git_pillar.trees(**asked))
+    if access:
+        PillarRunners(service).register(access.functions)
+        pool.serve("runner", lambda asked: _run_for_template(base, access, asked))
+
+    def configure(config: Config) -> None:
+        pool.configure("render", RenderSettings.of(config).to_wire())
+        service.reconfigure(config.pillar, config.files.environments, _announces(config))
+
+    check_pillar(config)
+    configure(config)
+    return PillarArea(
+        service=service,
+        renderer=Renderer(pool),
+        embedded=embedded,
+        minion_commands=pillar_commands(service),
+        reloaders=[configure],
+    )
+
+
+def check_pillar(config: Config) -> None:
+    if config.pillar.pinned_grains and not config.minions.minion_data_cache:
+        raise ConfigError([Problem("tmaster.pillar.pinned_grains needs minion_data_cache, which keeps the pins")])
+
+
+def _announces(config: Config) -> bool:
+    return config.minions.minion_data_cache and config.minions.minion_data_cache_events
+
+
+async def _run_for_template(base: Base, access: "AccessArea", asked: dict[str, Any]) -> Any:
+    """With no job of its own: a fleet's refresh would fill the job cache, and with parts of pillars."""
+    call = FunctionCall(
+        "runner", check_name(asked["fun"]), system_operator("template"), "", access.operations, base.events
+    )
+    return await access.functions.invoke(call, asked["arg"], asked["kwarg"])

@@ -1,0 +1,49 @@
+"""The site's modules, and the plug-ins that the configuration names."""
+
+import importlib.util
+from collections.abc import Collection, Iterator
+
+from tmaster.config.model import Config
+from tmaster.worker.render import native
+
+from .report import CheckReport, Severity
+from .site_code import SiteModules
+
+LABELS = {
+    "auth": "login module",
+    "module": "function",
+    "pillar": "external pillar",
+    "top": "master top",
+    "utils": "utility",
+    "wheel": "wheel function",
+}
+_NATIVE_LOGINS = ("file", "ldap", "pam", "sharedsecret")
+_LIBRARIES = {"ldap": "ldap3", "pam": "pam"}
+
+
+def check_plugins(config: Config, site: SiteModules, runners: Collection[str], report: CheckReport) -> None:
+    for module in site.modules:
+        name, kind = module.source.stem, "module" if module.kind == "module" else LABELS.get(module.kind, module.kind)
+        if module.verdict is Severity.NATIVE:
+            report.add_use(module.verdict, f"site {kind}", name)
+        elif not (module.is_served and module.kind in ("module", "utils")):  # Those count where a template calls them.
+            report.add(module.verdict, f"site {kind} {name}: {module.cause}", module.source.path)
+    for kind, name, natives in _named(config, runners):
+        report.add_use(site.verdict(kind, name, natives), LABELS.get(kind, kind), name)
+    for name, library in _LIBRARIES.items():
+        if name in config.access.external_auth and not importlib.util.find_spec(library):
+            report.add(Severity.BROKEN, f"logins through {name} need a library: install tmaster[{name}]")
+
+
+def _named(config: Config, runners: Collection[str]) -> Iterator[tuple[str, str, Collection[str]]]:
+    automation = config.automation
+    for entry in config.pillar.ext_pillar:
+        yield from (("pillar", name, native.EXTERNAL_PILLARS) for name in entry)
+    yield from (("top", name, native.TOPS) for name in config.pillar.master_tops)
+    yield from (("auth", name, _NATIVE_LOGINS) for name in config.access.external_auth)
+    yield from (("engine", engine.module, ("reactor",)) for engine in automation.engines)
+    yield from (("runner", job.function, runners) for job in automation.schedule)
+    caches = (automation.ext_job_cache, automation.master_job_cache)
+    for name in (*automation.event_return, *automation.schedule_returner, *caches):
+        if name and name != "local_cache":
+            yield "returner", name, ()

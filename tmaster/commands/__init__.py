@@ -1,0 +1,1 @@
+"""What a minion or a tool can ask for."""

@@ -1,0 +1,229 @@
+"""Every request's way: parse the envelope, prove the caller, look the command up, and seal the result."""
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from time import perf_counter
+from typing import Any, TypeGuard, TypeVar
+
+from twisted.internet.interfaces import IReactorTime
+from twisted.logger import Logger
+
+from tmaster.config.pki import KeysConfig
+from tmaster.errors import AuthenticationError, BadMessage, LimitExceeded, StorageError, TmasterError
+from tmaster.fleet.minions.presence import Presence
+from tmaster.runtime.logs import ThrottledLog
+from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.pacer import Pacer
+from tmaster.runtime.tasks import detach
+from tmaster.runtime.threads import Threads
+from tmaster.sansio.crypto.crypticle import Crypticle
+from tmaster.sansio.crypto.rsa import ENCRYPTIONS, SIGNINGS, PrivateKey
+from tmaster.sansio.wire.addresses import KnownAddresses
+from tmaster.sansio.wire.codec import pack, pack_bytes
+from tmaster.sansio.wire.envelope import BAD_LOAD, TRY_AGAIN, Clear, Sealed, parse_from
+from tmaster.sansio.wire.peer import Peer, Reply
+from tmaster.sansio.wire.rate import Flooding
+
+from .identity import Proven, Verifier
+from .private_reply import private_reply
+from .sign_in import SignIns
+from .table import LocalCommand, MinionCommand, Packed
+
+C = TypeVar("C", LocalCommand[Any], MinionCommand[Any])
+
+THREAD_BYTES = 2 * 1024 * 1024  # Opening or sealing more than this would hold up the reactor.
+# Requests with grains or the result of states come from a whole fleet at once. They take a few milliseconds of each
+# turn of the reactor, so that short ones overtake them.
+BULKY_BYTES = 2048
+BULKY_BYTES_PER_TURN = 128 * 1024
+HANDLING_BYTES = 16 * 1024  # As many take as long to open as the rest of a request takes.
+MAX_IN_FLIGHT = 50_000
+MAX_IN_FLIGHT_BYTES = 1024 * 1024 * 1024
+
+_UNKNOWN_COMMAND = pack({})
+_FAILED = "Some exception handling minion payload"  # What stock tools expect when a clear command fails.
+
+
+class Gateway:
+    """Each request is answered exactly once, and no exception leaves for the transport."""
+
+    def __init__(
+        self,
+        clock: IReactorTime,
+        config: KeysConfig,
+        master_key: Callable[[], PrivateKey],
+        verifier: Verifier,
+        sign_ins: SignIns,
+        presence: Presence,
+        addresses: KnownAddresses,
+        minion_commands: Iterable[MinionCommand[Any]],
+        local_commands: Iterable[LocalCommand[Any]],
+        crypto: Threads,
+        metrics: Metrics,
+    ) -> None:
+        self._clock = clock
+        self._config = config
+        self._master_key = master_key
+        self._verifier = verifier
+        self._sign_ins = sign_ins
+        self._presence = presence
+        self._addresses = addresses
+        self.minion_commands = _table(minion_commands)
+        self.local_commands = _table(local_commands)
+        self._crypto = crypto
+        self._log = ThrottledLog(clock, Logger())
+        self._bulky = Pacer(clock, BULKY_BYTES_PER_TURN)
+        self._in_flight = 0
+        self._in_flight_bytes = 0
+        self._seconds = metrics.histogram("request_seconds", "Time from a request to its answer.", "command")
+        self._refused = metrics.counter("requests_refused_total", "Requests that were refused.", "reason")
+        self._failed = metrics.counter("requests_failed_total", "Commands that raised an error.", "command")
+        metrics.gauge("requests_in_flight", "Requests that wait for their answer.", lambda: self._in_flight)
+
+    def request(self, peer: Peer, body: bytes, reply: Reply) -> None:
+        detach(self._serve(peer, body, reply))
+
+    def refusal(self, peer: Peer, error: TmasterError) -> bytes:
+        """Reports a request that is not served, and returns its answer."""
+        self._refuse(peer, error)
+        if isinstance(error, Flooding):
+            peer.close()
+        return pack({"error": str(error)}) if isinstance(error, LimitExceeded) else BAD_LOAD
+
+    def hello(self, peer: Peer, body: bytes) -> str | None:
+        try:
+            envelope = self._parse(peer, body)
+            if not isinstance(envelope, Sealed):
+                raise BadMessage("a hello must be sealed")
+            minion = self._verifier.hello(peer, envelope)
+        except TmasterError as error:
+            self._refuse(peer, error)
+            return None
+        self._welcome(peer, minion)
+        return minion
+
+    def closed(self, peer: Peer) -> None:
+        self._presence.detach(peer)
+
+    async def _serve(self, peer: Peer, body: bytes, reply: Reply) -> None:
+        size = len(body)
+        self._in_flight += 1
+        self._in_flight_bytes += size
+        answer: bytes | None
+        try:
+            if self._in_flight > MAX_IN_FLIGHT or self._in_flight_bytes > MAX_IN_FLIGHT_BYTES:
+                raise LimitExceeded("too many requests are waiting for their answer")
+            envelope = self._parse(peer, body)
+            del body
+            answer = await (
+                self._sealed(peer, envelope) if isinstance(envelope, Sealed) else self._clear(peer, envelope)
+            )
+        except TmasterError as error:
+            answer = self.refusal(peer, error)
+        except Exception:  # noqa: BLE001 (the peer is still owed an answer)
+            self._log.failure("a request from {address} failed", address=peer.address)
+            answer = TRY_AGAIN
+        self._in_flight -= 1
+        self._in_flight_bytes -= size
+        reply(answer)
+
+    def _parse(self, peer: Peer, body: bytes) -> Clear | Sealed:
+        envelope = parse_from(peer, body, self._addresses, self._clock.seconds())
+        if envelope.version < self._config.minimum_auth_version:
+            raise AuthenticationError(f"protocol version {envelope.version} is below minimum_auth_version")
+        return envelope
+
+    async def _clear(self, peer: Peer, envelope: Clear) -> bytes | None:
+        started = perf_counter()
+        name = envelope.load.get("cmd")
+        if name == "_auth":
+            answer = await self._sign_ins.answer(peer, envelope)
+        elif isinstance(name, str) and (command := self.local_commands.get(name)):
+            try:
+                outcome = command.handle(peer.address, command.parse(envelope.load))
+                answer = pack(await outcome if _is_awaitable(outcome) else outcome)
+            except Exception as error:  # noqa: BLE001 (the tool is told, and the cause is logged)
+                self._report(command.name, peer.address, error)
+                answer = pack(_FAILED)
+        else:
+            self._refuse(peer, BadMessage(f"there is no clear command {name!r:.80}"))
+            return _UNKNOWN_COMMAND
+        self._seconds.observe(perf_counter() - started, name)
+        return answer
+
+    async def _sealed(self, peer: Peer, envelope: Sealed) -> bytes:
+        started = perf_counter()
+        if len(envelope.load) > BULKY_BYTES:
+            await self._bulky.admit(len(envelope.load) + HANDLING_BYTES)
+        if len(envelope.load) < THREAD_BYTES:
+            proven = self._verifier.prove(peer, envelope)
+        else:
+            proven = await self._verifier.prove_large(peer, envelope, self._crypto)
+        load, crypticle = proven.load, proven.crypticle
+        envelope.load = b""  # Thousands of requests may wait for the disk or a worker.
+        if proven.session is not None:
+            self._welcome(peer, proven.caller.id)
+        name = load.get("cmd")
+        if not isinstance(name, str) or (command := self.minion_commands.get(name)) is None:
+            self._refuse(peer, BadMessage(f"there is no minion command {name!r:.80}"))
+            return _seal(crypticle, _UNKNOWN_COMMAND, proven.nonce)
+        if name == "_return" and not self._verifier.is_signed_as_required(proven, envelope):
+            return _seal(crypticle, pack(False), proven.nonce)
+        try:
+            outcome = command.handle(proven.caller, command.parse(load))
+            result = await outcome if _is_awaitable(outcome) else outcome
+            packed = result.content if isinstance(result, Packed) else pack(result)
+        except Exception as error:  # noqa: BLE001 ("bad load" would cost three sign-ins and five repeats)
+            self._report(name, proven.caller.id, error)
+            if command.retry and isinstance(error, StorageError | LimitExceeded):
+                return TRY_AGAIN
+            packed = pack(command.refusal)
+        if command.private:
+            answer = await self._private(proven, envelope, packed)
+        elif len(packed) < THREAD_BYTES:
+            answer = _seal(crypticle, packed, proven.nonce)
+        else:
+            answer = await self._crypto.run(_seal, Crypticle(crypticle.key), packed, proven.nonce)
+        self._seconds.observe(perf_counter() - started, name)
+        return answer
+
+    async def _private(self, proven: Proven, envelope: Sealed, packed: bytes) -> bytes:
+        key = self._verifier.current_key(proven.caller)
+        if envelope.enc_algo not in ("", *ENCRYPTIONS) or envelope.sig_algo not in ("", *SIGNINGS):
+            raise BadMessage("the request names an unknown algorithm")
+        return await self._crypto.run(private_reply, self._master_key(), key, envelope, proven.nonce, packed)
+
+    def _welcome(self, peer: Peer, minion: str) -> None:
+        if peer.minion != minion:
+            self._addresses.add(peer.address)
+            self._presence.attach(peer.witness(minion), minion)
+
+    def _refuse(self, peer: Peer, error: TmasterError) -> None:
+        self._refused.inc(type(error).__name__)
+        # A request under an old key is routine: the minion signs in and sends it again.
+        log = self._log.info if isinstance(error, AuthenticationError) else self._log.warn
+        log("a request from {address} is refused: {reason}", address=peer.address, reason=str(error))
+
+    def _report(self, command: str, caller: str, error: Exception) -> None:
+        self._failed.inc(command)
+        if isinstance(error, TmasterError | OSError):
+            self._log.warn(
+                "{command} from {caller!r} failed: {reason}", command=command, caller=caller, reason=str(error)
+            )
+        else:
+            self._log.failure("{command} from {caller!r} failed", command=command, caller=caller)
+
+
+def _seal(crypticle: Crypticle, packed: bytes, nonce: str) -> bytes:
+    return pack_bytes(*crypticle.seal_in_parts(packed, nonce.encode()))
+
+
+def _is_awaitable(outcome: object) -> TypeGuard[Awaitable[object]]:
+    return hasattr(outcome, "__await__")  # `inspect.isawaitable` is slow for anything but a coroutine.
+
+
+def _table(commands: Iterable[C]) -> Mapping[str, C]:
+    table: dict[str, C] = {}
+    for command in commands:
+        if table.setdefault(command.name, command) is not command:
+            raise ValueError(f"two commands are called {command.name}")
+    return table

@@ -1,0 +1,219 @@
+"""`jobs.*`: the job cache, and what is running."""
+
+import datetime
+from collections.abc import Callable
+from typing import Any
+
+from tmaster.access import JobRequest
+from tmaster.access.functions import BadArguments, FunctionCall, Functions
+from tmaster.automation.returner_jobs import ReturnerJobs
+from tmaster.config.schema import integer
+from tmaster.fleet.events import BusEvent, Origin
+from tmaster.fleet.jobs.cache import JobCache
+from tmaster.fleet.jobs.ids import time_of
+from tmaster.sansio.targeting import Target
+from tmaster.sansio.wire.names import is_jid
+from tmaster.storage.jobs import JobFilter, StoredJob
+
+from . import arguments
+
+Summary = dict[str, Any]
+
+_MAX_ACTIVE_JOBS_PER_MINION = 1000
+_LOCAL = "local_cache"
+
+
+class JobRunners:
+    """A job that the master's own cache lacks is sought in the returner `external`, whose records may be older."""
+
+    def __init__(self, cache: JobCache, returner: Callable[[str], ReturnerJobs], external: str) -> None:
+        self._cache = cache
+        self._returner = returner
+        self._external = external
+        self._running_here: dict[str, dict[str, Any]] = {}
+
+    def register(self, functions: Functions) -> None:
+        for run in (
+            self.active,
+            self.master,
+            self.lookup_jid,
+            self.list_job,
+            self.print_job,
+            self.exit_success,
+            self.list_jobs,
+            self.list_jobs_filter,
+            self.last_run,
+        ):
+            functions.add_runner(f"jobs.{run.__name__}", run)
+
+    def runner_event(self, event: BusEvent) -> None:
+        """The master ends each call that it starts with a `ret` event, so this holds no more than may run."""
+        jid, _, stage = event.tag.removeprefix("salt/run/").partition("/")
+        if event.origin is Origin.MASTER and stage == "new":
+            self._running_here[jid] = event.data
+        elif stage == "ret":
+            self._running_here.pop(jid, None)
+
+    def master(self, call: FunctionCall) -> list[dict[str, Any]]:
+        return [data for jid, data in self._running_here.items() if jid != call.jid]
+
+    async def active(self, call: FunctionCall, display_progress: Any = False) -> dict[str, Summary]:
+        gathered = await call.gather(JobRequest(Target("*"), "saltutil.running"))
+        jobs: dict[str, Summary] = {}
+        for minion, answer in sorted(gathered.returns.items()):
+            _progress(call, display_progress, f"Received reply from minion {minion}")
+            running = answer.get("return")
+            for job in running[:_MAX_ACTIVE_JOBS_PER_MINION] if isinstance(running, list) else ():
+                if isinstance(job, dict) and is_jid(jid := job.get("jid")):
+                    summary = jobs.setdefault(jid, summary_of(StoredJob(jid, job, [])) | {"Running": []})
+                    summary["Running"].append({minion: job.get("pid")})
+        for jid, summary in jobs.items():
+            summary["Returned"] = sorted(await self._cache.returns(jid))
+        return jobs
+
+    async def list_job(
+        self, call: FunctionCall, jid: Any, ext_source: Any = None, display_progress: Any = False
+    ) -> Summary:
+        jid = arguments.text("jid", jid)
+        _progress(call, display_progress, f"Querying returner: {ext_source or _LOCAL}")
+        return {"jid": jid, **await self._details(jid, ext_source)}
+
+    async def print_job(self, jid: Any, ext_source: Any = None) -> dict[str, Summary]:
+        jid = arguments.text("jid", jid)
+        return {jid: await self._details(jid, ext_source)}
+
+    async def lookup_jid(
+        self,
+        call: FunctionCall,
+        jid: Any,
+        ext_source: Any = None,
+        returned: Any = True,
+        missing: Any = False,
+        display_progress: Any = False,
+    ) -> dict[str, Any]:
+        job = await self.list_job(call, jid, ext_source, display_progress)
+        results = job["Result"]
+        found = {}
+        if arguments.flag("returned", returned):
+            found = {minion: result.get("return") for minion, result in results.items()}
+        if arguments.flag("missing", missing):
+            found |= {minion: "Minion did not return" for minion in job.get("Minions", ()) if minion not in results}
+        shown: dict[str, Any] = _for_outputter(next((result.get("out") for result in results.values()), None), found)
+        return shown
+
+    async def exit_success(self, jid: Any, ext_source: Any = None) -> dict[str, bool]:
+        """As in Salt, this looks at the returned value and not at the exit code."""
+        job = await self._details(arguments.text("jid", jid), ext_source)
+        succeeded = [minion for minion, result in job["Result"].items() if result.get("return")]
+        return dict.fromkeys(job.get("Minions", ()), False) | dict.fromkeys(succeeded, True)
+
+    async def list_jobs(
+        self,
+        call: FunctionCall,
+        ext_source: Any = None,
+        outputter: Any = None,
+        search_metadata: Any = None,
+        search_function: Any = None,
+        search_target: Any = None,
+        start_time: Any = None,
+        end_time: Any = None,
+        display_progress: Any = False,
+    ) -> Any:
+        wanted = JobFilter(
+            functions=arguments.names("search_function", search_function),
+            targets=arguments.names("search_target", search_target),
+            metadata=arguments.mapping("search_metadata", search_metadata),
+            since=_jid_at("start_time", start_time) if start_time else "",
+            before=str(int(_jid_at("end_time", end_time)) + 1).zfill(20) if end_time else "",
+        )
+        jobs = await self._search(call, wanted, ext_source, display_progress)
+        return _for_outputter(outputter, {job.jid: summary_of(job) for job in reversed(jobs)})
+
+    async def list_jobs_filter(
+        self,
+        call: FunctionCall,
+        count: Any,
+        filter_find_job: Any = True,
+        ext_source: Any = None,
+        outputter: Any = None,
+        display_progress: Any = False,
+    ) -> Any:
+        hidden = ["saltutil.find_job"] if arguments.flag("filter_find_job", filter_find_job) else []
+        wanted = JobFilter(without_functions=hidden, limit=arguments.parsed("count", integer(1), count))
+        jobs = await self._search(call, wanted, ext_source, display_progress)
+        return _for_outputter(outputter, [summary_of(job) | {"JID": job.jid} for job in reversed(jobs)])
+
+    async def last_run(
+        self,
+        call: FunctionCall,
+        ext_source: Any = None,
+        outputter: Any = None,
+        metadata: Any = None,
+        function: Any = None,
+        target: Any = None,
+        display_progress: Any = False,
+    ) -> Any:
+        wanted = JobFilter(
+            functions=arguments.names("function", function),
+            targets=arguments.names("target", target),
+            metadata=arguments.mapping("metadata", metadata),
+            limit=1,
+        )
+        jobs = await self._search(call, wanted, ext_source, display_progress)
+        return _for_outputter(outputter, await self.print_job(jobs[0].jid)) if jobs else False
+
+    async def _search(
+        self, call: FunctionCall, wanted: JobFilter, source: Any, display_progress: Any
+    ) -> list[StoredJob]:
+        _progress(call, display_progress, f"Querying returner {source or _LOCAL} for jobs.")
+        return await self._source(source).search(wanted)
+
+    async def _details(self, jid: str, source: Any) -> Summary:
+        jobs = self._source(source)
+        job = await jobs.load(jid)
+        if job is None and not source and (external := self._source(self._external)) is not jobs:
+            jobs, job = external, await external.load(jid)
+        unknown = {"Error": "Cannot contact returner or no job with this jid", "StartTime": time_of(jid)}
+        return (summary_of(job) if job else unknown) | {"Result": await jobs.returns(jid)}
+
+    def _source(self, source: Any) -> JobCache | ReturnerJobs:
+        name = arguments.maybe_text("ext_source", source) or _LOCAL
+        if not name.isidentifier():
+            raise BadArguments("Argument 'ext_source': expected the name of a returner.")
+        return self._cache if name == _LOCAL else self._returner(name)
+
+
+def summary_of(job: StoredJob) -> Summary:
+    arg = job.load.get("arg")
+    summary = {
+        "Function": job.load.get("fun", "unknown-function"),
+        "Arguments": arg if isinstance(arg, list) else [],
+        "Target": job.load.get("tgt", "unknown-target"),
+        "Target-type": job.load.get("tgt_type", "list"),
+        "User": job.load.get("user", "root"),
+        "StartTime": time_of(job.jid),
+    }
+    keywords = (each for each in summary["Arguments"] if isinstance(each, dict) and each.get("__kwarg__") is True)
+    metadata = next((each.get("metadata") for each in keywords), None) if job.metadata is None else job.metadata
+    optional = {"Metadata": metadata, "Minions": job.minions or None, "EndTime": job.endtime or None}
+    return summary | {name: value for name, value in optional.items() if value is not None}
+
+
+def _jid_at(name: str, value: Any) -> str:
+    """A time without a zone is UTC, as jids are."""
+    from dateutil.parser import parse
+
+    try:
+        when = parse(arguments.text(name, value)[:100])
+        return f"{when.astimezone(datetime.UTC) if when.tzinfo else when:%Y%m%d%H%M%S%f}".zfill(20)
+    except (ValueError, OverflowError):
+        raise BadArguments(f"Argument {name!r}: {value!r:.100} is not a date or time.") from None
+
+
+def _for_outputter(outputter: Any, data: Any) -> Any:
+    return {"outputter": outputter, "data": data} if outputter else data
+
+
+def _progress(call: FunctionCall, wanted: Any, message: str) -> None:
+    if arguments.flag("display_progress", wanted):
+        call.fire("progress", {"message": message})

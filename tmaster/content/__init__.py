@@ -1,0 +1,1 @@
+"""Files and pillar, as the reactor sees them."""

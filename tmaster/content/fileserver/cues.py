@@ -1,0 +1,80 @@
+"""Events that ask for a fetch: push hooks, and stock `salt-run`, whose own fetch fills only its own cache."""
+
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from twisted.internet.interfaces import IDelayedCall, IReactorTime
+
+from tmaster.content.git.pillar import GitPillar
+from tmaster.fleet.events import BusEvent, EventBus, Origin
+from tmaster.runtime.tasks import Tasks
+
+from .gitfs import UPDATE_TAG, GitFs
+from .server import FileServer
+
+HOOK_PAUSE_SECONDS = 5
+
+
+class UpdateCues:
+    def __init__(
+        self,
+        server: FileServer,
+        gitfs: GitFs,
+        git_pillar: GitPillar,
+        events: EventBus,
+        clock: IReactorTime,
+        tasks: Tasks,
+    ) -> None:
+        self._server = server
+        self._gitfs = gitfs
+        self._git_pillar = git_pillar
+        self._events = events
+        self._clock = clock
+        self._tasks = tasks
+        self._subscriptions: list[Callable[[], None]] = []
+        self._pause: IDelayedCall | None = None
+        self._hook_waiting = False
+
+    def start(self) -> None:
+        self._subscriptions = [
+            self._events.subscribe(self._on_runner, "salt/run/"),
+            self._events.subscribe(self._on_hook, UPDATE_TAG),
+        ]
+
+    def stop(self) -> None:
+        while self._subscriptions:
+            self._subscriptions.pop()()
+        if self._pause:
+            self._pause.cancel()
+        self._pause = None
+
+    def _on_runner(self, event: BusEvent) -> None:
+        """Readers wait for these fetches, so the job that follows `salt-run` gets the new commit."""
+        # The master's own runners have fetched already, and a minion must not be able to make others wait.
+        if event.origin not in (Origin.TOOL, Origin.CLUSTER) or not event.tag.endswith("/new"):
+            return
+        function = event.data.get("fun")
+        if function == "runner.fileserver.update":
+            self._spawn(self._gitfs.update(hold_readers=True))
+            self._spawn(self._server.update(["-gitfs"]))
+        elif function == "runner.git_pillar.update" and self._git_pillar.has_remotes:
+            self._spawn(self._git_pillar.update(hold_readers=True))
+
+    def _on_hook(self, event: BusEvent) -> None:
+        # With `backend` it is the report of a fetch, and masters would set each other off for ever.
+        if event.tag != UPDATE_TAG or "backend" in event.data:
+            return
+        self._hook_waiting = True
+        if self._pause is None:
+            self._serve_hooks()
+
+    def _serve_hooks(self) -> None:
+        """Any minion can send the hook. However many arrive during a pause, they cost one fetch at its end."""
+        self._pause = None
+        if self._hook_waiting:
+            self._hook_waiting = False
+            self._pause = self._clock.callLater(HOOK_PAUSE_SECONDS, self._serve_hooks)
+            self._spawn(self._gitfs.update())
+
+    def _spawn(self, update: Coroutine[Any, Any, object]) -> None:
+        self._tasks.spawn("fileserver-update", update)

@@ -1,0 +1,125 @@
+"""Answers minions' requests for their pillar and their master tops."""
+
+import dataclasses
+from collections import Counter
+from typing import Any
+
+from twisted.internet.interfaces import IReactorTime
+from twisted.logger import Logger
+
+from tmaster.config.files import EnvironmentRules
+from tmaster.config.pillar import PillarConfig
+from tmaster.content.pool import Workers
+from tmaster.errors import AuthorizationError, LimitExceeded, StorageError, TmasterError
+from tmaster.fleet.events import EventBus
+from tmaster.fleet.minions.data import MinionData
+from tmaster.runtime.logs import ThrottledLog
+from tmaster.runtime.metrics import Metrics
+from tmaster.sansio.wire.codec import pack
+from tmaster.worker.render.settings import Subject
+
+from .grains import GrainGuard
+from .habits import Habits
+
+MAX_RENDERS_PER_MINION = 64  # Running or waiting, so that one minion cannot fill the workers' queue.
+
+
+class PillarService:
+    def __init__(
+        self,
+        config: PillarConfig,
+        environments: EnvironmentRules,
+        *,
+        announce: bool,
+        workers: Workers,
+        guard: GrainGuard,
+        data: MinionData,
+        events: EventBus,
+        clock: IReactorTime,
+        metrics: Metrics,
+    ) -> None:
+        self._config = config
+        self._environments = environments
+        self._announce = announce
+        self._workers = workers
+        self._guard = guard
+        self._data = data
+        self._events = events
+        self._habits = Habits()
+        events.subscribe(self._habits.on_minion_event, "salt/minion/")
+        self._renders: Counter[str] = Counter()
+        self._log = ThrottledLog(clock, Logger())
+        self._served = metrics.counter("pillars_total", "Pillars that minions asked for.", "result")
+
+    def reconfigure(self, config: PillarConfig, environments: EnvironmentRules, announce: bool) -> None:
+        self._config = self._guard.config = config
+        self._environments = environments
+        self._announce = announce
+
+    async def serve(self, claimed: Subject, fingerprint: str) -> bytes:
+        """The packed pillar. If there is none, it holds only `_errors`, so that the minion runs no states with it."""
+        try:
+            grains = await self._guard.settle(claimed.id, fingerprint, claimed.grains)
+            packed, has_errors = await self.run("pillar", dataclasses.replace(claimed, grains=grains))
+        except TmasterError as error:
+            self._served.inc("failed")
+            self._log.error("no pillar for {minion!r}: {reason}", minion=claimed.id, reason=str(error))
+            return pack({"_errors": [f"The master could not compile the pillar: {error}"]})
+        self._served.inc("errors" if has_errors else "ok")
+        # A pillar that holds the minion's own additions must not become what targets are matched against.
+        if not claimed.override and not claimed.on_demand and self._habits.is_own(claimed.id, claimed.pillarenv):
+            await self._record(claimed.id, grains, packed, fingerprint)
+        return bytes(packed)
+
+    async def tops(self, claimed: Subject, fingerprint: str, opts: dict[str, Any]) -> Any:
+        if not self._config.master_tops:
+            return {}
+        grains = await self._guard.settle(claimed.id, fingerprint, claimed.grains)
+        return await self.run("tops", dataclasses.replace(claimed, grains=grains), opts=opts)
+
+    async def cached(self, minion: str) -> Subject | None:
+        """A minion with the grains that it last reported, for an operator's questions."""
+        grains = await self._data.grains(minion)
+        return None if grains is None else Subject(minion, grains | self._guard.assigned(minion))
+
+    async def run(self, task: str, subject: Subject, **more: Any) -> Any:
+        """One of the tasks in `render/tasks.py`, within what that minion may read. Raises TmasterError."""
+        payload = {"subject": vars(self._permitted(subject)), **more}
+        if self._renders[subject.id] >= MAX_RENDERS_PER_MINION:
+            raise LimitExceeded(f"{MAX_RENDERS_PER_MINION} renders for this minion are under way")
+        self._renders[subject.id] += 1
+        try:
+            return await self._workers.call(task, payload, key=subject.id, restartable=True)
+        finally:
+            self._renders[subject.id] -= 1
+            if not self._renders[subject.id]:
+                del self._renders[subject.id]
+
+    def _permitted(self, subject: Subject) -> Subject:
+        config, pillarenv = self._config, subject.pillarenv
+        if pillarenv is None:
+            pillarenv = subject.saltenv if config.pillarenv_from_saltenv else config.pillarenv
+        if pillarenv and not self._environments.allows(subject.id, pillarenv):
+            raise AuthorizationError(f"this minion may not read the environment {pillarenv!r}")
+        on_demand = subject.on_demand
+        if unlisted := [name[:50] for name in on_demand if name not in config.on_demand_ext_pillar]:
+            self._log.warn(
+                "{minion!r} asked for {name!r}, which on_demand_ext_pillar lacks", minion=subject.id, name=unlisted[0]
+            )
+            on_demand = {}
+        return dataclasses.replace(
+            subject,
+            saltenv=config.saltenv if subject.saltenv is None else subject.saltenv,
+            pillarenv=pillarenv,
+            on_demand=on_demand,
+            environments=self._environments.patterns(subject.id),
+        )
+
+    async def _record(self, minion: str, grains: dict[str, Any], packed: bytes, fingerprint: str) -> None:
+        try:
+            await self._data.record(minion, grains, packed, fingerprint)
+        except (LimitExceeded, StorageError) as error:
+            self._log.error("the data of {minion!r} was not cached: {reason}", minion=minion, reason=str(error))
+            return
+        if self._announce:
+            self._events.fire(f"minion/refresh/{minion}", {"Minion data cache refresh": minion})

@@ -1,0 +1,48 @@
+"""Finds an installed Salt's interpreter, under which the helper script runs."""
+
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+from tmaster.config.workers import WorkersConfig
+
+from .process import Program
+
+ONEDIR_PYTHON = "/opt/saltstack/salt/bin/python3"
+MEMORY_FACTOR = 4  # Salt itself is large, and an orchestration holds every minion's result.
+
+_SCRIPT = Path(__file__).absolute().parents[2] / "worker/salt_helper_script.py"
+
+
+def find_salt(config: WorkersConfig) -> tuple[str, str]:
+    """The interpreter and "", or else "" and why there is none, with the remedy."""
+    if not config.salt_helper:
+        return "", "the Salt helper is off: set tmaster.salt_helper.enabled to true"
+    if config.salt_python:
+        if named := shutil.which(config.salt_python):
+            return named, ""
+        return "", f"tmaster.salt_helper.python names {config.salt_python!r}, which is not a program"
+    tools = filter(None, map(shutil.which, ("salt-call", "salt-master")))
+    for python in (*map(_interpreter_of, tools), ONEDIR_PYTHON):
+        if python and os.access(python, os.X_OK):
+            return python, ""
+    return "", "no Salt was found: install it on the master, or name its Python in tmaster.salt_helper.python"
+
+
+def helper_program(python: str, memory_mb: int) -> Program:
+    return Program([python, str(_SCRIPT), str(MEMORY_FACTOR * memory_mb * 2**20)])
+
+
+def _interpreter_of(tool: str) -> str | None:
+    path = Path(tool).resolve()
+    try:
+        with path.open("rb") as file:
+            words = shlex.split(file.readline(500).decode().removeprefix("#!"))
+    except (OSError, ValueError):
+        words = []
+    for word in words:  # Perhaps after `env`.
+        if os.path.basename(word).startswith("python"):
+            return shutil.which(word)
+    # Salt's own packages start their tools through a shell.
+    return next((str(one) for one in (path.parent / "bin/python3", path.parent / "python3") if one.exists()), None)

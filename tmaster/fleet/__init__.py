@@ -1,0 +1,1 @@
+"""What the master knows of its minions: keys, data, jobs and events."""

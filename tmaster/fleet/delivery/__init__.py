@@ -1,0 +1,1 @@
+"""From a saved job to the publish ports."""

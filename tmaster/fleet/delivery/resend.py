@@ -1,0 +1,286 @@
+"""Sends a job again to the minions that a rotation cost it.
+
+Each job is remembered for a while, with the minions that have not returned it. For one of those there are two cases.
+
+Lost. The minion signs in and gets a newer key, and was never handed the job's key. It cannot have read the job, so
+the job is sent again as soon as it answers a probe. This knowledge is kept over an orderly restart.
+
+In doubt. A rotation came close to the job, and either the id signed in after the job went out or it still lacks
+the job's key. A sign-in does not tell whether the daemon or a `salt-call` made it, so the job may be lost or just
+slow. The minion is probed, and when it answers the job is sent again. A daemon skips a jid that is among its last
+hundred, so this is done only while few jobs have followed, and never after a start event. A new daemon sends
+that event before it reads a job. A closed connection says nothing: a minion replaces its socket after any timeout.
+Minions repeat their start events when the master restarts, so doubts are settled before an orderly stop.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+
+from twisted.internet.interfaces import IReactorTime
+from twisted.internet.task import deferLater
+
+from tmaster.fleet.events import BusEvent, EventBus
+from tmaster.fleet.keys.directory import Change, KeyChange, KeyDirectory
+from tmaster.fleet.keys.fleet import FleetKeys
+from tmaster.fleet.minions.presence import Presence
+from tmaster.runtime.clock import elapsed
+from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.threads import Threads
+from tmaster.runtime.timer import Debouncer
+from tmaster.storage.held import UnreadJob, UnreadStore
+
+from .probe import JID_SUFFIX, Prober
+from .publisher import Delivery, Publisher
+
+REMEMBER_SECONDS = 120.0
+MAX_REMEMBERED = 2000
+# On ZeroMQ each probe and each resend reaches every minion, and these are sent when minions are struggling.
+NUDGE_SECONDS = 3.0
+DOUBT_SECONDS = 6.0
+REPEAT_SECONDS = 8.0
+GATHER_SECONDS = 0.5
+LAST_CALL_SECONDS = 3  # For which a stop waits on probes.
+MAX_JOBS_SINCE = 80  # Short of a hundred: a minion may also have matched jobs that we did not expect it to.
+
+
+@dataclass(slots=True, eq=False)
+class _Sent:
+    delivery: Delivery
+    epoch: int
+    at: float
+    waiting: dict[str, int]  # For each minion, how many jobs it had been sent by then.
+    lost: set[str] = field(default_factory=set)
+    away: set[str] = field(default_factory=set)  # They seemed so when it went out, but may only have been slow.
+
+
+class Resender:
+    def __init__(
+        self,
+        clock: IReactorTime,
+        keys: KeyDirectory,
+        fleet: FleetKeys,
+        presence: Presence,
+        publisher: Publisher,
+        prober: Prober,
+        store: UnreadStore,
+        disk: Threads,
+        events: EventBus,
+        metrics: Metrics,
+    ) -> None:
+        self._clock = clock
+        self._keys = keys
+        self._fleet = fleet
+        self._presence = presence
+        self._publisher = publisher
+        self._prober = prober
+        self._store = store
+        self._disk = disk
+        self._sent: dict[str, list[_Sent]] = {}  # By jid, oldest first. A batch uses one jid many times.
+        self._jobs_sent: dict[str, int] = {}
+        self._handed: dict[str, tuple[int, float]] = {}  # The last epoch that each id was handed, and when.
+        self._first_epoch = 0  # Any minion may have had it from before the start.
+        self._rotated_at = -math.inf
+        self._again: dict[_Sent, Delivery] = {}
+        self._soon = Debouncer(clock, GATHER_SECONDS, self._send_again)
+        self._resent = metrics.counter("resends_total", "Jobs sent again to a minion after a rotation.", "case")
+        publisher.on_sent(self._on_sent)
+        prober.on_answer(self.probe_answered)
+        fleet.on_hand_out(self.handed_out)
+        fleet.on_rotation(self._on_rotation)
+        keys.subscribe(self._on_key_change)
+        events.subscribe(self._on_minion_event, "salt/minion/")
+
+    def start(self) -> None:
+        self._first_epoch = self._fleet.first_epoch
+        self._rotated_at = self._fleet.rotated_at
+        for unread in self._store.take():
+            if self._keys.fingerprint(unread.minion) == unread.fingerprint:
+                self._restore(unread)
+
+    async def settle_doubts(self) -> None:
+        """Call it as the master begins to stop, while minions can still answer."""
+        for _ in range(LAST_CALL_SECONDS * 10):
+            if not (doubtful := self._in_doubt()):
+                break
+            self._prober.ask(doubtful)
+            await deferLater(self._clock, 0.1)
+        self._soon.flush()
+
+    async def stop(self) -> None:
+        """Call it when nothing more is published, and no sign-in is answered."""
+        self._soon.cancel()
+        for sent, again in self._again.items():
+            sent.waiting.update(dict.fromkeys(again.minions - again.first_sent.keys(), 0))
+        unread = [
+            self._as_unread(sent, minion)
+            for sent in {*self._again, *(sent for sendings in self._sent.values() for sent in sendings)}
+            for minion in sent.waiting
+            if minion not in sent.away and self._cannot_have_read(sent, minion)
+        ]
+        if unread:
+            await self._disk.run(self._store.save, unread)
+
+    def returned(self, minion: str, jid: str) -> None:
+        if (sendings := self._sent.get(jid)) is None:
+            return
+        for sent in sendings:
+            sent.waiting.pop(minion, None)
+        if not any(sent.waiting for sent in sendings):
+            del self._sent[jid]
+
+    def forget(self, jid: str) -> None:
+        self._sent.pop(jid, None)
+        self._again = {sent: again for sent, again in self._again.items() if again.job.jid != jid}
+
+    def check(self, now: float) -> None:
+        """Call it about once a second."""
+        for jid, sendings in list(self._sent.items()):
+            sendings[:] = [sent for sent in sendings if sent.waiting and elapsed(sent.at, now) < REMEMBER_SECONDS]
+            if not sendings:
+                del self._sent[jid]
+        doubtful = {
+            minion
+            for sent in self._near_a_rotation()
+            for minion in sent.waiting
+            if self._needs_probe(sent, minion, now)
+        }
+        self._prober.ask(doubtful, unless_within=REPEAT_SECONDS)
+
+    def _on_sent(self, delivery: Delivery, epoch: int) -> None:
+        accepted = self._keys.accepted()
+        counts = self._jobs_sent
+        waiting = {minion: counts.get(minion, 0) + 1 for minion in delivery.minions if minion in accepted}
+        counts.update(waiting)
+        # A job for a resource is never skipped by its jid, and a probe is repeated by whoever wants it.
+        if len(waiting) < len(delivery.minions) or delivery.job.jid.endswith(JID_SUFFIX):
+            return
+        if waiting:
+            away = set(self._presence.away(waiting))
+            sent = _Sent(delivery, epoch, self._clock.seconds(), waiting, away=away)
+            self._sent.setdefault(delivery.job.jid, []).append(sent)
+            if len(self._sent) > MAX_REMEMBERED:
+                del self._sent[next(iter(self._sent))]
+
+    def _on_rotation(self) -> None:
+        self._rotated_at = self._clock.seconds()
+
+    def lose_track(self) -> None:
+        """Another master may have handed out any key so far without saying so. What was lost is now only in doubt."""
+        self._first_epoch = epoch = self._fleet.epoch
+        now = self._clock.seconds()
+        unsure = {minion for sent in self._near_a_rotation() for minion in sent.waiting}
+        self._handed = dict.fromkeys(unsure, (epoch, now))
+        for sent in self._near_a_rotation():
+            sent.lost.clear()
+
+    def handed_out(self, minion: str, epoch: int) -> None:
+        before, _ = self._last_handed(minion)
+        self._handed[minion] = (max(before, epoch), self._clock.seconds())
+        if epoch < before:  # Late news from another master.
+            for sent in self._unreturned_by(minion):
+                if sent.epoch == epoch:
+                    sent.lost.discard(minion)
+        elif before < epoch - 1:
+            for sent in self._unreturned_by(minion):
+                if before < sent.epoch < epoch:
+                    sent.lost.add(minion)
+                    self._prober.forget(minion)  # It could not read the earlier probes either.
+
+    def probe_answered(self, minion: str) -> None:
+        for sent in self._near_a_rotation():
+            if minion not in sent.waiting:
+                continue
+            if minion in sent.lost:
+                self._schedule(sent, minion, sent.delivery.first_sent.get(minion), "lost")
+            elif sent.delivery.repeatable and self._last_handed(minion)[1] >= sent.at:
+                self._schedule(sent, minion, sent.delivery.first_sent.get(minion, sent.waiting[minion]), "in doubt")
+
+    def _in_doubt(self) -> set[str]:
+        return {
+            minion
+            for sent in self._near_a_rotation()
+            for minion in sent.waiting
+            if not self._cannot_have_read(sent, minion) and self._needs_probe(sent, minion, math.inf)
+        }
+
+    def _needs_probe(self, sent: _Sent, minion: str, now: float) -> bool:
+        epoch, at = self._last_handed(minion)
+        if minion in sent.lost:
+            return True
+        if epoch < sent.epoch:  # The probe makes it sign in.
+            is_there = minion not in sent.away or minion in self._presence.connected()
+            return is_there and elapsed(sent.at, now) >= NUDGE_SECONDS
+        return sent.delivery.repeatable and at >= sent.at and elapsed(at, now) >= DOUBT_SECONDS
+
+    def _schedule(self, sent: _Sent, minion: str, first_sent: int | None, case: str) -> None:
+        """`first_sent` is the minion's count of jobs at the first copy that it may have read, if there is one."""
+        del sent.waiting[minion]
+        if first_sent is not None and self._jobs_sent.get(minion, 0) - first_sent >= MAX_JOBS_SINCE:
+            self._resent.inc("given up")
+            return
+        if (again := self._again.get(sent)) is None:
+            again = self._again[sent] = replace(sent.delivery, minions=set(), exclusive=True, first_sent={})
+        again.minions.add(minion)
+        if first_sent is not None:
+            again.first_sent[minion] = first_sent
+        self._resent.inc(case)
+        self._soon.start()
+
+    def _send_again(self) -> None:
+        again, self._again = self._again, {}
+        for sent in sorted(again, key=lambda sent: sent.at):
+            self._publisher.send(again[sent])
+
+    def _on_key_change(self, key: KeyChange) -> None:
+        if key.change is Change.REVOKED:
+            self._give_up_on(key.minion)
+            self._jobs_sent.pop(key.minion, None)
+            self._handed.pop(key.minion, None)
+
+    def _on_minion_event(self, event: BusEvent) -> None:
+        if event.tag.endswith("/start"):
+            self._may_have_restarted(event.tag.removeprefix("salt/minion/").removesuffix("/start"))
+
+    def _may_have_restarted(self, minion: str) -> None:
+        """A new daemon remembers no jid, so only what it cannot have read may still be sent again."""
+        for sent in self._unreturned_by(minion):
+            if minion in sent.away or not self._cannot_have_read(sent, minion):
+                del sent.waiting[minion]
+        for again in self._again.values():
+            if minion in again.first_sent:
+                again.minions.discard(minion)
+
+    def _give_up_on(self, minion: str) -> None:
+        for sent in self._unreturned_by(minion):
+            del sent.waiting[minion]
+        for again in self._again.values():
+            again.minions.discard(minion)
+
+    def _cannot_have_read(self, sent: _Sent, minion: str) -> bool:
+        never_had_the_key = minion in sent.lost or self._last_handed(minion)[0] < sent.epoch
+        return never_had_the_key and minion not in sent.delivery.first_sent
+
+    def _as_unread(self, sent: _Sent, minion: str) -> UnreadJob:
+        delivery, fingerprint = sent.delivery, self._keys.fingerprint(minion) or ""
+        facts = (sent.epoch, sent.at, delivery.expires, delivery.repeatable)
+        return UnreadJob(delivery.job, *facts, minion, fingerprint, self._last_handed(minion)[0])
+
+    def _restore(self, unread: UnreadJob) -> None:
+        sendings = self._sent.setdefault(unread.job.jid, [])
+        if not sendings or sendings[-1].at != unread.sent_at:
+            delivery = Delivery(unread.job, set(), expires=unread.expires, repeatable=unread.repeatable)
+            sendings.append(_Sent(delivery, unread.epoch, unread.sent_at, {}))
+        sendings[-1].waiting[unread.minion] = 0
+        if unread.handed_epoch > unread.epoch:
+            sendings[-1].lost.add(unread.minion)
+        self._handed[unread.minion] = (unread.handed_epoch, -math.inf)
+
+    def _last_handed(self, minion: str) -> tuple[int, float]:
+        return self._handed.get(minion, (self._first_epoch, -math.inf))
+
+    def _unreturned_by(self, minion: str) -> list[_Sent]:
+        return [sent for sendings in self._sent.values() for sent in sendings if minion in sent.waiting]
+
+    def _near_a_rotation(self) -> list[_Sent]:
+        latest = self._rotated_at + REMEMBER_SECONDS
+        return [sent for sendings in self._sent.values() for sent in sendings if sent.at < latest]

@@ -1,0 +1,78 @@
+"""Numbers, seals and signs publishes, and sends them to this master's subscribers."""
+
+from collections.abc import Callable, Collection, Sequence
+
+from twisted.internet.interfaces import IReactorTime
+
+from tmaster.config.pki import KeysConfig
+from tmaster.fleet.keys.directory import KeyDirectory
+from tmaster.fleet.keys.fleet import FleetKeys
+from tmaster.fleet.keys.rotation import Rotation
+from tmaster.fleet.minions.presence import Presence
+from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.threads import Threads
+from tmaster.sansio.crypto.rsa import PrivateKey
+from tmaster.sansio.wire.codec import pack
+from tmaster.sansio.wire.peer import Outlet
+
+from .publisher import Addressed
+
+
+class Transmitter:
+    """It is the carrier of a single master. Calls must not overlap."""
+
+    def __init__(
+        self,
+        clock: IReactorTime,
+        config: KeysConfig,
+        master_key: Callable[[], PrivateKey],
+        keys: KeyDirectory,
+        fleet: FleetKeys,
+        rotation: Rotation,
+        presence: Presence,
+        outlets: Sequence[Outlet],
+        crypto: Threads,
+        metrics: Metrics,
+    ) -> None:
+        self._clock = clock
+        self._config = config
+        self._master_key = master_key
+        self._keys = keys
+        self._fleet = fleet
+        self._rotation = rotation
+        self._presence = presence
+        self._outlets = outlets
+        self._crypto = crypto
+        self._sent = metrics.counter("publishes_total", "Publishes that were sent.")
+
+    async def carry(self, jobs: list[Addressed], sent: Callable[[int], None]) -> None:
+        sent(self._fleet.epoch)
+        await self.send(jobs, self._fleet.epoch, [self._fleet.next_serial() for _ in jobs])
+
+    async def send(self, jobs: Sequence[Addressed], epoch: int, serials: Sequence[int]) -> None:
+        """Under the key of that epoch, which is one of the recent."""
+        key = self._fleet.recent[self._fleet.epoch - epoch]
+        loads = [key.seal(pack({**job.to_wire(), "serial": n})) for (job, _), n in zip(jobs, serials, strict=True)]
+        for _, recipients in jobs if epoch == self._fleet.epoch else ():
+            self._note_audience(recipients)
+        envelopes = await self._crypto.run(self._wrap, loads) if self._config.sign_pub_messages else self._wrap(loads)
+        for envelope, (_, recipients) in zip(envelopes, jobs, strict=True):
+            self._sent.inc()
+            for outlet in self._outlets:
+                outlet.publish(envelope, recipients)
+
+    def _note_audience(self, recipients: Collection[str] | None) -> None:
+        connected, now = self._presence.connected(), self._clock.seconds()
+        if recipients is None or any(outlet.anonymous_subscribers for outlet in self._outlets):
+            self._rotation.published(connected if self._presence.is_complete() else self._keys.accepted(), now)
+        else:
+            self._rotation.published({minion for minion in recipients if minion in connected}, now)
+
+    def _wrap(self, loads: list[bytes]) -> list[bytes]:
+        if not self._config.sign_pub_messages:
+            return [pack({"enc": "aes", "load": load}) for load in loads]
+        algorithm, key = self._config.publish_signing_algorithm, self._master_key()
+        return [
+            pack({"enc": "aes", "load": load, "sig": key.sign(algorithm, load), "sig_algo": algorithm})
+            for load in loads
+        ]

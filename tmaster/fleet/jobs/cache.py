@@ -1,0 +1,208 @@
+"""Jobs and their returns. Whatever is awaited here is on disk, where stock tools look, when the wait ends."""
+
+import os
+from collections.abc import Awaitable, Collection
+from typing import Protocol
+
+from twisted.internet.defer import Deferred, succeed
+from twisted.internet.interfaces import IReactorTime
+from twisted.internet.task import deferLater
+
+from tmaster.config.jobs import JobsConfig
+from tmaster.errors import BadMessage
+from tmaster.fleet.events import stamp_at
+from tmaster.runtime.batcher import Batcher
+from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.threads import Threads
+from tmaster.runtime.turns import Turns
+from tmaster.sansio.wire.codec import pack, unpack
+from tmaster.sansio.wire.fields import Load
+from tmaster.sansio.wire.job import Job
+from tmaster.sansio.wire.names import is_jid
+from tmaster.storage.jobs import JobFilter, JobStore, JobWrite, MinionsWrite, ReturnWrite, StoredJob, Write, names_in
+
+from .ids import jid_at, time_of
+
+EXPIRY_SLICE = 200
+# Under load, a sync and a trip to a thread are then shared by many returns. A lone return does not wait.
+_LINGER_SECONDS = 0.008
+_CREDENTIALS = frozenset({"key", "token", "password", "tok"})
+
+
+class ExternalJobCache(Protocol):
+    """A second home for jobs, such as a site's returner. It is awaited after the store, and handles its own errors."""
+
+    def save_load(self, jid: str, load: Load, minions: list[str]) -> Awaitable[object]: ...
+
+    def save_minions(self, jid: str, minions: list[str], syndic: str) -> Awaitable[object]: ...
+
+    def save_return(self, load: Load) -> Awaitable[object]: ...
+
+
+class JobCache:
+    def __init__(
+        self,
+        config: JobsConfig,
+        master_id: str,
+        store: JobStore,
+        threads: Threads,
+        clock: IReactorTime,
+        metrics: Metrics,
+    ) -> None:
+        self._config = config
+        self._master_id = master_id
+        self._store = store
+        self._threads = threads
+        self._clock = clock
+        self._keep_seconds = config.keep_seconds
+        self._writes: Batcher[Write, bool] = Batcher(
+            "the job cache", threads, store.write, linger=lambda: deferLater(clock, self.linger_seconds)
+        )
+        self._scanning = Turns(1)  # So that a long scan takes one thread, however many callers wait.
+        self._mirrors: list[ExternalJobCache] = []
+        self._last_microsecond = 0
+        self.linger_seconds = _LINGER_SECONDS
+        self.keeps_events = False  # Whether the store wants each return's event with it.
+        self.jid_slot: int | None = None  # The last two digits of every jid, so that no two masters make the same.
+        self._saved = metrics.counter("jobs_saved_total", "Jobs written to the job cache.")
+        self._expired = metrics.counter("jobs_expired_total", "Jobs removed from the job cache.")
+        metrics.gauge("job_cache_writes_waiting", "Jobs and returns waiting to be stored.", lambda: len(self._writes))
+
+    def reconfigure(self, config: JobsConfig) -> None:
+        self._keep_seconds = config.keep_seconds
+
+    def add_mirror(self, mirror: ExternalJobCache) -> None:
+        self._mirrors.append(mirror)
+
+    def new_jid(self) -> str:
+        """Always higher than the last, even if the clock goes back."""
+        self._last_microsecond = max(self._last_microsecond + 1, int(self._clock.seconds() * 1_000_000))
+        if self.jid_slot is not None:
+            self._last_microsecond += (self.jid_slot - self._last_microsecond) % 100
+        jid = jid_at(self._last_microsecond)
+        return f"{jid}_{os.getpid()}" if self._config.unique_jid else jid
+
+    async def save(self, job: Job, minions: Collection[str], *, nocache: bool = False) -> None:
+        """Saving a jid again, as batches do, adds to its minions. With `nocache` its returns are not kept."""
+        await self.save_load(job.jid, {**job.to_wire(), "cmd": "publish"}, minions, nocache=nocache)
+
+    async def save_load(
+        self, jid: str, load: Load, minions: Collection[str], *, nocache: bool = False, replace: bool = True
+    ) -> None:
+        load = {**_without_credentials(load), "jid": _checked(jid)}
+        await self._writes.add(JobWrite(jid, pack(load), list(minions), nocache, replace))
+        self._saved.inc()
+        for mirror in self._mirrors:
+            await mirror.save_load(jid, load, list(minions))
+
+    async def save_syndic_minions(self, jid: str, syndic: str, minions: list[str]) -> None:
+        await self._writes.add(MinionsWrite(_checked(jid), syndic, minions))
+        for mirror in self._mirrors:
+            await mirror.save_minions(jid, minions, syndic)
+
+    def save_return(self, load: Load, packed_return: bytes, syndic: str = "", is_event: bool = True) -> Deferred[bool]:
+        """False if that minion's return is already there. The caller has checked `jid` and `id`."""
+        if not self._config.job_cache:
+            return succeed(True)
+        result: Load = {name: load[name] for name in ("retcode", "success") if name in load}
+        out = load.get("out")
+        written = self._writes.add(
+            ReturnWrite(
+                load["jid"],
+                load["id"],
+                pack_with_return(result, packed_return),
+                pack(job_behind(load)),
+                out if isinstance(out, str) else "",
+                time_of(self.new_jid()) if self._config.job_cache_store_endtime else "",
+                syndic,
+                self._event_details(load) if self.keeps_events and is_event else b"",
+            )
+        )
+        return Deferred.fromCoroutine(self._mirror_return(written, load, packed_return)) if self._mirrors else written
+
+    async def save_master_result(self, jid: str, data: Load) -> None:
+        """Stores a runner or wheel call as Salt does. `data` is that of its `ret` event."""
+        load = {"jid": _checked(jid), "id": self._master_id, "return": data}
+        load |= {name: data[name] for name in ("fun", "user") if name in data}
+        await self.save_return(load, pack(data), is_event=False)
+
+    async def load(self, jid: str) -> StoredJob | None:
+        return await self._threads.run(self._store.job, jid) if is_jid(jid) else None
+
+    async def returns(self, jid: str) -> dict[str, Load]:
+        """By minion: `return`, and `retcode`, `success` and `out` where the return had them."""
+        return await self._threads.run(self._store.returns, jid) if is_jid(jid) else {}
+
+    async def search(self, wanted: JobFilter) -> list[StoredJob]:
+        """The latest first, and without their minions."""
+        async with self._scanning:
+            return await self._threads.run(self._store.search, wanted)
+
+    async def expire(self, now: float) -> None:
+        while self._keep_seconds:
+            async with self._scanning:
+                removed = await self._threads.run(self._store.expire, now - self._keep_seconds, EXPIRY_SLICE)
+            self._expired.inc(by=removed)
+            if removed < EXPIRY_SLICE:
+                return
+
+    async def checkpoint(self, now: float) -> None:
+        await self._threads.run(self._store.checkpoint)
+
+    async def close(self) -> None:
+        await self._writes.when_idle()
+        await self._threads.run(self._store.close)
+
+    def _event_details(self, load: Load) -> bytes:
+        details = {**load, "_stamp": stamp_at(self._clock.seconds())}
+        details.pop("return", None)
+        return pack(details)
+
+    async def _mirror_return(self, written: Deferred[bool], load: Load, packed_return: bytes) -> bool:
+        if not await written:
+            return False
+        if "return" not in load:
+            load = {**load, "return": unpack(packed_return)}
+        for mirror in self._mirrors:
+            await mirror.save_return(load)
+        return True
+
+
+def pack_with_return(load: Load, packed_return: bytes) -> bytes:
+    """`load` with that as its last field, so that a large return is packed once for both the store and the bus."""
+    rest = load.copy()
+    rest.pop("return", None)
+    rest["return"] = None
+    return pack(rest)[:-1] + packed_return
+
+
+def job_behind(load: Load) -> Load:
+    """The job that a return implies. The types are ours to ensure: one odd load breaks stock `jobs.list_jobs`."""
+    fun, arg, user = load.get("fun"), load.get("arg", load.get("fun_args")), load.get("user")
+    job = {
+        "jid": load["jid"],
+        "id": load["id"],
+        "fun": fun if isinstance(fun, str) else list(names_in(fun)) or "unknown-function",
+        "arg": arg if isinstance(arg, list) else [],
+        "tgt": load["id"],
+        "tgt_type": "glob",
+    }
+    if isinstance(user, str):
+        job["user"] = user
+    if isinstance(load.get("metadata"), dict):
+        job["metadata"] = load["metadata"]
+    return job
+
+
+def _without_credentials(load: Load) -> Load:
+    return {
+        name: _without_credentials(value) if name == "kwargs" and isinstance(value, dict) else value
+        for name, value in load.items()
+        if name not in _CREDENTIALS
+    }
+
+
+def _checked(jid: str) -> str:
+    if not is_jid(jid):
+        raise BadMessage("a jid must be up to 128 letters, digits, dots, dashes and underscores")
+    return jid

@@ -1,0 +1,134 @@
+"""When the publish key is replaced. No I/O.
+
+Nothing announces a new key. A minion that cannot open a publish signs in once, and drops the job if the answer is
+yet another key. So the key must stay put while minions are signing in for it, and yet a revoked minion must soon
+read nothing more. When the two conflict, publishes wait.
+
+    phase      publishes                 input                              next
+    STEADY     go out                    a request (revocation, dropfile)   GATHERING
+    GATHERING  go out, without the       a request                          GATHERING
+               revoked ids               EXPOSURE_SECONDS since the first   BARRED
+                                         a job that cannot leave them out   BARRED
+                                         quiet, and the fleet has settled   rotate, STEADY
+    BARRED     wait                      a request                          BARRED
+                                         a publish waits or it is quiet,
+                                         and the fleet has settled          rotate, STEADY
+
+It is quiet when no request has come for QUIET_SECONDS, so that a burst of any length costs one rotation unless a
+job has to go out meanwhile. The fleet has settled when everyone who was sent a publish under this key has been
+handed the key, or when none of those has signed in for PATIENCE_SECONDS. A crowd, or a slow wave, gets the time to
+repeat a sign-in. `jobs/resend.py` looks after whoever is slower still.
+"""
+
+import enum
+import math
+from collections.abc import Iterable, Set
+
+from tmaster.runtime.clock import elapsed
+
+EXPOSURE_SECONDS = 4.0
+QUIET_SECONDS = 3.0
+LONGEST_BURST_SECONDS = 60.0
+PATIENCE_SECONDS = 3.0
+STRAINED_SECONDS = 4.5  # In a wave of sign-ins this long, answers arrive after their minions have stopped waiting.
+CROWD = 10  # When this many are silent they are more likely overloaded than dead, and get the time to ask again.
+MARGIN_SECONDS = 0.3  # For the last answer to reach its minion.
+RETRY_SECONDS = 6.0  # A minion repeats an unanswered sign-in after five.
+LONGEST_WAVE_SECONDS = 60.0  # Of sign-ins, after a rotation.
+MAX_EXPOSED = 10_000  # Without `rotate_aes_key` these ids are left out of every job, which cannot go on for ever.
+
+
+class RotationPhase(enum.Enum):
+    STEADY = "steady"
+    GATHERING = "gathering"
+    BARRED = "barred"
+
+
+class Rotation:
+    def __init__(self) -> None:
+        self.exposed: set[str] = set()  # Revoked ids that may hold the current key.
+        self._first_request: float | None = None
+        self._last_request = 0.0
+        self._barred = False
+        self._publish_waits = False
+        self._unaware: set[str] = set()  # Have neither the current key nor a reason to ask for it.
+        self._awaited: set[str] = set()  # Have been sent something under it, and have not signed in yet.
+        self._wave_began = self._progress = -math.inf
+        self._wave_size = 0
+        self._restarted_mid_wave = -math.inf
+
+    def phase(self, now: float) -> RotationPhase:
+        if self._first_request is None:
+            return RotationPhase.STEADY
+        if self._barred or elapsed(self._first_request, now) >= EXPOSURE_SECONDS:
+            return RotationPhase.BARRED
+        return RotationPhase.GATHERING
+
+    def request(self, now: float) -> None:
+        if self._first_request is None:
+            self._first_request = now
+        self._last_request = now
+
+    def revoked(self, minion: str) -> None:
+        self.exposed.add(minion)
+        self._unaware.discard(minion)
+        self._awaited.discard(minion)
+
+    def publish_waits(self) -> None:
+        self._barred = self._publish_waits = True
+
+    @property
+    def is_publish_waiting(self) -> bool:
+        return self._publish_waits
+
+    def restarted(self, now: float, *, mid_wave: bool) -> None:
+        """Nobody knows how long ago the exposed keys went, or who was still signing in."""
+        if self._first_request is not None:
+            self._barred = True
+            self._last_request = -math.inf
+        if mid_wave:
+            self._restarted_mid_wave = now
+
+    def published(self, audience: Set[str], now: float) -> None:
+        if woken := {minion for minion in self._unaware if minion in audience}:
+            if not self._awaited:
+                self._wave_began = now
+            self._unaware -= woken
+            self._awaited |= woken
+            self._wave_size += len(woken)
+            self._progress = now
+
+    def handed_out(self, minion: str, now: float) -> None:
+        self._unaware.discard(minion)
+        may_be_a_repeat = self._is_strained and elapsed(self._wave_began, now) < 10 * RETRY_SECONDS
+        if minion in self._awaited or may_be_a_repeat:
+            self._awaited.discard(minion)
+            self._progress = now
+
+    def is_due(self, now: float) -> bool:
+        if self._first_request is None or not self.has_settled(now):
+            return False
+        return (
+            self._publish_waits
+            or elapsed(self._last_request, now) >= QUIET_SECONDS
+            or elapsed(self._first_request, now) >= LONGEST_BURST_SECONDS
+        )
+
+    def has_settled(self, now: float) -> bool:
+        awaited = len(self._awaited)
+        wait = PATIENCE_SECONDS if awaited else MARGIN_SECONDS
+        if awaited >= CROWD or self._is_strained:
+            wait = RETRY_SECONDS
+        return elapsed(self._progress, now) >= wait and elapsed(self._restarted_mid_wave, now) >= RETRY_SECONDS
+
+    def rotated(self, accepted: Iterable[str]) -> None:
+        self.exposed = set()
+        self._first_request = None
+        self._barred = self._publish_waits = False
+        self._unaware, self._awaited = set(accepted), set()
+        self._wave_began = self._progress = -math.inf
+        self._wave_size = 0
+
+    @property
+    def _is_strained(self) -> bool:
+        return self._wave_size >= CROWD and self._progress - self._wave_began >= STRAINED_SECONDS

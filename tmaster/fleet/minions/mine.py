@@ -1,0 +1,119 @@
+"""The mine: values that minions leave on the master for one another."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from typing import Any
+
+from tmaster.config.minions import MinionsConfig
+from tmaster.errors import BadMessage, LimitExceeded
+from tmaster.fleet.keys.directory import KeyDirectory
+from tmaster.runtime.turns import Turns
+from tmaster.sansio.targeting import BadTarget, Target
+from tmaster.sansio.wire.codec import pack, unpack
+from tmaster.sansio.wire.maps import join_map, split_map
+from tmaster.storage.minions import Document
+
+from .data import MinionData
+from .resolver import TargetResolver
+
+MAX_FUNCTIONS_PER_QUERY = 64
+MAX_ANSWER_BYTES = 256 * 1024 * 1024
+_MAX_WAITING = 64
+
+_WRAPPER = "__saltmine_acl__"
+_WRAPPER_BYTES = _WRAPPER.encode()
+
+
+class Mine:
+    def __init__(self, config: MinionsConfig, keys: KeyDirectory, data: MinionData, resolver: TargetResolver) -> None:
+        self._config = config
+        self._keys = keys
+        self._data = data
+        self._resolver = resolver
+        self._turns: dict[tuple[str, str], Turns] = {}
+
+    def reconfigure(self, config: MinionsConfig) -> None:
+        self._config = config
+
+    async def update(self, minion: str, values: Mapping[str, Any], *, clear: bool = False) -> None:
+        packed = {name: pack(value) for name, value in values.items()}
+        await self._change(minion, lambda kept: packed if clear else kept | packed)
+
+    async def delete(self, minion: str, function: str) -> None:
+        await self._change(minion, lambda kept: {name: value for name, value in kept.items() if name != function})
+
+    async def flush(self, minion: str) -> None:
+        await self._change(minion, lambda kept: {})
+
+    async def get(self, reader: str, target: Target, functions: Sequence[str]) -> dict[str, dict[str, bytes]]:
+        """What `reader` may see, packed, by function and minion. A function with no such value is left out."""
+        if len(functions) > MAX_FUNCTIONS_PER_QUERY:
+            raise LimitExceeded(f"a mine query may name at most {MAX_FUNCTIONS_PER_QUERY} functions")
+        rules = self._config.mine_get or {}
+        permitted = [each for who, allowed in rules.items() if who.match(reader) for each in allowed]
+        wanted = [function for function in functions if any(pattern.match(function) for pattern in permitted)]
+        if not wanted or not self._config.keeps_mine:
+            return {}
+        async with self._turn(reader, "query"):  # So that one minion's slow targets take one thread at most.
+            return await self._collect(reader, target, wanted)
+
+    async def _collect(self, reader: str, target: Target, wanted: list[str]) -> dict[str, dict[str, bytes]]:
+        resolved = await self._resolver.resolve(self._resolver.exact(target), certain=True)
+        await self._data.catch_up()
+        answer: dict[str, dict[str, bytes]] = {}
+        verdicts: dict[Target, bool] = {}
+        size = 0
+        for function in wanted:
+            async for cells in self._data.mine_fields.scan(function, self._data.readable(resolved.minions)):
+                for minion, value in cells.items():
+                    if value and _WRAPPER_BYTES in value:
+                        value = await self._unwrap(value, reader, verdicts)
+                    if value:
+                        answer.setdefault(function, {})[minion] = value
+                        size += len(value)
+                if size > MAX_ANSWER_BYTES:
+                    raise LimitExceeded(f"the answer to a mine query may have at most {MAX_ANSWER_BYTES} bytes")
+        return answer
+
+    async def _unwrap(self, packed: bytes, reader: str, verdicts: dict[Target, bool]) -> bytes | None:
+        """A minion limits who may read a value by wrapping it. A limit that cannot be understood admits nobody."""
+        try:
+            value = unpack(packed)
+            if not isinstance(value, dict) or _WRAPPER not in value:
+                return packed
+            readers = Target(value["allow_tgt"], value.get("allow_tgt_type", "glob")) if "allow_tgt" in value else None
+        except BadMessage:
+            return None
+        if readers and readers not in verdicts:
+            verdicts[readers] = False
+            with contextlib.suppress(BadTarget):
+                verdicts[readers] = await self._resolver.includes(readers, reader)
+        return pack(value.get("__data__")) if readers is None or verdicts[readers] else None
+
+    async def _change(self, minion: str, change: Callable[[dict[Any, bytes]], dict[Any, bytes]]) -> None:
+        if not self._config.keeps_mine:
+            return
+        fingerprint = self._keys.fingerprint(minion)
+        async with self._turn(minion, "change"):
+            kept: dict[Any, bytes] = {}
+            async for _, stored in self._data.packed(Document.MINE, [minion]):
+                with contextlib.suppress(BadMessage):  # A corrupt mine is replaced.
+                    kept = split_map(stored)
+            values = change(kept)
+            packed = join_map(values)
+            if len(packed) > self._config.mine_bytes:
+                raise LimitExceeded(f"the mine exceeds tmaster.limits.mine_bytes ({self._config.mine_bytes})")
+            if (values or kept) and fingerprint and fingerprint == self._keys.fingerprint(minion):
+                await self._data.write(minion, {Document.MINE: packed if values else None})
+
+    @contextlib.asynccontextmanager
+    async def _turn(self, minion: str, purpose: str) -> AsyncIterator[None]:
+        lock = self._turns.setdefault((minion, purpose), Turns(1))
+        if len(lock.waiting) >= _MAX_WAITING:
+            raise LimitExceeded(f"{_MAX_WAITING} of this minion's mine requests are waiting")
+        try:
+            async with lock:
+                yield
+        finally:
+            if not lock.locked:
+                self._turns.pop((minion, purpose), None)

@@ -1,0 +1,1 @@
+"""Reads and fetches git repositories. The only importer of pygit2."""

@@ -1,0 +1,124 @@
+"""External pillars. An embedder's come first, then the site's own, the native ones, and an installed Salt's."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..scope import RenderScope
+from ..site_salt import is_salts
+from . import commands, file_tree, git, stack
+
+if TYPE_CHECKING:
+    from ..compiler import Compiler
+
+# Salt or a common extension has these. Without one, the pillar would lack data and look whole.
+_ONLY_IN_SALT = frozenset(
+    [
+        "azureblob",
+        "cmd_yamlex",
+        "cobbler",
+        "confidant",
+        "consul",
+        "csv",
+        "django_orm",
+        "ec2_pillar",
+        "etcd",
+        "extra_minion_data_in_pillar",
+        "foreman",
+        "hg",
+        "hiera",
+        "http_json",
+        "http_yaml",
+        "libvirt",
+        "makostack",
+        "mongo",
+        "mysql",
+        "nacl",
+        "netbox",
+        "neutron",
+        "pepa",
+        "pillar_ldap",
+        "postgres",
+        "puppet",
+        "reclass",
+        "redis",
+        "rethinkdb",
+        "s3",
+        "saltclass",
+        "sqlcipher",
+        "sqlite3",
+        "svn",
+        "tower",
+        "varstack",
+        "vault",
+        "venafi",
+        "virtkey",
+        "vmware",
+    ]
+)
+
+
+class ExtPillarCall(NamedTuple):
+    compiler: "Compiler"
+    position: int  # In the `ext_pillar` list.
+    name: str
+    arguments: Any
+    pillar: dict[Any, Any]  # So far.
+
+
+def _nodegroups(scope: RenderScope, pillar: Any, pillar_name: str | None = None) -> dict[str, list[str]]:
+    groups = scope.engine.settings.nodegroups
+    return {pillar_name or "nodegroups": [name for name in groups if scope.matches(name, "nodegroup")]}
+
+
+def _gpg(scope: RenderScope, pillar: Any, *args: Any, **kwargs: Any) -> Any:
+    return scope.engine.gpg.decrypt(pillar, scope.secrets)
+
+
+_NATIVE: Mapping[str, Callable[..., Any]] = {
+    "cmd_json": commands.cmd_json,
+    "cmd_yaml": commands.cmd_yaml,
+    "file_tree": file_tree.file_tree,
+    "gpg": _gpg,
+    "nodegroups": _nodegroups,
+    "stack": stack.stack,
+}
+EXTERNAL_PILLARS = ("git", *_NATIVE)
+
+
+def entries(scope: RenderScope) -> list[Mapping[str, Any]]:
+    """An embedder's pillars that the configuration does not place come after the configured ones."""
+    configured = scope.engine.config.ext_pillar
+    unplaced: list[Mapping[str, Any]] = [
+        {name: []} for name in scope.engine.embedded_pillars if not any(name in entry for entry in configured)
+    ]
+    return [*configured, *unplaced, *filter(None, [scope.subject.on_demand])]
+
+
+def run(call: ExtPillarCall) -> Any:
+    scope, name, arguments = call.compiler.scope, call.name, call.arguments
+    engine, subject = scope.engine, scope.subject
+    kwargs = arguments if isinstance(arguments, dict) else {}
+    args = arguments if isinstance(arguments, list) else [] if arguments is kwargs else [arguments]
+    if name in engine.embedded_pillars:
+        args = [] if arguments is None else args
+        question = {"name": name, "id": subject.id, "pillar": call.pillar, "args": args, "kwargs": kwargs}
+        return engine.ask("ext_pillar", {**question, "grains": scope.grains})
+    with engine.site.bind(opts=scope.external_opts, salt=scope.salt, grains=scope.grains, pillar=scope.pillar):
+        function = engine.site.ext_pillar(name)
+        if function is None and name == "git":
+            return git.git_pillar(call.compiler, call.position)
+        if function is None and name in _NATIVE:
+            return _NATIVE[name](scope, call.pillar, *args, **kwargs)
+        if function is None and (name in _ONLY_IN_SALT or engine.site.salt.has("pillar", name)):
+            function = engine.site.salt.ext_pillar(name)
+        if function is None:
+            engine.warn_once(f"there is no external pillar {name!r}; it is skipped, as Salt does")
+            return None
+        # The helper drops it again for a function that does not take it.
+        if subject.extra_minion_data and (
+            is_salts(function) or "extra_minion_data" in inspect.signature(function).parameters
+        ):
+            kwargs["extra_minion_data"] = subject.extra_minion_data
+        data = function(subject.id, call.pillar, *args, **kwargs)
+    return scope.keep_secret(data) if "vault" in name else data

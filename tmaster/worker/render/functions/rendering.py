@@ -1,0 +1,104 @@
+"""Functions that reach other files, other renderers and the master's runners."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tmaster.errors import TmasterError
+from tmaster.storage.files.disk import make_folder, write_atomically
+
+from ..pipeline import Rendering
+from ..sources import SourceFile, decode, stays_inside
+from ..templates import Reader
+from .network import fetch
+
+if TYPE_CHECKING:
+    from ..scope import RenderScope
+
+
+def served(scope: "RenderScope", env: str) -> Reader:
+    """Reads from the file server, where states live."""
+
+    def read(name: str) -> SourceFile | None:
+        content = scope.engine.ask("file", {"url": name, "env": env})
+        return None if content is None else decode("salt://" + name.removeprefix("salt://"), content)
+
+    return read
+
+
+def _content(scope: "RenderScope", url: str, saltenv: str | None) -> bytes | None:
+    if url.startswith("salt://"):
+        content: bytes | None = scope.engine.ask(
+            "file", {"url": url, "env": saltenv or scope.subject.saltenv or "base"}
+        )
+        return content
+    if "://" not in url.removeprefix("file://"):
+        return scope.engine.disk.read_bytes(url.removeprefix("file://"))
+    status, reason, _, content = fetch(scope, url)
+    if status >= 400:
+        raise TmasterError(f"the server answered {status} {reason}")
+    return content
+
+
+def _get_url(
+    scope: "RenderScope", path: str, dest: str | None = "", saltenv: str | None = None, makedirs: bool = False
+) -> Any:
+    """The content if `dest` is None, and otherwise the path of a copy."""
+    content = _content(scope, path, saltenv)
+    if content is None or dest is None:
+        return False if content is None else content.decode()
+    if not dest:
+        if path.startswith(("/", "file://")):
+            return path.removeprefix("file://")
+        dest = os.path.join(scope.engine.settings.downloads, hashlib.sha256(f"{saltenv} {path}".encode()).hexdigest())
+        makedirs = True
+    if makedirs:
+        make_folder(Path(dest).parent, 0o700)
+    write_atomically(dest, content)
+    return dest
+
+
+def _get_file_str(scope: "RenderScope", path: str, saltenv: str | None = None) -> Any:
+    return _get_url(scope, path, None, saltenv)
+
+
+def _renderer(
+    scope: "RenderScope",
+    path: str | None = None,
+    string: str | None = None,
+    default_renderer: str = "jinja|yaml",
+    saltenv: str = "base",
+    sls: str = "",
+    context: dict[str, Any] | None = None,
+    **variables: Any,
+) -> Any:
+    if bool(path) == bool(string):
+        raise TmasterError("slsutil.renderer takes either a path or a string")
+    content = _content(scope, path, saltenv) if path else str(string).encode()
+    if content is None:
+        return {}
+    how = Rendering(served(scope, saltenv), saltenv, sls, variables | (context or {}), default_renderer)
+    return scope.render(decode(path or "<string>", content), how)
+
+
+def _pillar_file_exists(scope: "RenderScope", path: str, saltenv: str | None = None) -> bool:
+    trees = [tree for env, files in scope.roots.items() if saltenv in (None, env) for tree in files.trees]
+    return stays_inside(path) and any(tree.has(path) for tree in trees)
+
+
+def _runner(
+    scope: "RenderScope", name: str, arg: Any = None, kwarg: Any = None, full_return: bool = False, **kwargs: Any
+) -> Any:
+    result = scope.engine.ask("runner", {"fun": name, "arg": list(arg or ()), "kwarg": {**(kwarg or {}), **kwargs}})
+    return {"fun": f"runner.{name}", "return": result, "success": True} if full_return else result
+
+
+SCOPED: dict[str, Callable[..., Any]] = {
+    "cp.get_file_str": _get_file_str,
+    "cp.get_url": _get_url,
+    "pillar.file_exists": _pillar_file_exists,
+    "saltutil.runner": _runner,
+    "slsutil.renderer": _renderer,
+}

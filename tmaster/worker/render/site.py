@@ -1,0 +1,180 @@
+"""A site's own modules, with the dunders that Salt would give them.
+
+As in Salt, each render runs a module's body anew, so nothing that it keeps passes from one minion to the next.
+"""
+
+import contextlib
+import functools
+import io
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .site_loader import Function, Loaded, load
+from .site_salt import HelperFunctions, needs_salt
+from .site_shelf import ModuleSource, Shelf
+from .task_context import Context
+
+
+class Lookup(Mapping[str, Function]):
+    """Functions by name, found when they are asked for. It cannot list them."""
+
+    def __init__(self, find: Callable[[str], Function | None]) -> None:
+        self._find = find
+
+    def __getitem__(self, name: str) -> Function:
+        if (function := self._find(name)) is None:
+            raise KeyError(name)
+        return function
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(())
+
+    def __len__(self) -> int:
+        return 0
+
+    def __bool__(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True)
+class ForSalt:
+    """A module of the site's that only Salt's interpreter can run."""
+
+    cause: str
+    path: str
+
+
+@dataclass
+class ModuleScope:
+    """One set of dunders, and the modules that were loaded with it."""
+
+    dunders: dict[str, Any]
+    modules: dict[tuple[str, str], Loaded | ForSalt] = field(default_factory=dict)
+    edition: int = -1
+
+
+class SiteCode:
+    """Get it with `context.kept(SiteCode)`."""
+
+    def __init__(self, context: Context) -> None:
+        settings = context.settings.get("site", {})
+        self._mirror = settings.get("mirror", "\0")
+        self._shelf = Shelf(context, settings.get("folders", {}))
+        self._scope = self.scope(opts=context.settings.get("opts", {}), salt={}, grains={}, pillar={})
+        why_absent = settings.get("why_no_salt", "this master has no Salt helper")
+        self.salt = HelperFunctions(context, why_absent, lambda: self._scope.dunders)
+
+    def scope(self, **dunders: Any) -> ModuleScope:
+        """`opts` becomes `__opts__`, and so on."""
+        utils = Lookup(functools.partial(self.find, "utils"))
+        pillars = Lookup(lambda name: self.ext_pillar(name.removesuffix(".ext_pillar")))
+        given = {"context": {}, "utils": utils, "ext_pillar": pillars, "proxy": {}, **dunders}
+        return ModuleScope({f"__{name}__": value for name, value in given.items()})
+
+    def bind(self, **dunders: Any) -> contextlib.AbstractContextManager[ModuleScope]:
+        """Until the block ends, modules are loaded with these: `opts`, `salt`, `grains` and `pillar` at least."""
+        return self.entered(self.scope(**dunders))
+
+    @contextlib.contextmanager
+    def entered(self, scope: ModuleScope) -> Iterator[ModuleScope]:
+        outer, self._scope = self._scope, scope
+        try:
+            yield scope
+        finally:
+            self._scope = outer
+
+    def function(self, name: str) -> Function | None:
+        return self.find("module", name)
+
+    def ext_pillar(self, name: str) -> Function | None:
+        return self.find("pillar", f"{name}.ext_pillar")
+
+    def top(self, name: str) -> Function | None:
+        return self.find("top", f"{name}.top")
+
+    def renderer(self, name: str) -> Function | None:
+        """Takes and gives text as `str`, where Salt's renderers pass it in a stream."""
+        found = self.locate("renderer", f"{name}.render")
+        if not callable(found):
+            return self.find("renderer", f"{name}.render")
+
+        def render(data: Any, *args: Any, **kwargs: Any) -> Any:
+            result = found(io.StringIO(data) if isinstance(data, str) else data, *args, **kwargs)
+            return result.getvalue() if isinstance(result, io.StringIO) else result
+
+        return render
+
+    def find(self, kind: str, name: str) -> Function | None:
+        """The site's own `module.function`. One that needs Salt is run by the helper."""
+        found = self.locate(kind, name)
+        if not isinstance(found, ForSalt):
+            return found
+        if not self.salt.why_absent:
+            # The module may add to a native one of the same name, which then has the other functions.
+            if kind == "module" and not self.salt.has(kind, name):
+                return None
+        elif kind == "module" and found.path.startswith(self._mirror):
+            return None  # Most likely meant for minions. It must not hide a native function.
+        return self.salt.proxy(kind, name, found.cause)
+
+    def locate(self, kind: str, name: str) -> Function | ForSalt | None:
+        module_name, _, function_name = name.partition(".")
+        for source in self._shelf.candidates(kind, module_name):
+            module = self._module(kind, source)
+            if isinstance(module, ForSalt):
+                return module
+            if module_name in module.names and function_name in module.functions:
+                function = module.functions[function_name]
+                return self._explaining(kind, name, function) if source.imports_salt else function
+        return None
+
+    def absence(self, kind: str, name: str) -> tuple[str, bool]:
+        """Why `locate` found nothing, if the site has such a module, and whether Salt could not find more either."""
+        module_name, _, function_name = name.partition(".")
+        for source in self._shelf.candidates(kind, module_name):
+            module = self._module(kind, source)
+            if isinstance(module, Loaded) and module.reason:
+                return module.reason, False
+            if isinstance(module, Loaded) and source.stem == module_name and module_name in module.names:
+                return f"the site's {module_name} has no function {function_name!r}", True
+        return "", False
+
+    def _module(self, kind: str, source: ModuleSource) -> Loaded | ForSalt:
+        scope = self._scope
+        self._shelf.refresh("utils")
+        if scope.edition != self._shelf.edition:
+            scope.modules, scope.edition = {}, self._shelf.edition
+        key = (kind, source.path)
+        if key not in scope.modules:
+            scope.modules[key] = Loaded()  # For a `__virtual__` that looks up its own name.
+            try:
+                module = self._load(kind, source)
+            finally:
+                scope.modules.pop(key, None)
+            scope.modules[key] = module
+        return scope.modules[key]
+
+    def _load(self, kind: str, source: ModuleSource) -> Loaded | ForSalt:
+        if not self.salt.why_absent and source.imports_salt:
+            return ForSalt(f"{source.path} imports salt", source.path)
+        if foreign := sorted(source.utils.difference(self._shelf.names("utils"))):
+            return ForSalt(f"{source.path} uses Salt's utility {foreign[0]!r}", source.path)
+        try:
+            return load(source, kind, self._scope.dunders, self._shelf.folders.get("utils", ()))
+        except ImportError as error:
+            return ForSalt(f"{source.path} imports {error.name or error}, which tmaster's Python lacks", source.path)
+
+    def _explaining(self, kind: str, name: str, function: Function) -> Function:
+        """For a module that loaded without Salt, and may still import it later."""
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return function(*args, **kwargs)
+            except ImportError as error:
+                if (error.name or "").partition(".")[0] != "salt":
+                    raise
+                raise needs_salt(kind, name, self.salt.why_absent, "it imports salt") from None
+
+        return call

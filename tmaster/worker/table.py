@@ -1,0 +1,16 @@
+"""Every task that a worker runs. Each is `function(context, payload)`, imported when it is first called."""
+
+from collections.abc import Mapping
+
+TASKS: Mapping[str, str] = {
+    "pillar": "tmaster.worker.pillar_tasks:compile_pillar",
+    "pillar.show": "tmaster.worker.pillar_tasks:show_pillar",
+    "pillar.top": "tmaster.worker.pillar_tasks:show_top",
+    "tops": "tmaster.worker.pillar_tasks:master_tops",
+    "render": "tmaster.worker.pillar_tasks:render_file",
+    # One name for each kind, since each task has its own share of the workers.
+    **{
+        f"site.{kind}": "tmaster.worker.module_tasks:call"
+        for kind in ("module", "runner", "wheel", "returner", "auth", "engine", "process")
+    },
+}
