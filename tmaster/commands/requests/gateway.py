@@ -23,10 +23,10 @@ from tmaster.sansio.wire.envelope import BAD_LOAD, TRY_AGAIN, Clear, Sealed, par
 from tmaster.sansio.wire.peer import Peer, Reply
 from tmaster.sansio.wire.rate import Flooding
 
-from .identity import Proven, Verifier
+from .identity import Verifier
 from .private_reply import private_reply
 from .sign_in import SignIns
-from .table import LocalCommand, MinionCommand, Packed
+from .table import LocalCommand, Minion, MinionCommand, Packed
 
 C = TypeVar("C", LocalCommand[Any], MinionCommand[Any])
 
@@ -158,39 +158,41 @@ class Gateway:
             proven = self._verifier.prove(peer, envelope)
         else:
             proven = await self._verifier.prove_large(peer, envelope, self._crypto)
-        load, crypticle = proven.load, proven.crypticle
+        load, crypticle, name = proven.load, proven.crypticle, proven.load.get("cmd")
+        nonce = proven.nonce if envelope.version >= 2 else ""
         envelope.load = b""  # Thousands of requests may wait for the disk or a worker.
+        command = self.minion_commands.get(name) if isinstance(name, str) else None
+        self._verifier.check_freshness(proven, envelope.version, repeats_nonce=bool(command and command.repeats_nonce))
         if proven.session is not None:
             self._welcome(peer, proven.caller.id)
-        name = load.get("cmd")
-        if not isinstance(name, str) or (command := self.minion_commands.get(name)) is None:
+        if command is None:
             self._refuse(peer, BadMessage(f"there is no minion command {name!r:.80}"))
-            return _seal(crypticle, _UNKNOWN_COMMAND, proven.nonce)
-        if name == "_return" and not self._verifier.is_signed_as_required(proven, envelope):
-            return _seal(crypticle, pack(False), proven.nonce)
+            return _seal(crypticle, _UNKNOWN_COMMAND, nonce)
+        if command.checks_signature and not self._verifier.is_signed_as_required(proven, envelope):
+            return _seal(crypticle, pack(False), nonce)
         try:
             outcome = command.handle(proven.caller, command.parse(load))
             result = await outcome if _is_awaitable(outcome) else outcome
             packed = result.content if isinstance(result, Packed) else pack(result)
         except Exception as error:  # noqa: BLE001 ("bad load" would cost three sign-ins and five repeats)
-            self._report(name, proven.caller.id, error)
+            self._report(command.name, proven.caller.id, error)
             if command.retry and isinstance(error, StorageError | LimitExceeded):
                 return TRY_AGAIN
             packed = pack(command.refusal)
         if command.private:
-            answer = await self._private(proven, envelope, packed)
+            answer = await self._private(proven.caller, envelope, nonce, packed)
         elif len(packed) < THREAD_BYTES:
-            answer = _seal(crypticle, packed, proven.nonce)
+            answer = _seal(crypticle, packed, nonce)
         else:
-            answer = await self._crypto.run(_seal, Crypticle(crypticle.key), packed, proven.nonce)
-        self._seconds.observe(perf_counter() - started, name)
+            answer = await self._crypto.run(_seal, Crypticle(crypticle.key), packed, nonce)
+        self._seconds.observe(perf_counter() - started, command.name)
         return answer
 
-    async def _private(self, proven: Proven, envelope: Sealed, packed: bytes) -> bytes:
-        key = self._verifier.current_key(proven.caller)
+    async def _private(self, caller: Minion, envelope: Sealed, nonce: str, packed: bytes) -> bytes:
+        key = self._verifier.current_key(caller)
         if envelope.enc_algo not in ("", *ENCRYPTIONS) or envelope.sig_algo not in ("", *SIGNINGS):
             raise BadMessage("the request names an unknown algorithm")
-        return await self._crypto.run(private_reply, self._master_key(), key, envelope, proven.nonce, packed)
+        return await self._crypto.run(private_reply, self._master_key(), key, envelope, nonce, packed)
 
     def _welcome(self, peer: Peer, minion: str) -> None:
         if peer.minion != minion:

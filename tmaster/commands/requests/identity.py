@@ -102,9 +102,18 @@ class Verifier:
         else:
             session = session or self._session(minion, now)
             self._check_tok(peer, minion, session, tok)
-            caller = Minion(minion, session.fingerprint, peer.address)
-        self._check_freshness(minion, nonce, load, envelope.version, now)
-        return Proven(caller, load, nonce if envelope.version >= 2 else "", crypticle, session, signature)
+            caller = Minion(minion, session.fingerprint, peer.address, peer)
+        return Proven(caller, load, nonce, crypticle, session, signature)
+
+    def check_freshness(self, proven: Proven, version: int, *, repeats_nonce: bool) -> None:
+        minion, now, ttl = proven.caller.id, self._clock.seconds(), self._config.request_server_ttl
+        if ttl and version >= CURRENT_VERSION:
+            sent = proven.load.get("ts")
+            if not isinstance(sent, int | float) or not abs(now - sent) <= ttl + 1:  # It is in whole seconds.
+                raise AuthenticationError(f"a request of {minion!r} is past request_server_ttl; check its clock")
+        admits = self._replays.admits_pillar if repeats_nonce else self._replays.is_fresh
+        if proven.nonce and not admits(minion, proven.nonce, now):
+            raise AuthenticationError(f"a request of {minion!r} is a replay")
 
     def hello(self, peer: Peer, envelope: Sealed) -> str:
         """A hello is sealed with the publish key, and is not repeated after a rotation."""
@@ -121,7 +130,6 @@ class Verifier:
         raise AuthenticationError("the hello opens with no recent key")
 
     def is_signed_as_required(self, proven: Proven, envelope: Sealed) -> bool:
-        """For returns, the only requests whose signature Salt checks."""
         minion = proven.caller.id
         if proven.signature is None:
             if self._config.require_minion_sign_messages:
@@ -161,17 +169,7 @@ class Verifier:
 
     def _unproven(self, peer: Peer, minion: str, command: str, now: float) -> Minion:
         if command in _ANONYMOUS_BEFORE_3 and not minion:
-            return Minion("", "", peer.address)
+            return Minion("", "", peer.address, peer)
         if command not in _UNPROVEN_BEFORE_3 or not peer.may_be(minion):
             raise AuthenticationError(f"{command!r:.80} needs the minion's token")
-        return Minion(minion, self._session(minion, now).fingerprint, peer.address)
-
-    def _check_freshness(self, minion: str, nonce: str, load: Load, version: int, now: float) -> None:
-        ttl = self._config.request_server_ttl
-        if ttl and version >= CURRENT_VERSION:
-            sent = load.get("ts")
-            if not isinstance(sent, int | float) or not abs(now - sent) <= ttl + 1:  # It is in whole seconds.
-                raise AuthenticationError(f"a request of {minion!r} is past request_server_ttl; check its clock")
-        admits = self._replays.admits_pillar if load.get("cmd") == "_pillar" else self._replays.is_fresh
-        if nonce and not admits(minion, nonce, now):
-            raise AuthenticationError(f"a request of {minion!r} is a replay")
+        return Minion(minion, self._session(minion, now).fingerprint, peer.address, peer)

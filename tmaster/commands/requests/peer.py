@@ -103,9 +103,9 @@ class PeerCommands:
     def commands(self) -> MinionCommands:
         return [
             MinionCommand("minion_pub", PeerJob.parse, self._publish, refusal={}),
-            MinionCommand("minion_publish", PeerJob.parse, self._publish_and_wait, refusal={}),
+            MinionCommand("minion_publish", PeerJob.parse, self._publish_and_wait, refusal={}, slow=True),
             MinionCommand("pub_ret", lambda load: required(load, "jid", str), self._returns, refusal={}),
-            MinionCommand("minion_runner", PeerCall.parse, self._run, refusal={}),
+            MinionCommand("minion_runner", PeerCall.parse, self._run, refusal={}, slow=True),
         ]
 
     async def _publish(self, minion: Minion, job: PeerJob) -> Load:

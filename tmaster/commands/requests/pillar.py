@@ -23,8 +23,8 @@ def pillar_commands(service: PillarService) -> MinionCommands:
     # Stock refuses with an empty map, which a minion would take for its pillar.
     refusal = {"_errors": ["The master could not compile the pillar. Please see master log for details."]}
     return [
-        MinionCommand("_pillar", _parse_pillar, pillar, refusal=refusal, private=True),
-        MinionCommand("_master_tops", _parse_tops, tops, refusal={}),
+        MinionCommand("_pillar", _parse_pillar, pillar, refusal=refusal, private=True, repeats_nonce=True, slow=True),
+        MinionCommand("_master_tops", _parse_tops, tops, refusal={}, slow=True),
     ]
 
 

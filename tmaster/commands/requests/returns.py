@@ -71,7 +71,7 @@ class ReturnCommands:
 
     def commands(self) -> MinionCommands:
         return [
-            MinionCommand("_return", parse_return, self._return, retry=True),
+            MinionCommand("_return", parse_return, self._return, retry=True, checks_signature=True),
             MinionCommand("_syndic_return", ForwardedJob.parse_all, self._syndic_return, retry=True),
         ]
 

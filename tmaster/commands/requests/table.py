@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from tmaster.sansio.wire.fields import Load
+from tmaster.sansio.wire.peer import Peer
 
 Query = TypeVar("Query")
 
@@ -15,6 +16,15 @@ class Minion(NamedTuple):
     id: str
     fingerprint: str  # Of the accepted key.
     address: str
+    peer: Peer | None = None  # The connection that waits for the answer.
+
+    def has_left(self) -> bool:
+        """Whether the answer can no longer reach it.
+
+        At a timeout a ZeroMQ minion closes its connection and asks again on a new one. A TCP minion asks again on the
+        same connection, so there a timeout does not show.
+        """
+        return self.peer is not None and not self.peer.is_open
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +46,9 @@ class MinionCommand(Generic[Query]):
     refusal: object = None
     retry: bool = False
     private: bool = False  # The result is sealed to the minion's RSA key, and signed.
+    checks_signature: bool = False  # `require_minion_sign_messages` and its like apply. Salt checks only returns.
+    repeats_nonce: bool = False  # Stock minions keep the nonce when they send it again.
+    slow: bool = False  # It may wait for a worker or for minions, and must not hold up the requests behind it.
 
 
 @dataclass(frozen=True, slots=True)
