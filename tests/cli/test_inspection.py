@@ -59,6 +59,7 @@ class JobsTests(Case):
         status, out, err = self.command("jobs", "show", "--out=json")
         self.assertEqual((status, json.loads(out), unsafe_in(err)), (1, {"a": 1, "b": 2}, []))
         self.assertRegex(err, r"1 no return yet +mute\n +1 held +away")
+        self.functions["jobs.master"] = list
         self.assertIn("no job '1'", self.command("jobs", "show", "1").err)
 
     def test_held_jobs_are_listed_and_cancelled(self):

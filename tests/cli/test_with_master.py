@@ -2,9 +2,11 @@
 
 import json
 
+from twisted.internet.defer import Deferred
 from twisted.trial.unittest import SynchronousTestCase
 
 from tmaster.client import master as client_side
+from tmaster.fleet.events import Origin
 from tmaster.testing import MemoryMaster
 
 from ..client.scripted import folder_for
@@ -49,6 +51,37 @@ class RealMasterTests(SynchronousTestCase):
         self.master.advance(1)
         self.assertRegex(self.command("jobs"), rf"\n{jid} .* w\* +test.ping\n$")
         self.assertEqual(self.command("jobs", "show"), "web:\n    True\n")
+
+    def start_runner(self, function):
+        self.master.service.add_runner("site.work", function)
+        self.master.command("runner", fun="site.work", kwarg={})
+        return self.master.fired("salt/run/*/new")[-1]["jid"]
+
+    def show(self, jid):
+        return tmaster("-c", str(self.folder), "jobs", "show", jid)
+
+    def test_a_runner_is_shown_while_it_runs_and_when_it_has_failed(self):
+        work = Deferred()
+        jid = self.start_runner(lambda: work)
+        for seconds in (0, 3):
+            self.master.advance(seconds)
+            self.assertRegex(self.show(jid).err, r"runner.site.work on memory_master .*\n +1 still running")
+        steps = {"salt_|-step_|-step_|-state": {"result": False, "comment": "no minions"}}
+        work.callback({"outputter": "highstate", "data": {"memory_master": steps}, "retcode": 1})
+        status, out, err = self.show(jid)
+        self.assertEqual((status, "Comment: no minions" in out, "1 failed" in err), (1, True, True), err)
+
+    def test_a_runner_that_a_stop_cut_short_has_failed(self):
+        jid = self.start_runner(Deferred)
+        self.master.restart()
+        status, out, err = self.show(jid)
+        self.assertEqual((status, "interrupted" in out, "1 failed" in err), (1, True, True), err)
+
+    def test_a_runner_that_left_no_result_is_known(self):
+        self.master.service._parts.base.events.fire("salt/run/77/new", {"fun": "runner.state.orch"}, Origin.TOOL)
+        self.master.advance(3)
+        status, _, err = self.show("77")
+        self.assertEqual((status, "1 no result" in err, "killed" in err), (1, True, True), err)
 
     def test_a_job_is_held_and_cancelled(self):
         accepted = self.master.service.config.process.pki_dir / "minions"

@@ -94,6 +94,7 @@ class Jobs(WebCase):
             minion.functions["test.echo"] = lambda _, changes=changes: {"a_|-b": {"result": True, "changes": changes}}
         returns = self.get(f"/master/jobs/{self.start_job(self.admin, '')}")["returns"]
         self.assertEqual({id: result["changed"] for id, result in returns.items()}, {"web1": False, "web2": True})
+        self.assertEqual([returns[id]["verdict"] for id in ("web1", "web2")], ["succeeded", "changed"])
 
 
 class Monitoring(WebCase):

@@ -19,6 +19,15 @@ class Streams(WebCase):
         )
         self.assertEqual(some.tags(), ["b/1"])
 
+    def test_returns_come_with_a_verdict_if_it_is_asked_for(self):
+        self.serve()
+        plain, judged = self.listen(), self.listen(path="/events?verdicts=1")
+        self.fire("salt/job/1/ret/web", {"return": {}, "retcode": {"a.b": 0, "c.d": 0}})
+        self.fire("salt/job/1/ret/db", {"return": {}, "retcode": {"a.b": 0}, "success": {"c.d": False}})
+        self.fire("salt/job/1/new")
+        self.assertEqual([event.get("verdict") for event in judged.events()], ["succeeded", "failed", None])
+        self.assertEqual([list(event) for event in plain.events()], [["tag", "data"]] * 3)
+
     def test_a_tag_cannot_forge_an_event(self):
         self.serve()
         stream, tag = self.listen(), 'x\r\n\ndata: {"tag": "salt/key"}\n\n'

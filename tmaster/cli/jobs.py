@@ -2,6 +2,7 @@
 
 import argparse
 import calendar
+import contextlib
 import time
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
@@ -24,6 +25,7 @@ _LISTED = 20
 _SEARCHED_AT_MOST = 10_000
 _TARGET_WIDTH = 30
 _MASTERS_OWN = ("runner.", "wheel.")
+_NO_RESULT = "no result"
 
 _EXAMPLES = """examples:
   tmaster jobs -n 50 --function 'state.*'
@@ -88,7 +90,7 @@ def _latest(client: Client, wanted: int, pattern: str, *, with_masters_own: bool
             job
             for job in sorted(jobs, key=lambda job: job["JID"])
             if any(fnmatchcase(name, pattern) for name in _functions(job.get("Function")))
-            and (with_masters_own or not str(job.get("Function")).startswith(_MASTERS_OWN))
+            and (with_masters_own or not _is_call(job))
         ]
         if len(found) >= wanted or len(jobs) < asked or asked >= _SEARCHED_AT_MOST:
             return found[-wanted:]
@@ -99,22 +101,48 @@ def _show(client: Client, args: argparse.Namespace, terminal: Terminal) -> int:
     jids = args.jids or [job["JID"] for job in _latest(client, 1, "*", with_masters_own=False)]
     if not jids:
         raise TmasterError("there are no jobs")
-    job = client.runner("jobs.list_job", jids[0])
-    if "Function" not in job and not job.get("Result"):
-        raise TmasterError(f"there is no job {jids[0]!r}; it may have expired")
+    jid = jids[0]
+    job, silent = _look_up(client, jid)
     printer = ReturnPrinter(args, client.settings.opts, terminal)
     report = JobReport(terminal, printer, group=args.group, static=True, hide_absent=True)
-    for result in _results(client, jids[0], job):
-        report.add(result)
-    report.finish()
+    if _is_call(job) and job["Result"]:
+        for master, answer in job["Result"].items():
+            report.add_call(result_of(master, jid, answer))
+    else:
+        for result in _results(client, jid, job):
+            report.add(result)
+        report.finish()
     call = shorten(_call(job.get("Function"), job.get("Arguments")), 60)
-    origin = f"on {_target(job.get('Target', ''))} by {job.get('User')}, {_started(jids[0])}"
-    report.summarise(clean(f"Job {jids[0]}: {call} {origin}"), silent="no return yet")
+    origin = f"on {_target(job.get('Target', ''))} by {job.get('User')}, {_started(jid)}"
+    report.summarise(clean(f"Job {jid}: {call} {origin}"), silent=silent)
+    if silent is _NO_RESULT:
+        terminal.note("This master is not running it: it was killed, unless `salt-run` or another master runs it.")
     return report.exit_status
 
 
+def _look_up(client: Client, jid: str) -> tuple[dict[str, Any], str]:
+    """The job, and what to say of those that have not returned."""
+    job = client.runner("jobs.list_job", jid)
+    silent = "no return yet"
+    if not job["Result"] and ("Function" not in job or _is_call(job)):
+        with contextlib.suppress(AuthorizationError):
+            for running in client.runner("jobs.master"):
+                if running["jid"] == jid:
+                    master = client.settings.opts.get("id", "the master")
+                    facts = {"Function": running["fun"], "User": running["user"], "Target": master, "Minions": [master]}
+                    return facts | job, "still running"
+            job, silent = client.runner("jobs.list_job", jid), _NO_RESULT  # It may have ended just now.
+    if "Function" not in job and not job["Result"]:
+        raise TmasterError(f"there is no job {jid!r}; it may have expired")
+    return job, "no return yet" if job["Result"] or not _is_call(job) else silent
+
+
+def _is_call(job: dict[str, Any]) -> bool:
+    return str(job.get("Function")).startswith(_MASTERS_OWN)
+
+
 def _results(client: Client, jid: str, job: dict[str, Any]) -> Iterator[Result]:
-    answers = job.get("Result") or {}
+    answers = job["Result"]
     yield from (result_of(minion, jid, answer) for minion, answer in answers.items())
     unanswered = set(job.get("Minions") or ()) - answers.keys()
     try:

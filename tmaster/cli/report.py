@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from tmaster.client import Result, Status
+from tmaster.sansio.verdict import value_of
 
 from . import exits
 from .output.data import canonical
@@ -80,6 +81,14 @@ class JobReport:
             self._kept.append(result)
         else:
             self._print(result.minion, result)
+
+    def add_call(self, result: Result) -> None:
+        """The result of a runner or wheel function, as the job cache has it."""
+        self.minions[result.status].append(result.minion)
+        if self._printer.is_data:
+            self._printer.print_data({result.minion: result.value})
+        else:
+            self._printer.print_call(value_of({"return": result.value}), failed=not result.ok)
 
     def finish(self) -> None:
         self._terminal.show_progress(None)

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
+from tmaster.sansio.verdict import retcode_of
+
 
 class Order(NamedTuple):
     """With a list of functions, `args` holds a list for each, made by `tmaster.arguments.with_keywords`."""
@@ -56,13 +58,6 @@ class Result(NamedTuple):
 
 def result_of(minion: str, jid: str, answer: Mapping[str, Any]) -> Result:
     """From a return's event, or its entry in the job cache."""
-    retcode = _worst(answer["retcode"]) if "retcode" in answer else int(answer.get("success") is False)
-    outputter = answer.get("out")
+    retcode, outputter = retcode_of(answer), answer.get("out")
     status = Status.FAILED if retcode else Status.SUCCEEDED
     return Result(minion, status, answer.get("return"), retcode, jid, outputter if isinstance(outputter, str) else None)
-
-
-def _worst(retcode: object) -> int:
-    """A job of several functions has a code for each."""
-    codes = retcode.values() if isinstance(retcode, dict) else retcode if isinstance(retcode, list) else [retcode]
-    return next((int(code) if isinstance(code, int) else 1 for code in codes if code), 0)

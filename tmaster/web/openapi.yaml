@@ -176,7 +176,12 @@ paths:
   /events:
     get:
       summary: The events that the ACL lets the caller see.
-      parameters: [{name: tag, in: query, description: Only tags that start with this., schema: {type: string}}]
+      parameters:
+        - {name: tag, in: query, description: Only tags that start with this., schema: {type: string}}
+        - name: verdicts
+          in: query
+          description: With 1, the return of a job has a verdict beside its tag and data.
+          schema: {type: integer, minimum: 0, maximum: 1}
       responses:
         <<: *errors
         "200": {description: 'Server-sent events, each {"tag": ..., "data": ...}.', content: {text/event-stream: {}}}
@@ -305,6 +310,7 @@ paths:
   /master/jobs/{jid}:
     get:
       summary: A job with up to 4 MiB of returns, failures and changes first. The rest have changed instead of return.
+      description: Each has a verdict, which is failed, would_change, changed or succeeded.
       parameters:
         - *jid
         - {name: minion, in: query, description: "Only this minion's return, of any size.", schema: {type: string}}

@@ -3,6 +3,7 @@
 Each answer is cut down to the caller's View.
 """
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,6 +22,7 @@ from tmaster.runtime.threads import Threads
 from tmaster.runtime.turns import Turns
 from tmaster.sansio.crypto.fingerprints import fingerprint
 from tmaster.sansio.targeting import Target
+from tmaster.sansio.verdict import Verdict, verdict_of
 from tmaster.sansio.wire.codec import pack
 from tmaster.sansio.wire.fields import Load
 from tmaster.storage.jobs import JobFilter, StoredJob
@@ -239,10 +241,10 @@ class JobOverview:
             raise HttpError(404, "there is no such job, or the ACL hides it")
         self._audit.allowed(request.operator, "read", jid=job.jid)
         returns = await self._cache.returns(job.jid)
+        budget: float = RETURNS_BYTES
         if (minion := request.query.get("minion")) is not None:
-            returns = {minion: returns[minion]} if minion in returns else {}
-        else:
-            returns = await self._threads.run(_within_budget, returns)
+            returns, budget = {minion: returns[minion]} if minion in returns else {}, math.inf
+        returns = await self._threads.run(_judged, returns, budget)
         return HttpReply(_described(job) | {"minions": job.minions, "returns": returns})
 
 
@@ -258,22 +260,15 @@ def _abridged(job: StoredJob) -> Load:
     return row
 
 
-def _within_budget(returns: Mapping[str, Load]) -> dict[str, Load]:
-    """Failures get their place first, then changes. A result that finds none has `changed` instead of `return`."""
-    changed = {minion for minion, result in returns.items() if _has_changes(result.get("return"))}
-    left, kept = RETURNS_BYTES, {}
-    for minion in sorted(returns, key=lambda each: (not returns[each].get("retcode"), each not in changed, each)):
-        result = returns[minion]
-        if (size := len(pack(result))) <= left:
-            kept[minion], left = result, left - size
+def _judged(returns: Mapping[str, Load], budget: float) -> dict[str, Load]:
+    """Each with its verdict. The worst get their place in the budget first, and the others come without `return`."""
+    verdicts = {minion: verdict_of(result) for minion, result in returns.items()}
+    judged, worst_first = {}, list(Verdict)
+    for minion in sorted(returns, key=lambda each: (worst_first.index(verdicts[each]), each)):
+        result = judged[minion] = returns[minion] | {"verdict": verdicts[minion].value}
+        if (size := len(pack(result))) <= budget:
+            budget -= size
         else:
-            kept[minion] = {name: result[name] for name in result.keys() - {"return"}} | {"changed": minion in changed}
-    return kept
-
-
-def _has_changes(value: Any) -> bool:
-    """Whether it is a state run that made changes, or would make some."""
-    return isinstance(value, dict) and any(
-        "_|-" in str(name) and isinstance(state, dict) and (state.get("changes") or state.get("result", 0) is None)
-        for name, state in value.items()
-    )
+            del result["return"]
+            result["changed"] = verdicts[minion] in (Verdict.CHANGED, Verdict.WOULD_CHANGE)
+    return judged

@@ -1,5 +1,6 @@
 """The event bus as server-sent events. Each reader gets what its ACL allows, for as long as its token holds."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,6 +18,7 @@ from tmaster.errors import AuthenticationError, LimitExceeded, TmasterError
 from tmaster.fleet.events import BusEvent, EventBus
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
+from tmaster.sansio.verdict import verdict_of
 from tmaster.sansio.wire.codec import pack, unpack
 from tmaster.sansio.wire.events import trim
 
@@ -25,6 +27,7 @@ from .formats import to_json
 from .sessions import presented_token
 
 REVIEW_SECONDS = 10
+_RETURN = re.compile(r"salt/job/[^/]+/ret/")
 
 
 @dataclass(eq=False)
@@ -34,6 +37,7 @@ class _Reader:
     expires: float
     view: View
     prefix: str
+    wants_verdicts: bool
     backlog: int = 0  # Written since its connection last had room.
 
 
@@ -89,7 +93,8 @@ class EventStreams:
         if len(self._readers) >= self.config.streams:
             raise LimitExceeded(f"{self.config.streams} event streams are open; see tmaster.limits.http_streams")
         self._audit.allowed(request.operator, "events", tag=prefix)
-        attach = partial(self._attach, token=token.token, expires=token.expire, view=view, prefix=prefix)
+        wishes = {"prefix": prefix, "wants_verdicts": bool(request.count("verdicts", 0, 0, 1))}
+        attach = partial(self._attach, token=token.token, expires=token.expire, view=view, **wishes)
         headers = {"X-Accel-Buffering": "no"}  # Or nginx would hold the events back.
         return HttpReply(b"retry: 400\n", headers=headers, content_type="text/event-stream", stream=attach)
 
@@ -111,7 +116,7 @@ class EventStreams:
             reader.outflow.close()
 
     def _hear(self, event: BusEvent) -> None:
-        now, whole = self._clock.seconds(), None
+        now, whole = self._clock.seconds(), dict[bool, bytes]()
         for reader in list(self._readers):
             if now >= reader.expires:
                 self._close(reader)
@@ -119,17 +124,20 @@ class EventStreams:
             data = reader.view.event(event)  # Also those outside the prefix: the view learns from them.
             if data is None or not event.tag.startswith(reader.prefix):
                 continue
-            if data is event.data:
-                whole = whole or self._frame(event.tag, data, len(event.packed))
-                self._write(reader, whole)
-            else:
-                self._write(reader, self._frame(event.tag, data, len(pack(data))))
+            judged = reader.wants_verdicts and _RETURN.match(event.tag) is not None
+            if data is not event.data:
+                self._write(reader, self._frame(event.tag, data, len(pack(data)), judged))
+                continue
+            if judged not in whole:
+                whole[judged] = self._frame(event.tag, data, len(event.packed), judged)
+            self._write(reader, whole[judged])
 
-    def _frame(self, tag: str, data: dict[str, Any], size: int) -> bytes:
+    def _frame(self, tag: str, data: dict[str, Any], size: int, judged: bool) -> bytes:
+        verdict = {"verdict": verdict_of(data).value} if judged else {}
         if size > self._max_event_size:
             data = unpack(trim(data, size, self._max_event_size))
         line = tag.replace("\r", " ").replace("\n", " ")  # A minion could otherwise add lines, and forge events.
-        return f"tag: {line}\ndata: {to_json({'tag': tag, 'data': data})}\n\n".encode(errors="replace")
+        return f"tag: {line}\ndata: {to_json({'tag': tag, 'data': data, **verdict})}\n\n".encode(errors="replace")
 
     def _write(self, reader: _Reader, frame: bytes) -> None:
         if reader not in self._readers:

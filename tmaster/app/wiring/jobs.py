@@ -8,6 +8,7 @@ from tmaster.commands.requests.returns import ReturnCommands
 from tmaster.fleet.jobs.cache import JobCache
 from tmaster.fleet.jobs.returns import Returns
 from tmaster.fleet.jobs.senders import Senders
+from tmaster.fleet.jobs.unfinished import RECORD_SECONDS, UnfinishedRunners
 from tmaster.fleet.jobs.waiting import ReturnWaiter
 from tmaster.fleet.keys.directory import KeyDirectory
 from tmaster.runtime.damage import DamageLog
@@ -39,6 +40,8 @@ def build_jobs(
     cache = JobCache(config, process.id, store, base.disk, clock, base.metrics)
     returns = Returns(cache, base.events, clock, base.metrics)
     waiter = ReturnWaiter(cache, base.events, clock)
+    unfinished = UnfinishedRunners(cache, runner_returns=base.config.access.runner_returns)
+    base.events.subscribe(unfinished.hear, "salt/run/")
     senders = Senders(config, keys, owner_of)
 
     def open_cache() -> None:
@@ -60,11 +63,16 @@ def build_jobs(
         chores=[
             Chore("expire-jobs", process.loop_interval, cache.expire, once_per_cluster=True),
             Chore("checkpoint-jobs", CHECKPOINT_SECONDS, cache.checkpoint),
+            Chore("record-runners", RECORD_SECONDS, unfinished.record),
             Chore("report-damage", 1, damage.report),
         ],
         minion_commands=[
             *ReturnCommands(returns, cache, senders, clock, base.metrics).commands(),
             *EventCommands(base.events, cache, senders, clock, base.metrics).commands(),
         ],
-        reloaders=[lambda new: cache.reconfigure(new.jobs), lambda new: senders.reconfigure(new.jobs)],
+        reloaders=[
+            lambda new: cache.reconfigure(new.jobs),
+            lambda new: senders.reconfigure(new.jobs),
+            lambda new: unfinished.reconfigure(runner_returns=new.access.runner_returns),
+        ],
     )

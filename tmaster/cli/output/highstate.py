@@ -4,12 +4,14 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tmaster.cli.terminal import Paint, clean, clean_lines
+from tmaster.sansio.verdict import Verdict, verdict_of_state
 
 from .nested import nested
 
 _MARGIN = 14
 _DEEPEST_ORCHESTRATION = 8
 _COLORS = {"Failed": "red", "Differs": "yellow", "Changed": "cyan", "Clean": "green"}
+_SALTS_WORDS = dict(zip(Verdict, _COLORS, strict=True))
 _SHOWN_IN_FULL = {"changes": {"Failed", "Differs", "Changed"}, "mixed": {"Failed"}, "terse": set()}
 
 
@@ -30,10 +32,7 @@ class _StateResult:
         self.changes = fields.get("changes")
         self.order = _number(fields.get("__run_num__"))
         self.milliseconds = _number(fields.get("duration"))
-        if fields["result"] is None:
-            self.verdict = "Differs"
-        else:
-            self.verdict = "Failed" if not fields["result"] else "Changed" if self.changes else "Clean"
+        self.verdict = _SALTS_WORDS[verdict_of_state(fields)]
 
 
 def is_states(value: object) -> bool:

@@ -49,5 +49,17 @@ class ReturnPrinter:
         style = StateStyle(self._state_output.lower().removesuffix("_id"), self._state_verbose)
         self._terminal.print("\n".join(highstate(minion, value, self._terminal.paint, style, failed=failed)))
 
+    def print_call(self, value: Any, *, failed: bool) -> None:
+        """A runner may wrap its result with the name of an outputter. JSON and YAML keep that, as in `salt-run`."""
+        hint = None
+        if not self.is_data and isinstance(value, dict) and {"outputter", "data"} <= value.keys():
+            hint, value = value["outputter"], value["data"]
+        if (self.out or hint) == "highstate" and isinstance(value, dict):
+            for name, states in value.items():
+                if name != "retcode":
+                    self.print(name, states, hint, failed=failed)
+        else:
+            self.print_data(value, failed=failed)
+
     def print_data(self, value: Any, *, failed: bool = False) -> None:
         print_value(self._terminal, value, self.out, failed=failed)

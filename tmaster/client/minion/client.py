@@ -16,6 +16,7 @@ from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.tasks import SingleFlight
 from tmaster.sansio.crypto.rsa import PrivateKey, PublicKey
 from tmaster.sansio.targeting.target import Target, matches
+from tmaster.sansio.verdict import retcode_of
 from tmaster.sansio.wire.fields import Load
 from tmaster.sansio.wire.link import Transport
 
@@ -182,7 +183,9 @@ class MinionClient:
         try:
             # The master pings to see who is there, so that is always answered.
             value = True if job.get("user") == "tmaster" and job["fun"] == "test.ping" else run(job)
-            outcome = {"return": await value if isawaitable(value) else value, "retcode": 0, "success": True}
+            outcome = {"return": await value if isawaitable(value) else value}
+            retcode = retcode_of(outcome)  # A failed state fails the job.
+            outcome |= {"retcode": retcode, "success": not retcode}
         except Exception as error:  # noqa: BLE001 (the operator gets it, as from a stock minion)
             outcome = {"return": f"{type(error).__name__}: {error}", "retcode": 1, "success": False}
         echoed: Load = {name: job[name] for name in ("jid", "fun", "user", "metadata", "master_id") if name in job}

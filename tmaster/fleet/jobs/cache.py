@@ -120,6 +120,11 @@ class JobCache:
         )
         return Deferred.fromCoroutine(self._mirror_return(written, load, packed_return)) if self._mirrors else written
 
+    def save_master_start(self, jid: str, fun: str, user: object) -> Deferred[bool]:
+        """The job that `save_master_result` will add to. External job caches get both together."""
+        load = job_behind({"jid": jid, "id": self._master_id, "fun": fun, "user": user})
+        return self._writes.add(JobWrite(jid, pack(load), [self._master_id], replace=False))
+
     async def save_master_result(self, jid: str, data: Load) -> None:
         """Stores a runner or wheel call as Salt does. `data` is that of its `ret` event."""
         load = {"jid": _checked(jid), "id": self._master_id, "return": data}

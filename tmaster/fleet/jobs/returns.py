@@ -11,6 +11,7 @@ from twisted.python.failure import Failure
 from tmaster.errors import LimitExceeded
 from tmaster.fleet.events import BusEvent, EventBus, Origin, PackedEvent, stamp_at
 from tmaster.runtime.metrics import Metrics
+from tmaster.sansio.verdict import retcode_of
 from tmaster.sansio.wire.fields import Load
 from tmaster.sansio.wire.loads import pack_return
 
@@ -80,7 +81,7 @@ class Returns:
         if not is_new:
             self._returns.inc("repeated")
             return
-        self._returns.inc("failed" if _has_failed(load) else "succeeded")
+        self._returns.inc("failed" if retcode_of(load) else "succeeded")
         load["_stamp"] = stamp_at(self._clock.seconds())
         self._events.relay(_return_event(load, packed_return))
         for result, count in states.counts.items():
@@ -138,13 +139,6 @@ class _States:
         for result, count in (("failed", len(failed)), ("changed", changed), ("unchanged", unchanged)):
             self.counts[result] = self.counts.get(result, 0) + count
         return failed
-
-
-def _has_failed(load: Load) -> bool:
-    retcode = load.get("retcode")
-    if isinstance(retcode, dict | list):
-        return any(retcode.values() if isinstance(retcode, dict) else retcode)
-    return bool(retcode) or load.get("success") is False
 
 
 def _state_runs(load: Load) -> Iterator[tuple[str, Load, object]]:

@@ -51,7 +51,7 @@ export async function wheel(fun, kwarg) {
 /** Follows the events whose tag starts with `tag`. Those before an `onOpen` were missed. */
 export function listen(tag, signal, { onEvent, onOpen, onLost }) {
   if (signal.aborted) return;
-  const source = new EventSource(address("events", { tag }));
+  const source = new EventSource(address("events", { tag, verdicts: 1 }));
   source.onmessage = (message) => onEvent(JSON.parse(message.data));
   source.onopen = onOpen;
   source.onerror = () => {

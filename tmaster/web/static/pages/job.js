@@ -3,7 +3,7 @@ import { fill, h, throttled } from "../dom.js";
 import { commandLine, count, link, moment, names, oneLine, timeOfJob } from "../format.js";
 import { PAGE_SIZE, alertBox, empty, heading, pager, searchBox, tabs, withinTotal } from "../parts/controls.js";
 import { whileInView } from "../parts/live.js";
-import { OUTCOMES, judge, resultRow } from "../parts/result.js";
+import { OUTCOMES, resultOf, resultRow } from "../parts/result.js";
 
 const FEW = 3; // Up to so many minions, every result starts open.
 const KEPT_CHARACTERS = 64_000_000; // Of returns that arrive live. Later ones are fetched when they are opened.
@@ -112,16 +112,15 @@ export function jobPage({ session, query: { jid = "" }, signal }) {
 
   function note(minion, stored) {
     const known = results.get(minion);
-    if (!known || (stored && known.outcome === "silent")) results.set(minion, judge(stored));
+    if (!known || (stored && known.outcome === "silent")) results.set(minion, resultOf(stored));
   }
 
-  function onEvent({ tag, data }) {
+  function onEvent({ tag, data, verdict }) {
     const minion = tag.slice(`salt/job/${jid}/ret/`.length);
     if (minion.includes("/") || !("return" in data)) return;
     const text = JSON.stringify(data.return);
     const isKept = !text.includes("VALUE_TRIMMED") && (allowance -= text.length) > 0;
-    const outline = ({ outcome }) => ({ success: outcome !== "failed", changed: outcome === "changed" });
-    note(minion, isKept ? data : outline(judge(data)));
+    note(minion, { verdict, return: isKept ? data.return : undefined });
     if (head.hasChildNodes()) drawSoon();
   }
 

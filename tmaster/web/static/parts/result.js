@@ -6,25 +6,22 @@ import { badge, disclosure } from "./controls.js";
 import { highstateView, stateCounts, statesOf } from "./highstate.js";
 import { valueView } from "./value.js";
 
-/** In the order in which they are listed. */
+/** The master's verdicts, and silence, in the order in which they are listed. */
 export const OUTCOMES = {
   failed: { tone: "bad", label: "Failed" },
+  would_change: { tone: "info", label: "Would change" },
   changed: { tone: "warn", label: "Changed" },
   succeeded: { tone: "good", label: "Succeeded" },
   silent: { tone: "idle", label: "No return" },
 };
 
-/** `stored` has `changed` instead of `return` if that was too large to come with the rest. */
-export function judge(stored) {
+/** `stored` has no `return` if that was too large to come with the rest. */
+export function resultOf(stored) {
   if (!stored) return { outcome: "silent" };
   // A runner's or wheel function's result is stored inside its event.
   const isMasters = isMap(stored.return) && /^(runner|wheel)\./.test(oneLine(stored.return.fun)) && stored.return.jid;
-  const { return: value, retcode, success } = isMasters ? stored.return : stored;
-  const states = statesOf(value);
-  const hasFailed = retcode || stored.retcode || stored.success === false || success === false || states?.failed.length;
-  const hasChanged = stored.changed === true || states?.changed.length || states?.planned.length;
-  const outcome = hasFailed ? "failed" : hasChanged ? "changed" : "succeeded";
-  return { outcome, value, states, isWhole: value !== undefined };
+  const value = (isMasters ? stored.return : stored).return;
+  return { outcome: stored.verdict, value, states: statesOf(value), isWhole: value !== undefined };
 }
 
 const content = ({ states, value }) => (states ? highstateView(states) : valueView(value));
@@ -32,7 +29,7 @@ const content = ({ states, value }) => (states ? highstateView(states) : valueVi
 function fetched(fetchWhole) {
   const place = h("div", {}, h("span.dim", {}, "Loading…"));
   fetchWhole().then(
-    (stored) => fill(place, stored ? content(judge(stored)) : "The job cache does not have this return."),
+    (stored) => fill(place, stored ? content(resultOf(stored)) : "The job cache does not have this return."),
     (error) => fill(place, h("span.bad", {}, error.message)),
   );
   return place;
