@@ -8,7 +8,7 @@ from tmaster.errors import TmasterError
 from tmaster.runtime.channel import Channel, LogForwarder, settle
 from tmaster.sansio.wire.codec import pack, unpack
 
-from .render.task_context import Context, error_of, kind_of
+from .context import Context, error_of, kind_of
 from .table import TASKS
 
 

@@ -12,10 +12,10 @@ from tmaster.errors import TmasterError
 from tmaster.sansio.targeting.nested import ABSENT, descend
 from tmaster.sansio.wire.codec import pack, unpack
 
-from .render.site import ForSalt, Lookup, ModuleScope, SiteCode
-from .render.site_host import FUNCTIONS, master_grains
-from .render.site_loader import Function
-from .render.task_context import Context, WorkerError
+from .context import Context, WorkerError
+from .custom.loading import Function
+from .custom.master_grains import FUNCTIONS, master_grains
+from .custom.modules import CustomModules, ForSalt, Lookup, ModuleScope
 
 _log = logging.getLogger(__name__)
 
@@ -25,7 +25,7 @@ _LONG_LIVED = ("returner", "auth")
 
 def call(context: Context, order: dict[str, Any]) -> dict[str, Any]:
     """Gives `return` and `retcode`. Where it is for Salt to try, it gives `for_salt` or `absent`, with the cause."""
-    site, kind, name = context.kept(SiteCode), order["kind"], order["name"]
+    site, kind, name = context.kept(CustomModules), order["kind"], order["name"]
     scope = context.kept(_long_lived_scope) if kind in _LONG_LIVED else _scope(context, order)
     with site.entered(scope):
         function = _locate(context, kind, name, scope)
@@ -45,7 +45,7 @@ def call(context: Context, order: dict[str, Any]) -> dict[str, Any]:
 def _locate(context: Context, kind: str, name: str, scope: ModuleScope) -> Function | ForSalt | None:
     if kind == "process":
         return _process(name, scope.dunders["__opts__"])
-    site = context.kept(SiteCode)
+    site = context.kept(CustomModules)
     found = site.locate(kind, name)
     if kind == "module" and not callable(found) and site.function(name) is None:
         return scope.dunders["__salt__"].native(name) or found
@@ -89,7 +89,7 @@ def _long_lived_scope(context: Context) -> ModuleScope:
 
 
 def _scope(context: Context, order: Mapping[str, Any]) -> ModuleScope:
-    site, opts = context.kept(SiteCode), unpack(pack(context.settings["opts"]))  # A deep copy.
+    site, opts = context.kept(CustomModules), unpack(pack(context.settings["opts"]))  # A deep copy.
     grains = master_grains(opts)
     runners = _Runners(context, opts)
     is_runner = order["kind"] in ("runner", "wheel")
@@ -103,14 +103,14 @@ class _Runners(Lookup):
     """The site's own, and through the master all others."""
 
     def __init__(self, context: Context, opts: dict[str, Any]) -> None:
-        site = context.kept(SiteCode)
+        site = context.kept(CustomModules)
         # The master's `config.get` masks secrets for operators. Site code has them in `__opts__` anyway.
         own = {"config.get": self._option}
         super().__init__(lambda name: own.get(name) or site.find("runner", name) or functools.partial(self._ask, name))
         self._context, self._opts = context, opts
 
     def __contains__(self, name: object) -> bool:
-        site, name = self._context.kept(SiteCode), str(name)
+        site, name = self._context.kept(CustomModules), str(name)
         return bool(
             site.find("runner", name) or self._context.ask("site.has_runner", name) or site.salt.has("runner", name)
         )
@@ -140,12 +140,12 @@ class _MasterFunctions(Lookup):
     """`__salt__` where no minion is meant."""
 
     def __init__(self, context: Context, opts: dict[str, Any], grains: dict[str, Any]) -> None:
-        site = context.kept(SiteCode)
+        site = context.kept(CustomModules)
         super().__init__(lambda name: site.function(name) or self.native(name) or site.salt.function(name))
         self._context, self._opts, self._grains = context, opts, grains
 
     def __contains__(self, name: object) -> bool:
-        site, name = self._context.kept(SiteCode), str(name)
+        site, name = self._context.kept(CustomModules), str(name)
         return bool(site.function(name) or self.native(name) or site.salt.has("module", name))
 
     def native(self, name: str) -> Function | None:

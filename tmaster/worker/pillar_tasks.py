@@ -8,6 +8,8 @@ from typing import Any
 from tmaster.errors import LimitExceeded, TmasterError
 from tmaster.sansio.wire.codec import pack
 
+from .context import Context
+from .custom.master_grains import master_grains
 from .render.compiler import Compiler
 from .render.engine import RenderEngine
 from .render.explain import Explanation
@@ -18,9 +20,7 @@ from .render.merge import merge
 from .render.pipeline import Rendering
 from .render.scope import RenderScope
 from .render.settings import Subject
-from .render.site_host import master_grains
 from .render.sources import Folder, Overlay
-from .render.task_context import Context
 from .render.top import read_top
 
 _log = logging.getLogger(__name__)

@@ -7,10 +7,10 @@ from tmaster.config.loader import load_config
 from tmaster.content.pool.salt_helper import find_salt
 from tmaster.errors import ConfigError
 
+from .custom_modules import ModuleSurvey
 from .key_health import check_keys, check_lists
 from .plugins import check_plugins
 from .report import CheckReport, Severity
-from .site_code import SiteModules
 from .start import build_master, check_start, running_master
 from .trees import check_pillar_tree, check_reactions
 
@@ -30,7 +30,7 @@ def run(config_path: str | os.PathLike[str] | None, out: TextIO) -> int:
         return WOULD_NOT_START
 
     other = running_master(config)
-    site = SiteModules(config)
+    site = ModuleSurvey(config)
     with report.section("Configuration"):
         check_start(config, report, ports=other is None)
         natives = build_master(config, report)

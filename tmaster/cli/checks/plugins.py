@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator
 from tmaster.config.model import Config
 from tmaster.worker.render import native
 
+from .custom_modules import ModuleSurvey
 from .report import CheckReport, Severity
-from .site_code import SiteModules
 
 LABELS = {
     "auth": "login module",
@@ -21,7 +21,7 @@ _NATIVE_LOGINS = ("file", "ldap", "pam", "sharedsecret")
 _LIBRARIES = {"ldap": "ldap3", "pam": "pam"}
 
 
-def check_plugins(config: Config, site: SiteModules, runners: Collection[str], report: CheckReport) -> None:
+def check_plugins(config: Config, site: ModuleSurvey, runners: Collection[str], report: CheckReport) -> None:
     for module in site.modules:
         name, kind = module.source.stem, "module" if module.kind == "module" else LABELS.get(module.kind, module.kind)
         if module.verdict is Severity.NATIVE:

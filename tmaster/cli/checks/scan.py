@@ -12,7 +12,7 @@ from tmaster.worker.render import native, pipeline
 from tmaster.worker.render.tags import SaltTags
 from tmaster.worker.render.templates import split_header
 
-from .site_code import missing_imports
+from .custom_modules import missing_imports
 
 _PYTHON_CALL = re.compile(r"""\b(?:__salt__|salt)\[\s*["'](\w+\.\w+)["']""")
 

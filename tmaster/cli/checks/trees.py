@@ -19,17 +19,17 @@ from tmaster.worker.render.errors import RenderError
 from tmaster.worker.render.sources import SourceFile
 
 from . import shapes
+from .custom_modules import ModuleSurvey, existing_folders
 from .plugins import LABELS
 from .report import CheckReport, Severity
 from .scan import Use, scan
-from .site_code import SiteModules, existing_folders
 
 _ACTION = re.compile(r"^[ \t]+(runner|wheel|caller)\.(\w+\.\w+)", re.MULTILINE)
 
 Natives = Mapping[str, Collection[str]]  # The names of the native functions, by the kind of action.
 
 
-def check_pillar_tree(config: Config, site: SiteModules, report: CheckReport) -> None:
+def check_pillar_tree(config: Config, site: ModuleSurvey, report: CheckReport) -> None:
     roots = existing_folders(root for roots in config.pillar.pillar_roots.values() for root in roots)
     files = [file for root in roots for file in _sls_files(root)]
     count = _Tree(config, site, report, roots).check(files)
@@ -39,7 +39,7 @@ def check_pillar_tree(config: Config, site: SiteModules, report: CheckReport) ->
         report.add(Severity.WARNING, "git pillar is not fetched, so its files are not checked; check a clone as a root")
 
 
-def check_reactions(config: Config, site: SiteModules, natives: Natives, report: CheckReport) -> None:
+def check_reactions(config: Config, site: ModuleSurvey, natives: Natives, report: CheckReport) -> None:
     roots = existing_folders(root for roots in config.files.file_roots.values() for root in roots)
     files = []
     for location in _reaction_locations(config, report):
@@ -86,7 +86,7 @@ class _Tree:
     def __init__(
         self,
         config: Config,
-        site: SiteModules,
+        site: ModuleSurvey,
         report: CheckReport,
         roots: Sequence[str],
         actions: Natives | None = None,

@@ -1,6 +1,6 @@
 """Templates and site code run in other processes, where they can be given a deadline."""
 
-from tmaster.worker.render.task_context import NeedsSalt, NoSuchFunction, WorkerError
+from tmaster.worker.context import NeedsSalt, NoSuchFunction, WorkerError
 
 from .interface import Handler, Workers
 

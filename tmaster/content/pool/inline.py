@@ -7,7 +7,7 @@ from twisted.internet.defer import Deferred, execute
 
 from tmaster.errors import TmasterError
 from tmaster.sansio.wire.codec import pack, unpack
-from tmaster.worker.render.task_context import Context, WorkerError, error_of, kind_of
+from tmaster.worker.context import Context, WorkerError, error_of, kind_of
 from tmaster.worker.table import TASKS
 
 from .interface import Handler, answer

@@ -9,7 +9,7 @@ from twisted.logger import Logger
 
 from tmaster.errors import TmasterError
 from tmaster.sansio.wire.codec import pack
-from tmaster.worker.render.task_context import kind_of
+from tmaster.worker.context import kind_of
 
 Handler = Callable[[Any], Any]  # Answers `Context.ask`, with a value or an awaitable.
 

@@ -23,7 +23,7 @@ from tmaster.errors import LimitExceeded, TmasterError
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.sansio.wire.codec import pack
-from tmaster.worker.render.task_context import WorkerError, error_of
+from tmaster.worker.context import WorkerError, error_of
 
 from .interface import Handler, answer
 from .process import Program, WorkerProcess

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tmaster.worker.render.site_salt import needs_salt
-from tmaster.worker.render.task_context import NoSuchFunction
+from tmaster.worker.context import NoSuchFunction
+from tmaster.worker.custom.helper import needs_salt
 
 from .interface import Handler, Workers
 

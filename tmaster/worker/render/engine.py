@@ -7,14 +7,14 @@ from typing import Any
 
 from tmaster.runtime.cache import SizedCache
 from tmaster.sansio.targeting import Target
+from tmaster.worker.context import Context
+from tmaster.worker.custom.modules import CustomModules
 
 from .fast_yaml import YamlCache
 from .gpg import Gpg
 from .merge import Merger, clone
 from .settings import RenderSettings
-from .site import SiteCode
 from .sources import SourceReader, Tree
-from .task_context import Context
 from .templates import Options, Templates
 
 TARGET_CACHE_BYTES = 8 << 20
@@ -31,7 +31,7 @@ class RenderEngine:
         self.embedded_pillars: list[str] = context.settings.get("embedded_pillars", [])
         self.master_id: str = context.settings["opts"].get("id", "")
         self.ask = context.ask
-        self.site = context.kept(SiteCode)
+        self.site = context.kept(CustomModules)
         self.disk = SourceReader(config.pillar_bytes, self._is_ignored)
         self.yaml = YamlCache()
         self.templates = Templates(self.yaml, self.site.salt.filter)

@@ -1,9 +1,11 @@
 """What renders without an installed Salt, by name."""
 
-from . import external, filters, functions, pipeline, site_host
+from tmaster.worker.custom import master_grains
+
+from . import external, filters, functions, pipeline
 
 FUNCTIONS = functions.FUNCTIONS
-CALLER_FUNCTIONS = (*FUNCTIONS, *site_host.FUNCTIONS, *site_host.EVENT_FUNCTIONS)
+CALLER_FUNCTIONS = (*FUNCTIONS, *master_grains.FUNCTIONS, *master_grains.EVENT_FUNCTIONS)
 FILTERS = tuple(sorted([*filters.FILTERS, "http_query", "load_yaml", "method_call"]))  # Beside Jinja's own.
 SALTS_FILTERS = filters.ONLY_IN_SALT
 TESTS = tuple(sorted(filters.TESTS))

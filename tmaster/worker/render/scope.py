@@ -7,8 +7,9 @@ from typing import Any
 
 from tmaster.sansio.targeting import BadTarget, matches
 from tmaster.storage.files.disk import expand_roots
+from tmaster.worker.custom.modules import ModuleScope
 
-from . import pipeline, site
+from . import pipeline
 from .engine import RenderEngine
 from .functions import SaltFunctions
 from .settings import Subject
@@ -83,7 +84,7 @@ class RenderScope:
         return value
 
     @cached_property
-    def _site_scope(self) -> site.ModuleScope:
+    def _site_scope(self) -> ModuleScope:
         return self.engine.site.scope(opts=self.module_opts, salt=self.salt, grains=self.grains, pillar=self.pillar)
 
     def dunders(self) -> AbstractContextManager[Any]:

@@ -4,8 +4,9 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from tmaster.worker.custom.helper import is_salts
+
 from ..scope import RenderScope
-from ..site_salt import is_salts
 from . import commands, file_tree, git, stack
 
 if TYPE_CHECKING:

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .site_loader import Function
-from .task_context import Context, NeedsSalt
+from tmaster.worker.context import Context, NeedsSalt
+
+from .loading import Function
 
 # Of `__opts__`, those that differ from one minion's render to the next.
 _MINION_OPTS = ("id", "minion_id", "saltenv", "pillarenv", "environment")

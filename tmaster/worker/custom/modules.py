@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .site_loader import Function, Loaded, load
-from .site_salt import HelperFunctions, needs_salt
-from .site_shelf import ModuleSource, Shelf
-from .task_context import Context
+from tmaster.worker.context import Context
+
+from .finding import ModuleFinder, ModuleSource
+from .helper import HelperFunctions, needs_salt
+from .loading import Function, Loaded, load
 
 
 class Lookup(Mapping[str, Function]):
@@ -54,13 +55,13 @@ class ModuleScope:
     edition: int = -1
 
 
-class SiteCode:
-    """Get it with `context.kept(SiteCode)`."""
+class CustomModules:
+    """Get it with `context.kept(CustomModules)`."""
 
     def __init__(self, context: Context) -> None:
         settings = context.settings.get("site", {})
         self._mirror = settings.get("mirror", "\0")
-        self._shelf = Shelf(context, settings.get("folders", {}))
+        self._shelf = ModuleFinder(context, settings.get("folders", {}))
         self._scope = self.scope(opts=context.settings.get("opts", {}), salt={}, grains={}, pillar={})
         why_absent = settings.get("why_no_salt", "this master has no Salt helper")
         self.salt = HelperFunctions(context, why_absent, lambda: self._scope.dunders)

@@ -11,15 +11,15 @@ from tmaster.app.wiring.workers import build_workers
 from tmaster.content.pool import NeedsSalt, NoSuchFunction, WorkerError
 from tmaster.content.pool.inline import InlineWorkers
 from tmaster.content.pool.site import Site
-from tmaster.worker.render import site_shelf
-from tmaster.worker.render.site import SiteCode
+from tmaster.worker.custom import finding
+from tmaster.worker.custom.modules import CustomModules
 
 from .support import base_of, new_folder, write
 
 
 def render(context, payload):
     """Stands for a pillar's render."""
-    site = context.kept(SiteCode)
+    site = context.kept(CustomModules)
     with site.bind(opts={"id": payload["id"]}, salt={"x.y": lambda: "xy"}, grains=payload, pillar={"p": 1}):
         function = getattr(site, payload["how"])(payload["name"])
         return function(*payload["args"]) if function else "absent"
@@ -137,10 +137,10 @@ class LoadingTests(SiteCase):
 
             return call
 
-        self.patch(site_shelf, "SETTLING_NANOSECONDS", -(10**9))
+        self.patch(finding, "SETTLING_NANOSECONDS", -(10**9))
         write(self.extmods / "modules/private.py", "def f(): return 2")
         write(self.extmods / "modules/sound.py", "def f(): return 1")
-        with mock.patch.object(site_shelf, "open", refusing(open, "private.py"), create=True), self.assertLogs():
+        with mock.patch.object(finding, "open", refusing(open, "private.py"), create=True), self.assertLogs():
             self.assertEqual(self.rendered("sound.f"), 1)
             self.assertIn("private.py cannot be loaded", self.error(self.rendering("private.f"), WorkerError))
         self.assertEqual(self.rendered("private.f"), 2)
@@ -186,7 +186,7 @@ class CallTests(SiteCase):
 
     def test_a_returner_stays_loaded_until_it_is_edited(self):
         path = write(self.extmods / "returners/db.py", "ROWS = []\ndef returner(row): return ROWS.append(row) or ROWS")
-        self.patch(site_shelf, "SETTLING_NANOSECONDS", -(10**12))
+        self.patch(finding, "SETTLING_NANOSECONDS", -(10**12))
         self.calling("returner", "db.returner", [1])
         self.assertEqual(self.successResultOf(self.calling("returner", "db.returner", [2])), [1, 2])
         write(path, "def returner(row): return 'new'")

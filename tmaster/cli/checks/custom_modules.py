@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tmaster.config.model import Config
 from tmaster.content.pool.folders import site_folders
 from tmaster.content.pool.mirror import MIRRORED
-from tmaster.worker.render.site_shelf import ModuleSource
+from tmaster.worker.custom.finding import ModuleSource
 
 from .report import Severity
 
@@ -43,7 +43,7 @@ def missing_imports(text: str | bytes, neighbours: Collection[str] = ()) -> list
     return sorted(name for name in packages if name == "salt" or not importlib.util.find_spec(name))
 
 
-class SiteModules:
+class ModuleSurvey:
     def __init__(self, config: Config) -> None:
         found = list(_sources(config))
         utils = {name for kind, source, _ in found if kind == "utils" for name in source.names}

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from types import CodeType
 
-from .task_context import Context
+from tmaster.worker.context import Context
 
 # File times are coarse. A file that changed this recently may change again without showing it.
 SETTLING_NANOSECONDS = 50_000_000
@@ -48,7 +48,7 @@ class ModuleSource:
         return compile(self._text, self.path, "exec", dont_inherit=True)
 
 
-class Shelf:
+class ModuleFinder:
     """Looks at the folders of a kind once in each call, so an edit counts from the next call on."""
 
     def __init__(self, context: Context, folders: Mapping[str, Sequence[str]]) -> None:

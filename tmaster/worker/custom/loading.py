@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
-from .site_shelf import MODULE_PREFIX, ModuleSource
-from .task_context import WorkerError
+from tmaster.worker.context import WorkerError
+
+from .finding import MODULE_PREFIX, ModuleSource
 
 _log = logging.getLogger(__name__)
 
