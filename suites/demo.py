@@ -5,9 +5,10 @@ import signal
 import sys
 
 from suites.harness import READY, Failure, Lab, Site, equal, write_tree
-from suites.harness.cli import TMASTER, install_salt
-from suites.harness.lab import LINES, Options
+from suites.harness.lab import Options
+from suites.harness.master import TMASTER
 from suites.harness.orphans import adopt_orphans
+from suites.harness.stock import LINES, install_salt
 
 STATE = """\
 {{ pillar.folder }}/greeting.txt:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from twisted.internet.task import react
 
-from .waiting import Wrong
+from suites.harness import Failure
 
 # Each is a module with `add_arguments(parser)` and `async main(options)`, whose result has the key "passed".
 COMMANDS = ("compare", "scale", "latency", "caches", "churn", "soak", "cluster", "cluster_churn")
@@ -33,7 +33,7 @@ def parse(arguments: list[str]) -> argparse.Namespace:
 async def run(options: argparse.Namespace) -> None:
     try:
         results = await options.main(options)
-    except Wrong as error:
+    except Failure as error:
         print(f"FAILED: {error}")
         raise SystemExit(1) from None
     print(f"The machine's load average over the last five minutes was {os.getloadavg()[1]:.1f}.")

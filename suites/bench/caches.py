@@ -8,6 +8,8 @@ from statistics import median
 from time import monotonic
 from typing import Any
 
+from suites.harness import equal
+from tests.waiting import sleep, until
 from tmaster.fleet.jobs.ids import jid_at
 from tmaster.sansio.wire.codec import pack
 from tmaster.storage.files.jobs_layout import JID, LOAD, MINIONS, RETURN, JobLayout
@@ -20,7 +22,6 @@ from .keys import master_key
 from .latency import LONGEST_STALL_MS, summary
 from .master import Master
 from .probe import Probe
-from .waiting import expect, sleep, until
 
 TARGET = "G@os_family:Debian and G@role:web and not G@datacenter:dc3 and G@num_cpus:8"
 TARGET_MS = 50
@@ -55,7 +56,7 @@ async def _target(count: int) -> dict[str, float]:
         async def publish() -> float:
             before = master.cpu_seconds()
             _, minions = await fleet.operator.publish(TARGET, "test.ping", "compound")
-            expect(sorted(minions), wanted, "the list of matches")
+            equal(sorted(minions), wanted, "the list of matches")
             return 1000 * (master.cpu_seconds() - before)
 
         await publish()
@@ -94,10 +95,10 @@ async def _use_jobs(count: int) -> dict[str, Any]:
 
     async def list_latest() -> None:
         listed = await fleet.operator.runner("jobs.list_jobs_filter", LATEST)
-        expect(len(listed), min(LATEST, count), "the number of listed jobs")
+        equal(len(listed), min(LATEST, count), "the number of listed jobs")
 
     async def look_up() -> None:
-        expect(await fleet.operator.runner("jobs.lookup_jid", jids[-1]), {"web": True}, "the job's result")
+        equal(await fleet.operator.runner("jobs.lookup_jid", jids[-1]), {"web": True}, "the job's result")
 
     async def expire() -> None:
         master.configure(keep_jobs_seconds=_DAY)

@@ -10,9 +10,11 @@ from typing import Any
 
 from twisted.internet.defer import Deferred, gatherResults
 
+from tests.waiting import within
+
 from .fleet import Fleet, Minion, light_transport
 from .master import TMASTER, Master
-from .waiting import every, within
+from .pacing import every
 
 DRAIN_SECONDS = 35  # A minion tries a return three times, for ten seconds each.
 

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from time import monotonic
 from typing import Any, NamedTuple
 
+from suites.harness import equal
 from tests.fleet.cluster.postgres import Postgres
 
 from . import usage
@@ -14,7 +15,6 @@ from .database import measure_database
 from .fleet import Fleet, Minion, light_transport
 from .master import TMASTER, Master
 from .operator import PATIENCE_SECONDS
-from .waiting import expect
 
 TARGET = 4  # Times less CPU than the best stock master.
 FUNCTIONS = {"test.ping": 5, "state.highstate": 2}  # And how often each is run in a round.
@@ -94,7 +94,7 @@ async def _drive(name: str, setup: _Setup, fleet: Fleet, function: str) -> dict[
         count += len(await fleet.operator.run("*", function, fleet.ids))
     rate = count / (monotonic() - began)
     after = await _cpu_seconds(*setup)
-    expect(dict(fleet.failed_returns), {}, "the count of failed returns")
+    equal(dict(fleet.failed_returns), {}, "the count of failed returns")
     parts = {part: 1000 * (after[part] - before[part]) / count for part in after}
     figures = {"cpu_ms": sum(parts.values()), "parts_ms": parts, "per_second": rate}
     print(f"  {name:<25}{_describe(function, figures)}")

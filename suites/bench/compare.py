@@ -3,7 +3,6 @@
 import argparse
 import os
 import platform
-import subprocess
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import AsyncExitStack
@@ -14,10 +13,13 @@ from typing import Any
 
 from twisted.internet.task import LoopingCall
 
+from suites.harness.process import run
+from suites.harness.stock import stock_program
+
 from .chart import Row, write_chart
 from .fleet import Fleet, light_transport
 from .floor import measure_floors
-from .master import TMASTER, Master, stock_program
+from .master import TMASTER, Master
 from .operations import OPERATIONS, PILLAR, SIGN_IN, Figures, Operation, describe, measure, stocked_master, warm_up
 
 BEST_STOCK, NEWEST_STOCK = "3006", "3008"
@@ -150,7 +152,7 @@ def middle(rounds: list[Any]) -> Any:
 def _name_of(kind: str) -> str:
     if kind == TMASTER:
         return kind
-    return subprocess.check_output([stock_program(kind, "salt-master"), "--version"], text=True).strip()
+    return run(stock_program(kind, "salt-master"), "--version").expect().stdout.strip()
 
 
 def _rows(results: dict[str, Any], chosen: Sequence[Operation], transports: Sequence[str]) -> list[Row]:

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from time import monotonic
 
+from suites.harness import equal
 from tests.fleet.cluster.postgres import Postgres
 from tmaster.sansio.wire.codec import pack
 from tmaster.storage.jobs import ReturnWrite
@@ -13,7 +14,6 @@ from tmaster.storage.postgres.database import Database
 from tmaster.storage.postgres.jobs import PostgresJobStore
 
 from .operator import result_of
-from .waiting import expect
 
 WRITERS = (1, 2, 4)
 SECONDS = 3
@@ -46,6 +46,6 @@ def _write(url: str, function: str, end: float, writer: int) -> int:
         while monotonic() < end:
             jid = f"{writer}{count:019}"
             writes = [ReturnWrite(jid, f"minion-{number:05}", result, load, details=load) for number in range(BATCH)]
-            expect(store.write(writes), [True] * BATCH, "what was stored")
+            equal(store.write(writes), [True] * BATCH, "what was stored")
             count += BATCH
     return count

@@ -10,8 +10,10 @@ from typing import Any
 
 import msgpack
 from twisted.internet.defer import Deferred
-from twisted.python.failure import Failure
+from twisted.python import failure
 
+from suites.harness import Failure, equal
+from tests.waiting import sleep
 from tmaster.client.minion import KeyPending, KeyRefused, MinionClient, PrivateKey, Tcp, ZeroMq
 from tmaster.client.minion.client import RETURN_SECONDS
 from tmaster.client.minion.session import MinionSession
@@ -25,7 +27,7 @@ from . import site
 from .keys import fresh_keys
 from .master import HOST, Master
 from .operator import Operator, result_of
-from .waiting import Wrong, each, expect, reactor, sleep
+from .pacing import each, reactor
 from .zmtp import Zmtp
 
 SIGN_INS_AT_ONCE = 50
@@ -81,17 +83,17 @@ class Minion(MinionClient):
         self.published = lambda envelope: None  # type: ignore[method-assign]
 
     async def check_pillar(self) -> None:
-        expect(await self.refresh_pillar(), site.pillar_of(self.grains), f"the pillar of {self.id}")
+        equal(await self.refresh_pillar(), site.pillar_of(self.grains), f"the pillar of {self.id}")
         self.pillar = {}
 
     async def fetch(self, path: str) -> None:
         """Asks for the hash, and then for chunks until one is empty."""
-        expect(await self.request("_file_hash", path=path, saltenv="base"), site.hash_of(path), f"the hash of {path}")
+        equal(await self.request("_file_hash", path=path, saltenv="base"), site.hash_of(path), f"the hash of {path}")
         content, offset = site.content_of(path), 0
         while chunk := as_bytes((await self.request("_serve_file", path=path, saltenv="base", loc=offset))["data"]):
-            expect(content.startswith(chunk, offset), True, f"whether {path} is right at {offset}")
+            equal(content.startswith(chunk, offset), True, f"whether {path} is right at {offset}")
             offset += len(chunk)
-        expect(offset, len(content), f"the size of {path}")
+        equal(offset, len(content), f"the size of {path}")
 
     def _run(self, job: dict[str, Any]) -> None:
         self.first_job_at = min(self.first_job_at, monotonic())
@@ -101,9 +103,9 @@ class Minion(MinionClient):
         if job["fun"] == "state.highstate":
             fields["out"] = "highstate"
         returning: Deferred[Any] = self.request("_return", timeout=self._fleet.return_seconds, **fields)
-        returning.addCallback(expect, None, "the answer to a return").addErrback(self._give_up)
+        returning.addCallback(equal, None, "the answer to a return").addErrback(self._give_up)
 
-    def _give_up(self, failure: Failure) -> None:
+    def _give_up(self, failure: failure.Failure) -> None:
         if not self._closed:
             self._fleet.failed_returns[repr(failure.value)] += 1
 
@@ -161,7 +163,7 @@ class Fleet:
                     count, changed_at = len(heard), monotonic()
             if not (silent := silent - heard.keys()):
                 return
-        raise Wrong(f"{len(silent)} minions take no jobs")
+        raise Failure(f"{len(silent)} minions take no jobs")
 
     async def restart(self, number: int) -> Minion:
         """The same key on new connections."""
@@ -181,7 +183,7 @@ class Fleet:
             pending.unlink(missing_ok=True)  # The old host's last request may have arrived after the deletion.
             with contextlib.suppress(KeyPending, KeyRefused, TimeoutError):
                 await minion.sign_in()
-                raise Wrong(f"{minion.id} signed in with a key that nobody accepted")
+                raise Failure(f"{minion.id} signed in with a key that nobody accepted")
         self.master.accept_pending(minion.id)
         await minion.join()
         return minion

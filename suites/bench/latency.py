@@ -3,11 +3,13 @@
 import argparse
 from typing import Any
 
+from tests.waiting import sleep
+
 from .fleet import Fleet, Minion, light_transport
 from .master import TMASTER
 from .operations import stocked_master
+from .pacing import each, percentile
 from .probe import Probe
-from .waiting import each, percentile, sleep
 
 IDLE_SECONDS = 5
 LONGEST_STALL_MS = 100

@@ -7,8 +7,6 @@ import json
 import os
 import shutil
 import signal
-import socket
-import subprocess
 import sys
 import tempfile
 from collections.abc import AsyncIterator, Mapping
@@ -16,15 +14,18 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
+from suites.harness import Failure
+from suites.harness.process import Process
+from suites.harness.stock import CHECKOUT, stock_program
+from tests.ports import free_port, listening
+from tests.waiting import sleep, until, within
 from tmaster.sansio.crypto.rsa import PublicKey
 
 from . import usage
-from .keys import CACHE, master_key
-from .waiting import Wrong, sleep, until, within
+from .keys import master_key
 
 HOST = "127.0.0.1"
 TMASTER = "tmaster"
-CHECKOUT = Path(__file__).parents[2]
 _QUIET_SHARE = 0.05  # Of a core.
 
 
@@ -39,9 +40,9 @@ class Master:
         self.cachedir = self.root / "var/cache/salt/master"
         self.event_socket = self.root / "var/run/salt/master/master_event_pub.ipc"
         self.states, self.pillars = self.root / "srv/salt", self.root / "srv/pillar"
-        self.port, publish_port = _free_ports(2)
+        self.port, publish_port = free_port(), free_port()
         self.started_at = 0.0
-        self._process: subprocess.Popen[bytes] | None = None
+        self._process: Process | None = None
         atexit.register(self._discard)  # After an interrupt, no `finally` of a coroutine runs.
         for folder in (self.states, self.pillars, self.pki_dir / "minions"):
             folder.mkdir(parents=True)
@@ -94,26 +95,15 @@ class Master:
         # An installed package has its byte code, so the master may keep that.
         env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
         self.started_at = monotonic()
-        with (self.root / "output").open("ab") as output:
-            self._process = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                cwd=CHECKOUT,
-                env=env,
-                start_new_session=True,
-            )
+        self._process = Process(command, self.root / "output", env, CHECKOUT)
         await until(self._is_listening, f"{self.kind} to listen", step=0.005)
 
     async def stop(self, how: signal.Signals = signal.SIGTERM) -> None:
         process, self._process = self._process, None
         if process is not None:
-            process.send_signal(how)
-            await within(30, lambda: process.poll() is not None)
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+            process.send(how)
+            await within(30, lambda: process.status is not None)
+            process.kill()
 
     def reload(self) -> None:
         os.kill(self.pid, signal.SIGHUP)
@@ -135,8 +125,12 @@ class Master:
             if before - earlier < 0.3 * _QUIET_SHARE:
                 return
 
+    def log(self) -> str:
+        """What it has printed, over all its starts."""
+        return "".join(file.read_text(errors="replace") for file in sorted(self.root.glob("output.*")))
+
     def log_tail(self, lines: int = 15) -> str:
-        return "\n".join((self.root / "output").read_text(errors="replace").splitlines()[-lines:])
+        return "\n".join(self.log().splitlines()[-lines:])
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator["Master"]:
@@ -154,8 +148,7 @@ class Master:
 
     def _discard(self) -> None:
         if self._process is not None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.kill()
         shutil.rmtree(self.root, ignore_errors=True)
 
     def _command(self) -> list[str]:
@@ -166,26 +159,6 @@ class Master:
 
     def _is_listening(self) -> bool:
         assert self._process is not None
-        if self._process.poll() is not None:
-            raise Wrong(f"{self.kind} exited with status {self._process.returncode}")
-        with socket.socket() as probe:
-            return probe.connect_ex((HOST, self.port)) == 0
-
-
-def stock_program(line: str, name: str) -> Path:
-    """Installs that line of Salt if it is not there."""
-    home = Path(os.environ.get("SALT_PEERS") or CACHE / "salt-peers") / line
-    if not (home / ".complete").exists():
-        subprocess.run([CHECKOUT / "suites/install-salt", line], check=True, stdout=subprocess.DEVNULL)
-    return home / "bin" / name
-
-
-def _free_ports(count: int) -> list[int]:
-    """Below the range of outgoing connections, of which a fleet takes thousands."""
-    ports: list[int] = []
-    while len(ports) < count:
-        port = 10_000 + int.from_bytes(os.urandom(2)) % 10_000
-        with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind((HOST, port))
-            ports += {port} - set(ports)
-    return ports
+        if self._process.status is not None:
+            raise Failure(f"{self.kind} exited with status {self._process.status}")
+        return listening(self.port)

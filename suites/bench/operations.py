@@ -4,11 +4,13 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
 
+from suites.harness import equal
+
 from . import site, usage
 from .fleet import SIGN_INS_AT_ONCE, Fleet, Minion
 from .master import TMASTER, Master
 from .operator import PATIENCE_SECONDS
-from .waiting import each, expect, percentile
+from .pacing import each, percentile
 
 Figures = dict[str, Any]
 
@@ -88,7 +90,7 @@ async def measure(fleet: Fleet, operation: Operation) -> Figures:
         seconds += await operation.run(fleet)
     await master.settle(journal=operation.journal)
     parts = {name: 1000 * (now - before[name]) / len(seconds) for name, now in usage.cpu_parts(master.pid).items()}
-    expect(dict(fleet.failed_returns), {}, "the count of failed returns")
+    equal(dict(fleet.failed_returns), {}, "the count of failed returns")
     return {
         "count": len(seconds),
         "cpu_ms": sum(parts.values()),

@@ -10,13 +10,15 @@ from twisted.internet.defer import Deferred
 from twisted.internet.endpoints import UNIXClientEndpoint, connectProtocol
 from twisted.internet.protocol import Protocol
 
+from suites.harness import Failure
+from tests.waiting import until
 from tmaster.sansio.wire.codec import pack, unpack
 from tmaster.sansio.wire.events import EventFrameReader, unpack_data
 from tmaster.sansio.wire.link import Transport
 
 from .master import HOST, Master
+from .pacing import reactor
 from .site import highstate
-from .waiting import Wrong, reactor, until
 
 PATIENCE_SECONDS = 180.0
 
@@ -51,7 +53,7 @@ class Operator(Protocol):
         reply = await self.ask({"cmd": "publish", **job, **self._credentials()})
         sent = reply.get("load") if isinstance(reply, dict) else None
         if not isinstance(sent, dict) or not sent.get("jid"):
-            raise Wrong(f"the master did not publish: {reply!r:.300}")
+            raise Failure(f"the master did not publish: {reply!r:.300}")
         return sent["jid"], sent["minions"]
 
     async def runner(self, function: str, *args: object, **kwargs: object) -> Any:
@@ -59,7 +61,7 @@ class Operator(Protocol):
         call = {"fun": function, "kwarg": {"arg": list(args), "kwarg": kwargs}, "wait": True}
         reply = await self.ask({"cmd": "runner", **call, **self._credentials()})
         if not isinstance(reply, dict) or not reply.get("data", {}).get("success"):
-            raise Wrong(f"{function} failed: {reply!r:.300}")
+            raise Failure(f"{function} failed: {reply!r:.300}")
         return reply["data"]["return"]
 
     async def run(self, target: str | list[str], function: str, minions: Collection[str]) -> list[float]:
@@ -72,7 +74,7 @@ class Operator(Protocol):
             self._waiters.pop(jid, None)
         returned, arrivals = self.forget(jid)
         if returned.keys() != set(minions) or self.wrong_returns:
-            raise Wrong(f"{len(returned)} of {len(minions)} returned {function}, {self.wrong_returns} wrongly")
+            raise Failure(f"{len(returned)} of {len(minions)} returned {function}, {self.wrong_returns} wrongly")
         return [arrival - began for arrival in arrivals]
 
     def forget(self, jid: str) -> tuple[Counter[str], list[float]]:

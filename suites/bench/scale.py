@@ -4,13 +4,14 @@ import argparse
 from time import monotonic
 from typing import Any
 
+from tests.waiting import sleep
 from tmaster.app.daemon.plugin import TRIM_SECONDS
 
 from .fleet import Fleet, Minion, light_transport
 from .master import TMASTER, Master
 from .operations import OPERATIONS, SIGN_IN, Figures, describe, measure, stocked_master, warm_up
+from .pacing import each
 from .usage import pss_mb
-from .waiting import each, sleep
 
 LEVEL = 1.2
 _MEASURED = ("ping", "pillar", "small-file")

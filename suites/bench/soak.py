@@ -9,10 +9,12 @@ from statistics import median
 from time import monotonic
 from typing import Any
 
+from suites.harness import Failure, equal
+
 from . import site
 from .fleet import Fleet, Minion
 from .master import Master
-from .waiting import Wrong, each, every, expect, together
+from .pacing import each, every, together
 
 SAMPLES = 30
 KEEP_JOBS_SECONDS = 120  # So that expiry is part of the work.
@@ -76,7 +78,7 @@ class _Soak:
 
         async def ask(minion: Minion) -> None:
             for _ in range(QUEUE_FRAMES // 2):  # A request has two frames, and so has its reply.
-                expect(await minion.request("_file_envs"), ["base"], "the environments")
+                equal(await minion.request("_file_envs"), ["base"], "the environments")
 
         await each(self._steady, ask, 50)
         for _ in range(QUEUE_FRAMES):
@@ -128,7 +130,7 @@ class _Soak:
         for minion in self._steady:
             if max(minion.ran.values(), default=0) > 1:
                 minion.ran.clear()
-                raise Wrong("a minion ran a job twice")
+                raise Failure("a minion ran a job twice")
         return len(ids)
 
     async def _some(self, count: int, act: Callable[[Minion], Awaitable[object]]) -> int:
@@ -136,7 +138,7 @@ class _Soak:
 
     async def _update_mine(self, minion: Minion) -> None:
         if await minion.request("_mine", data={"status.uptime": monotonic()}, clear=False) is not True:
-            raise Wrong("the mine refused an update")
+            raise Failure("the mine refused an update")
 
     async def _list_jobs(self) -> int:
         await self._fleet.operator.runner("jobs.list_jobs")

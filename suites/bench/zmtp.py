@@ -14,7 +14,7 @@ from twisted.python.failure import Failure
 
 from tmaster.sansio.wire.link import MasterLink, Subscriber
 
-from .waiting import reactor
+from .pacing import reactor
 
 _GREETING = (b"\xff" + bytes(8) + b"\x7f\x03\x00NULL").ljust(64, b"\0")
 _MORE, _LONG, _COMMAND = 1, 2, 4

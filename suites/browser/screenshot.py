@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 from .driving import chromium, log_in, run_job
 from .site import running_site
 
-with running_site() as url, chromium() as browser:
+with running_site() as (url, _), chromium() as browser:
     page = browser.new_page(viewport={"width": 1280, "height": 780})
     log_in(page, url)
     run_job(page, "*.fra", "state.apply", "nginx")

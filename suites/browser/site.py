@@ -1,16 +1,20 @@
 """A real master on loopback with simulated minions, in a process of its own.
 
-`python -m suites.browser.site [MINIONS]` prints its address and runs until its input ends. Every password is `sesame`.
+`python -m suites.browser.site [MINIONS]` prints its address and runs until Ctrl-C. Every password is `sesame`.
 """
 
 import contextlib
 import os
-import subprocess
+import signal
 import sys
 import tempfile
 from pathlib import Path
 
-CHECKOUT = Path(__file__).resolve().parents[2]
+from suites.harness import equal
+from suites.harness.process import Process
+from suites.harness.stock import CHECKOUT
+from tests.waiting import block_until
+
 PASSWORD = "sesame"
 HOSTILE = '<img src=x onerror="window.hacked=1"><b>&amp;'
 WEB = [f"web{number:02}.fra" for number in range(1, 13)]
@@ -30,15 +34,17 @@ DIFF = """\
 
 @contextlib.contextmanager
 def running_site(size=40):
-    """Gives the master's URL."""
-    command = [sys.executable, "-m", "suites.browser.site", str(size)]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=CHECKOUT, text=True, **pipes) as process:
-        if not (url := process.stdout.readline().strip()):
-            raise RuntimeError("the master did not start")
-        yield url
-    if process.returncode:
-        raise RuntimeError("the master logged a failure")
+    """Gives the master's URL, and the file in which it logs its failures."""
+    with tempfile.TemporaryDirectory() as folder:
+        process = Process([sys.executable, "-m", "suites.browser.site", str(size)], Path(folder, "site"), cwd=CHECKOUT)
+        try:
+            block_until(lambda: process.stdout.read_text().endswith("\n") or process.status is not None, "the master")
+            equal(process.status, None, f"the exit status of the master, which said {process.output!r}")
+            yield process.stdout.read_text().strip(), process.stderr
+        finally:
+            process.send(signal.SIGTERM)
+            result = process.finish(60)
+        result.expect()  # It exits with 1 if it has logged a failure.
 
 
 def grains(minion, number):
@@ -138,8 +144,11 @@ async def serve(reactor, folder, size):
         some = enumerate(away[start : start + 500], start)
         records = (parts.minions.data.record(minion, grains(minion, number), {}) for number, minion in some)
         await gatherResults([Deferred.fromCoroutine(record) for record in records])
+    stopping = Deferred()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: reactor.callFromThread(stopping.callback, None))
     print(f"http://127.0.0.1:{parts.web.port()}", flush=True)
-    await parts.base.slow.run(sys.stdin.read)
+    await stopping
     await gatherResults([each.close() for each in clients])
     await master.stopService()
 

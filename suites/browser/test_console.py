@@ -18,13 +18,14 @@ FLEET = 10_000
 def shared():
     """One master and one browser serve all the tests."""
     stack = contextlib.ExitStack()
-    atexit.register(stack.close)
-    return stack.enter_context(running_site(FLEET)), stack.enter_context(chromium())
+    site = stack.enter_context(running_site(FLEET))
+    atexit.register(stack.close)  # After the start, so that it runs before the harness kills the master.
+    return *site, stack.enter_context(chromium())
 
 
 class Console(SynchronousTestCase):
     def setUp(self):
-        self.url, browser = shared()
+        self.url, self.failures, browser = shared()
         self.context = browser.new_context(viewport={"width": 1280, "height": 800})
         self.addCleanup(self.context.close)
         self.page = self.context.new_page()
@@ -36,6 +37,7 @@ class Console(SynchronousTestCase):
 
     def tearDown(self):
         self.assertEqual(self.faults, [])
+        self.assertEqual(self.failures.read_text(), "")
 
     def open(self, user="admin"):
         log_in(self.page, self.url, user)

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import subprocess
 import sys
 from collections.abc import Callable, Coroutine
 from time import monotonic
@@ -10,7 +9,8 @@ from typing import Any
 
 from twisted.internet.task import react
 
-from suites.bench.master import stock_program
+from suites.harness.process import run
+from suites.harness.stock import LINES, stock_program
 
 from . import corruption, disks, kills, peers, process
 from .rig import REFUSALS, Plan
@@ -30,7 +30,6 @@ FAULTS: dict[str, Fault] = {
     "kills": kills.kills,
 }
 ON_BOTH_TRANSPORTS = ("descriptors", "silent_link")
-LINES = ("3006", "3007", "3008")
 _INSIDE = "TMASTER_FAULTS_ISOLATED"
 
 
@@ -60,7 +59,7 @@ def transports(name: str, options: argparse.Namespace) -> tuple[str, ...]:
 def isolate(options: argparse.Namespace) -> None:
     """Goes on in mount and network namespaces of its own, so that no mount or route outlives it or touches another."""
     if os.environ.get(_INSIDE) == str(os.getpid()):
-        subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
+        run("ip", "link", "set", "lo", "up").expect()
         return
     for line in options.lines:
         stock_program(line, "salt-run")  # While there is a network to install it from.
@@ -70,7 +69,7 @@ def isolate(options: argparse.Namespace) -> None:
     os.execvpe(command[0], command, environment)
 
 
-async def run(options: argparse.Namespace) -> None:
+async def inflict(options: argparse.Namespace) -> None:
     failed = 0
     for name in options.names:
         for transport in transports(name, options):
@@ -88,4 +87,4 @@ async def run(options: argparse.Namespace) -> None:
 if __name__ == "__main__":
     chosen = parse()
     isolate(chosen)
-    react(lambda _: run(chosen))
+    react(lambda _: inflict(chosen))

@@ -5,7 +5,8 @@ import signal
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from suites.bench.waiting import expect, until
+from suites.harness import equal
+from tests.waiting import until
 
 from .rig import Plan, Rig, is_refused, new_jid, send_return
 
@@ -34,11 +35,11 @@ async def while_running(plan: Plan) -> str:
             await rig.master.settle()
             _damage([*cache.glob(f"**/{victim.id}.p"), *cache.glob(f"**/{victim.id}/*.p")], damage)
             sound = {minion.id: f"from {minion.id}" for minion in others}
-            expect(await operator.runner("jobs.lookup_jid", jid), sound, f"a job with a return that is {name}")
+            equal(await operator.runner("jobs.lookup_jid", jid), sound, f"a job with a return that is {name}")
             mine = await others[0].request("_mine_get", tgt="*", fun="address", tgt_type="glob")
-            expect(mine.keys() >= sound.keys(), True, "whether the others' mine is there")
+            equal(mine.keys() >= sound.keys(), True, "whether the others' mine is there")
             _, matched = await operator.publish("kernel:Linux", "test.ping", "grain")
-            expect(set(matched) >= sound.keys(), True, "whether the others match by grain")
+            equal(set(matched) >= sound.keys(), True, "whether the others match by grain")
         await rig.logs(f"minion data.*{victim.id}")
         await rig.shows("minion_data_failures_total")
         await rig.logs(f"{victim.id}/return.p' is damaged")
@@ -96,7 +97,7 @@ async def _stops_at_a_corrupt_master_key(rig: Rig) -> None:
     key.write_bytes(sound[:500])
     await is_refused(rig.master.start(), "a start with a corrupt master.pem")
     await until(lambda: f"{key}: " in rig.log(), "the name of the corrupt key")
-    expect(key.read_bytes(), sound[:500], "the corrupt key after the start")
+    equal(key.read_bytes(), sound[:500], "the corrupt key after the start")
     key.write_bytes(sound)
     await rig.master.start()
     await rig.fleet.operator.ask({"cmd": "ping"})

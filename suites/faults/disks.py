@@ -2,12 +2,12 @@
 
 import contextlib
 import errno
-import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
 from suites.bench.fleet import Minion
-from suites.bench.waiting import Wrong, expect
+from suites.harness import Failure, equal
+from suites.harness.process import run
 from tmaster.client.minion import KeyPending
 
 from .rig import Plan, Rig, is_refused, new_jid, send_return
@@ -36,7 +36,7 @@ async def full_disk(plan: Plan) -> str:
             (cache / "filler").unlink()
             await _stores_the_repeat(rig, jid)
             await _is_told_to_wait(newcomer)
-            expect([file.name for file in pending.iterdir()], [newcomer.id], "the pending keys")
+            equal([file.name for file in pending.iterdir()], [newcomer.id], "the pending keys")
             await newcomer.close()
     return "writes are refused, reads go on, and a repeated return and key are stored"
 
@@ -58,12 +58,12 @@ async def _goes_on_without_writes(rig: Rig, cause: str) -> str:
     await rig.logs(f"_return from .*{cause}")
     await rig.shows('returns_total{outcome="not_stored"}')
     if cause not in (told := await is_refused(operator.publish("*", "test.ping"), "a job that cannot be stored")):
-        raise Wrong(f"the operator is not told the cause: {told}")
+        raise Failure(f"the operator is not told the cause: {told}")
     for minion in rig.fleet:
         minion.grains["changed"] = True  # So that there is something to cache.
     await rig.reads_work()
     await rig.shows("minion_data_failures_total")
-    expect("now" in await operator.runner("master.status"), True, "whether the master gives its status")
+    equal("now" in await operator.runner("master.status"), True, "whether the master gives its status")
     await _revokes(rig)
     return jid
 
@@ -83,22 +83,22 @@ async def _is_told_to_wait(minion: Minion) -> None:
     """On a refusal a stock minion would exit."""
     with contextlib.suppress(KeyPending):
         await minion.sign_in()
-        raise Wrong(f"{minion.id} signed in with a key that nobody accepted")
+        raise Failure(f"{minion.id} signed in with a key that nobody accepted")
 
 
 async def _stores_the_repeat(rig: Rig, jid: str) -> None:
     minion = rig.fleet.minions[0]
     await send_return(minion, jid, "again")
-    expect(await rig.fleet.operator.runner("jobs.lookup_jid", jid), {minion.id: "again"}, "the repeated return")
+    equal(await rig.fleet.operator.runner("jobs.lookup_jid", jid), {minion.id: "again"}, "the repeated return")
 
 
 @contextlib.contextmanager
 def _mounted(folder: Path, *arguments: str) -> Iterator[None]:
-    subprocess.run(["mount", *arguments, folder], check=True)
+    run("mount", *arguments, folder).expect()
     try:
         yield
     finally:
-        subprocess.run(["umount", "--lazy", folder], check=True)
+        run("umount", "--lazy", folder).expect()
 
 
 def _fill(file: Path) -> None:

@@ -3,10 +3,8 @@
 import contextlib
 import hashlib
 import itertools
-import json
 import random
 import signal
-import subprocess
 from collections.abc import Iterator
 from typing import Any
 
@@ -16,8 +14,11 @@ from twisted.internet.threads import deferToThread
 from suites.bench import site
 from suites.bench.fleet import Minion
 from suites.bench.keys import fresh_keys
-from suites.bench.master import HOST, stock_program
-from suites.bench.waiting import Wrong, expect, sleep, until
+from suites.bench.master import HOST
+from suites.harness import Failure, equal
+from suites.harness.process import run
+from suites.harness.stock import stock_program
+from tests.waiting import sleep, until
 from tmaster.errors import BadMessage
 from tmaster.sansio.crypto.rsa import PublicKey
 from tmaster.sansio.wire.codec import unpack
@@ -100,7 +101,7 @@ async def _kill_under_load(rig: Rig, seconds: float, known: Acknowledged) -> Ack
         await minion.close()
     for one, (_, failure) in zip(working, await outcomes, strict=True):
         if one in ended_early or not failure.check(*REFUSALS):
-            raise Wrong(f"the load failed: {failure.value!r}")
+            raise Failure(f"the load failed: {failure.value!r}")
     known.returns |= fresh.returns
     known.keys |= fresh.keys
     return fresh
@@ -114,12 +115,12 @@ def _value(jid: str, minion: str) -> object:
 def _check_files(rig: Rig, known: Acknowledged) -> None:
     """Before any restart could mend them."""
     for minion, key in known.keys.items():
-        expect((rig.master.pki_dir / "minions" / minion).read_text().strip(), key.pem, f"the key of {minion}")
+        equal((rig.master.pki_dir / "minions" / minion).read_text().strip(), key.pem, f"the key of {minion}")
     for jid, minions in known.returns.items():
         digest = hashlib.sha256(jid.encode()).hexdigest()
         folder = rig.master.cachedir / "jobs" / digest[:2] / digest[2:]
         with _whole(f"job {jid}"):
-            expect(unpack((folder / ".load.p").read_bytes())["jid"], jid, "the jid in a job's load")
+            equal(unpack((folder / ".load.p").read_bytes())["jid"], jid, "the jid in a job's load")
             found = {minion: unpack((folder / minion / "return.p").read_bytes())["return"] for minion in minions}
         _check_job(jid, found, known)
     for pattern in ("minions/*/*.p", "grains/*.p", "pillar/*.p", "mine/*.p"):
@@ -133,29 +134,24 @@ def _whole(what: str) -> Iterator[None]:
     try:
         yield
     except (OSError, BadMessage, KeyError) as error:
-        raise Wrong(f"{what} is damaged: {error!r}") from None
+        raise Failure(f"{what} is damaged: {error!r}") from None
 
 
 def _check_job(jid: str, found: dict[str, Any], known: Acknowledged) -> None:
     for minion in known.returns[jid]:
-        expect(found.get(minion), _value(jid, minion), f"the return of {minion} to job {jid}")
+        equal(found.get(minion), _value(jid, minion), f"the return of {minion} to job {jid}")
 
 
 def _check_with_stock_tools(rig: Rig, line: str, known: Acknowledged) -> None:
     def ask(tool: str, *arguments: str) -> Any:
-        command = [str(stock_program(line, tool)), "-c", str(rig.master.config_dir), "--out=json", *arguments]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=600)
-        try:
-            return json.loads(done.stdout)
-        except ValueError:
-            raise Wrong(f"{tool} of {line} failed: {(done.stdout + done.stderr)[-1000:]}") from None
+        return run(stock_program(line, tool), "-c", rig.master.config_dir, "--out=json", *arguments).json()
 
     accepted = set(ask("salt-key", "--list=accepted")["minions"])
-    expect(known.keys.keys() - accepted, set(), f"what salt-key of {line} leaves out")
-    expect({id for id in accepted if not id.startswith("minion-")}, set(), f"what salt-key of {line} takes for keys")
-    expect(known.returns.keys() - ask("salt-run", "jobs.list_jobs").keys(), set(), f"the jobs that {line} leaves out")
+    equal(known.keys.keys() - accepted, set(), f"what salt-key of {line} leaves out")
+    equal({id for id in accepted if not id.startswith("minion-")}, set(), f"what salt-key of {line} takes for keys")
+    equal(known.returns.keys() - ask("salt-run", "jobs.list_jobs").keys(), set(), f"the jobs that {line} leaves out")
     jid = max(known.returns)
     _check_job(jid, ask("salt-run", "jobs.lookup_jid", jid), known)
     first = rig.fleet.minions[0]
     grains = ask("salt-run", "cache.grains", first.id)
-    expect(grains.get(first.id, {}).get("os"), site.grains_of(first.id, 0)["os"], f"a grain that {line} reads")
+    equal(grains.get(first.id, {}).get("os"), site.grains_of(first.id, 0)["os"], f"a grain that {line} reads")

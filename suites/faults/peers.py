@@ -2,10 +2,12 @@
 
 import contextlib
 import socket
-import subprocess
 from collections.abc import Iterator
 
-from suites.bench.waiting import expect, reactor, until
+from suites.bench.pacing import reactor
+from suites.harness import equal
+from suites.harness.process import run
+from tests.waiting import until
 from tmaster.client.minion import MinionClient
 
 from .rig import MINIONS, PATIENCE_SECONDS, Plan, Rig, eventually
@@ -60,14 +62,14 @@ async def deaf_listener(plan: Plan) -> str:
             await rig.all_is_well()  # The operator listens on the same socket.
             deaf.settimeout(PATIENCE_SECONDS)
             unread = sum(map(len, iter(lambda: deaf.recv(2**20), b"")))
-            expect(unread < BACKLOG_BYTES, True, "whether its backlog was let go")
+            equal(unread < BACKLOG_BYTES, True, "whether its backlog was let go")
     return "it is cut off, and the other listener reads on"
 
 
 @contextlib.contextmanager
 def _dropping(address: str) -> Iterator[None]:
     def rule(*words: str) -> None:
-        subprocess.run(["ip", "rule", *words], check=True)
+        run("ip", "rule", *words).expect()
 
     rule("add", "priority", "100", "lookup", "local")
     rule("delete", "priority", "0")  # Else that table would be asked before any rule of ours.

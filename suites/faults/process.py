@@ -12,7 +12,8 @@ from twisted.internet.defer import Deferred
 
 from suites.bench import usage
 from suites.bench.master import HOST
-from suites.bench.waiting import Wrong, expect, sleep, until
+from suites.harness import Failure, equal
+from tests.waiting import sleep, until
 
 from .rig import Plan, Rig, eventually
 
@@ -46,13 +47,13 @@ async def descriptors(plan: Plan) -> str:
                 before = rig.master.cpu_seconds()
                 await sleep(1)
                 if (used := rig.master.cpu_seconds() - before) > BUSY_SHARE:
-                    raise Wrong(f"the idle master takes {used:.0%} of a core")
+                    raise Failure(f"the idle master takes {used:.0%} of a core")
 
             await eventually(is_idle)
             await rig.shows("connections_cut_total")
             await rig.all_is_well()
             still_open = len(os.listdir(f"/proc/{rig.master.pid}/fd"))
-            expect(still_open > DESCRIPTORS / 2, True, "whether the crowd was still there")
+            equal(still_open > DESCRIPTORS / 2, True, "whether the crowd was still there")
         await rig.fleet.restart(0)
     return f"{2 * DESCRIPTORS} connections against a limit of {DESCRIPTORS}; connected minions work on"
 
@@ -73,7 +74,7 @@ async def killed_worker(plan: Plan) -> str:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(worker, signal.SIGKILL)
         answer = await rendering
-        expect(isinstance(answer, dict) and "_errors" in answer, True, "whether the minion is told of the failure")
+        equal(isinstance(answer, dict) and "_errors" in answer, True, "whether the minion is told of the failure")
         await rig.logs("the worker that ran .* (signal|SIGKILL)")
         await rig.shows("workers_lost_total")
     return "the pillar that it rendered fails, and the next is right"
@@ -83,7 +84,7 @@ async def clock(plan: Plan) -> str:
     """libfaketime moves the wall clock of this one process."""
     library = next(glob.iglob("/usr/lib/*/faketime/libfaketimeMT.so.1"), None)
     if not library:
-        raise Wrong("this needs libfaketime")
+        raise Failure("this needs libfaketime")
     rig = Rig(plan, schedule={"tick": {"function": "test.arg", "seconds": 1}}, tmaster=_SLOW_HANDSHAKES)
     offset = rig.master.root / "offset"
 
@@ -102,8 +103,8 @@ async def clock(plan: Plan) -> str:
                 set_clock(seconds)
                 await rig.logs(f"clock jumped {direction}")
                 await _timers_run(rig)
-                expect(_is_closed(in_handshake), False, "whether the jump ended a handshake early")
-            expect(await rig.metric("clock_jumps_total"), jumps, "the count of jumps")
+                equal(_is_closed(in_handshake), False, "whether the jump ended a handshake early")
+            equal(await rig.metric("clock_jumps_total"), jumps, "the count of jumps")
             await rig.all_is_well()
     return "an hour back and two forward; chores, the schedule and timeouts keep their pace"
 

@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
-from time import monotonic, time_ns
+from time import time_ns
 from typing import Any
 
 from twisted.internet.threads import deferToThread
@@ -15,14 +15,16 @@ from suites.bench import site
 from suites.bench.fleet import Fleet, Minion
 from suites.bench.keys import fresh_keys
 from suites.bench.master import HOST, Master
-from suites.bench.waiting import Wrong, expect, sleep, together, until
+from suites.bench.pacing import together
+from suites.harness import Failure, equal
+from tests.waiting import until, until_passes
 from tmaster.errors import TmasterError
 from tmaster.fleet.jobs.ids import jid_at
 from tmaster.sansio.crypto.rsa import PrivateKey
 
 MINIONS = 4
 PATIENCE_SECONDS = 60
-REFUSALS = (Wrong, TmasterError, TimeoutError, ConnectionError)
+REFUSALS = (Failure, TmasterError, TimeoutError, ConnectionError)
 _WEB_PORT = 8000  # Nothing else listens in this network namespace.
 _TOKEN = "opens-the-metrics-alone"
 
@@ -62,7 +64,7 @@ class Rig:
             await eventually(self.all_is_well)
             yield self
             await self.heals()
-            expect("Traceback" in self.log(), False, "whether the log has a traceback")
+            equal("Traceback" in self.log(), False, "whether the log has a traceback")
 
     def spare_key(self) -> tuple[int, PrivateKey]:
         return next(self._spare_keys)
@@ -82,7 +84,7 @@ class Rig:
         ids = {minion.id for minion in (self.fleet if minions is None else minions)}
         jid, _ = await self.fleet.operator.publish(sorted(ids), "test.ping")
         await until(lambda: self.fleet.operator.returns[jid].keys() == ids, f"the returns of job {jid}", 30)
-        expect(await self.fleet.operator.runner("jobs.lookup_jid", jid), dict.fromkeys(ids, True), "the stored job")
+        equal(await self.fleet.operator.runner("jobs.lookup_jid", jid), dict.fromkeys(ids, True), "the stored job")
 
     async def all_is_well(self, minions: Iterable[Minion] | None = None) -> None:
         await self.reads_work(minions)
@@ -92,7 +94,7 @@ class Rig:
         await eventually(self.all_is_well)
 
     def log(self) -> str:
-        return (self.master.root / "output").read_text(errors="replace")
+        return self.master.log()
 
     async def logs(self, pattern: str) -> None:
         await until(lambda: re.search(pattern, self.log()), f"the log line {pattern!r}", PATIENCE_SECONDS)
@@ -105,7 +107,7 @@ class Rig:
     async def shows(self, name: str, wanted: Callable[[float], bool] = bool) -> None:
         async def check() -> None:
             if not wanted(value := await self.metric(name)):
-                raise Wrong(f"the metric {name} stays at {value}")
+                raise Failure(f"the metric {name} stays at {value}")
 
         await eventually(check)
 
@@ -113,20 +115,12 @@ class Rig:
         with contextlib.closing(http.client.HTTPConnection(HOST, _WEB_PORT, PATIENCE_SECONDS)) as connection:
             connection.request("GET", "/metrics", headers={"Authorization": f"Bearer {_TOKEN}"})
             response = connection.getresponse()
-            expect(response.status, 200, "the status of /metrics")
+            equal(response.status, 200, "the status of /metrics")
             return response.read().decode()
 
 
 async def eventually(check: Callable[[], Awaitable[object]]) -> None:
-    deadline = monotonic() + PATIENCE_SECONDS
-    while True:
-        try:
-            await check()
-            return
-        except REFUSALS as error:
-            if monotonic() > deadline:
-                raise Wrong(f"after {PATIENCE_SECONDS} s: {error}") from None
-        await sleep(0.2)
+    await until_passes(check, PATIENCE_SECONDS, 0.2, REFUSALS)
 
 
 async def is_refused(work: Awaitable[object], what: str) -> str:
@@ -134,7 +128,7 @@ async def is_refused(work: Awaitable[object], what: str) -> str:
         result = await work
     except REFUSALS as error:
         return str(error)
-    raise Wrong(f"{what} was not refused, and gave {result!r:.200}")
+    raise Failure(f"{what} was not refused, and gave {result!r:.200}")
 
 
 def new_jid() -> str:
@@ -144,4 +138,4 @@ def new_jid() -> str:
 async def send_return(minion: Minion, jid: str, value: object) -> None:
     """Ends well only if the master has acknowledged it."""
     fields: dict[str, Any] = {"jid": jid, "fun": "test.echo", "fun_args": [], "return": value, "retcode": 0}
-    expect(await minion.request("_return", **fields), None, "the answer to a return")
+    equal(await minion.request("_return", **fields), None, "the answer to a return")

@@ -6,13 +6,13 @@ It fails on a status 5xx, a reply that breaks /openapi.json, or a failure in the
 """
 
 import json
-import subprocess
 import sys
 import tempfile
 import urllib.request
 from pathlib import Path
 
 from suites.browser.site import PASSWORD, running_site
+from suites.harness.process import run
 
 CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
 
@@ -25,7 +25,7 @@ def log_in(url):
 
 
 def main(examples="50", seed="1"):
-    with running_site(size=0) as url, tempfile.TemporaryDirectory() as folder:
+    with running_site(size=0) as (url, _), tempfile.TemporaryDirectory() as folder:
         token = log_in(url)
         hooks = str(Path(__file__).resolve().with_name("api_hooks.py"))
         env = {"SCHEMATHESIS_HOOKS": hooks, "TOKEN": token, "PASSWORD": PASSWORD, "NO_PROXY": "127.0.0.1"}
@@ -34,7 +34,9 @@ def main(examples="50", seed="1"):
         command += [f"--max-examples={examples}", f"--seed={seed}", "--request-timeout=60", "--max-redirects=0"]
         # One never ends, and the other would end the session.
         command += ["--exclude-path=/events", "--exclude-path=/logout", "--suppress-health-check=all"]
-        return subprocess.call(command, cwd=folder, env=env)
+        done = run(*command, seconds=24 * 3600, env=env, cwd=Path(folder))
+        print(done.output)
+        return done.status
 
 
 if __name__ == "__main__":

@@ -4,11 +4,13 @@ An input that breaks a parser is saved in the temporary folder, and `--replay FI
 """
 
 import argparse
-import subprocess
 import sys
 import tempfile
 import warnings
 from pathlib import Path
+
+from suites.harness.process import run
+from suites.harness.stock import CHECKOUT
 
 
 def fuzz(name: str, seconds: int, corpus: Path) -> None:
@@ -26,14 +28,14 @@ def fuzz(name: str, seconds: int, corpus: Path) -> None:
     atheris.Fuzz()
 
 
-def run(name: str, seconds: int) -> bool:
+def holds(name: str, seconds: int) -> bool:
     with tempfile.TemporaryDirectory() as corpus:
         command = [sys.executable, "-m", "suites.fuzz.parsers", name, f"--seconds={seconds}", "--corpus", corpus]
-        done = subprocess.run(command, capture_output=True, text=True, errors="replace", check=False)
+        done = run(*command, seconds=seconds + 600, cwd=CHECKOUT)
     lines = [line for line in (done.stderr + done.stdout).splitlines() if not line.startswith(("#", "INFO", '"'))]
-    report = [f"FAIL {name}", *lines[-40:]] if done.returncode else [f"ok   {name}", *lines[-1:]]
+    report = [f"FAIL {name}", *lines[-40:]] if done.status else [f"ok   {name}", *lines[-1:]]
     print("\n  ".join(report), flush=True)
-    return not done.returncode
+    return not done.status
 
 
 def main() -> int:
@@ -53,7 +55,7 @@ def main() -> int:
         for name in options.names or PARSERS:
             PARSERS[name].check(options.replay.read_bytes())
         return 0
-    return sum(not run(name, options.seconds) for name in options.names or PARSERS)
+    return sum(not holds(name, options.seconds) for name in options.names or PARSERS)
 
 
 if __name__ == "__main__":

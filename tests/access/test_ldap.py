@@ -4,14 +4,14 @@ import datetime
 import ipaddress
 import os
 import shutil
-import socket
 import subprocess
-import time
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from ..ports import free_port, listening
+from ..waiting import block_until
 from .gate import HERE, PASSWORD, GateCase, login, need
 
 BASE = "dc=example,dc=test"
@@ -61,11 +61,6 @@ def write_certificate(folder):
     )
 
 
-def free_ports():
-    with socket.create_server((HERE, 0)) as first, socket.create_server((HERE, 0)) as second:
-        return first.getsockname()[1], second.getsockname()[1]
-
-
 class LdapTests(GateCase):
     def setUp(self):
         super().setUp()
@@ -75,21 +70,12 @@ class LdapTests(GateCase):
         (conf := self.root / "slapd.conf").write_text(SERVER.format(root=self.root, base=BASE))
         ldif = "\n".join(f"dn: {f'{name},{BASE}'.lstrip(',')}\n{content}\n" for name, content in ENTRIES.items())
         subprocess.run([slapd, "-T", "add", "-f", conf], input=ldif.encode(), check=True, timeout=60)
-        self.port, self.tls_port = free_ports()
+        self.port, self.tls_port = free_port(), free_port()
         listen = f"ldap://{HERE}:{self.port} ldaps://{HERE}:{self.tls_port}"
         self.server = subprocess.Popen([slapd, "-d", "0", "-f", conf, "-h", listen])
         self.addCleanup(self.server.wait)
         self.addCleanup(self.server.kill)
-        self.wait_for_server()
-
-    def wait_for_server(self):
-        deadline = time.monotonic() + 60
-        while self.server.poll() is None and time.monotonic() < deadline:
-            with socket.socket() as probe:
-                if probe.connect_ex((HERE, self.tls_port)) == 0:
-                    return
-            time.sleep(0.01)
-        self.fail("slapd did not start")
+        block_until(lambda: listening(self.tls_port), "slapd to start", 60)
 
     def use(self, trusted=False, **options):
         options = {"server": HERE, "port": self.port, "basedn": BASE, "binddn": OWN_DN, **options}

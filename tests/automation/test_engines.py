@@ -12,7 +12,8 @@ from tmaster.content.pool.inline import InlineWorkers
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
 
-from ..content.pool.support import base_of, is_running, new_folder, until, write
+from ..content.pool.support import base_of, is_running, new_folder, write
+from ..waiting import until
 
 ENGINE = """
     import os, signal, sys, time

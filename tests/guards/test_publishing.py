@@ -11,6 +11,7 @@ from tmaster.sansio.targeting import Target
 
 from ..support import FleetCase
 from ..transports import test_sockets
+from ..waiting import until
 
 
 class SerialTests(test_sockets.SocketCase):
@@ -21,7 +22,7 @@ class SerialTests(test_sockets.SocketCase):
         publish, order = self.parts.access.operations.publish, JobRequest(Target("a"), "test.ping")
         sent = await gatherResults([Deferred.fromCoroutine(publish(system_operator("x"), order)) for _ in range(40)])
         last = await publish(system_operator("x"), order)
-        await self.until(lambda: jobs.pending[-1]["jid"] == last.jid)
+        await until(lambda: jobs.pending[-1]["jid"] == last.jid)
         self.assertEqual({job["jid"] for job in jobs.pending[-41:-1]}, {each.jid for each in sent})
 
 

@@ -15,6 +15,7 @@ from tmaster.sansio.wire.codec import pack
 from tmaster.testing import key_for
 
 from ..transports import test_sockets
+from ..waiting import until
 
 STRANGER = "127.0.0.7"
 GREETING = b"\xff" + bytes(8) + b"\x7f\x03\x00" + b"NULL".ljust(52, b"\0")
@@ -55,16 +56,16 @@ class IntakeTests(test_sockets.SocketCase):
 
     async def cut_off(self, wire, data, reason):
         logged = EventLoggingObserver.createWithCleanup(self, globalLogPublisher)
-        await self.until(lambda: b"READY" in wire.pump().received or wire.is_closed)
+        await until(lambda: b"READY" in wire.pump().received or wire.is_closed)
         wire.unsent += data
-        await self.until(lambda: wire.pump().is_closed)
-        await self.until(lambda: reason in "\n".join(map(formatEvent, logged)))
+        await until(lambda: wire.pump().is_closed)
+        await until(lambda: reason in "\n".join(map(formatEvent, logged)))
 
     async def ask(self, wire, envelope, expected):
-        await self.until(lambda: b"READY" in wire.pump().received)
+        await until(lambda: b"READY" in wire.pump().received)
         wire.received = b"READY"
         wire.unsent += b"\x01\x00" + frame(envelope)
-        await self.until(lambda: expected in wire.pump().received or wire.is_closed)
+        await until(lambda: expected in wire.pump().received or wire.is_closed)
         self.assertFalse(wire.is_closed)
 
     async def test_a_message_that_never_ends(self):
@@ -114,7 +115,7 @@ class IntakeTests(test_sockets.SocketCase):
         await self.cut_off(self.wire(b"SUB"), frame(b"\x01"), "tmaster.zeromq.signed_in_subscribers")
         await self.ask(self.wire(b"REQ"), MinionSession("a", key_for("a")).sign_in_request(new_nonce()), b"session")
         subscriber = self.wire(b"SUB")
-        await self.until(lambda: b"READY" in subscriber.pump().received)
+        await until(lambda: b"READY" in subscriber.pump().received)
         subscriber.unsent += frame(b"\x01")
         while b"aes" not in subscriber.pump().received and not subscriber.is_closed:
             await self.parts.access.operations.publish(system_operator("test"), JobRequest(Target("a"), "test.ping"))

@@ -7,7 +7,6 @@ from pathlib import Path
 from subprocess import PIPE, Popen
 
 from twisted.internet import reactor
-from twisted.internet.task import deferLater
 from twisted.trial.unittest import TestCase
 
 from tmaster.config.bus import BusConfig
@@ -23,11 +22,7 @@ from tmaster.transports.event_publisher import EventPublisher
 from tmaster.transports.event_sockets import PUB_SOCKET, PULL_SOCKET, EventSockets, FiringTools
 
 from ..config.support import section_of
-
-
-async def until(condition):
-    while not condition():
-        await deferLater(reactor, 0.001)
+from ..waiting import until
 
 
 class Listener:

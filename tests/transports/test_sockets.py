@@ -32,6 +32,7 @@ from tmaster.services import MasterService
 from tmaster.testing import key_for
 
 from ..support import scratch_folder
+from ..waiting import until
 
 
 class SocketCase(TestCase):
@@ -64,10 +65,6 @@ class SocketCase(TestCase):
         self.addCleanup(transport.close)
         return transport
 
-    async def until(self, condition):
-        while not condition():
-            await deferLater(reactor, 0.005)
-
     async def serve(self, minion):
         """Publishes until a job arrives, since one that is sent before the subscription stands is lost."""
         jobs = DeferredQueue()
@@ -96,7 +93,7 @@ class TransportTests(SocketCase):
         self.assertEqual(self.connected(), {"m0", "m1", "m2"})
         for minion in minions:
             await minion.close()
-            await self.until(lambda minion=minion: minion.id not in self.connected())
+            await until(lambda minion=minion: minion.id not in self.connected())
 
     async def test_ipv6(self):
         try:
@@ -128,7 +125,7 @@ class TransportTests(SocketCase):
         client.dataReceived = lambda data: reader.feed(data) or answers.extend(reader)
         await connectProtocol(TCP4ClientEndpoint(reactor, self.host, port.port), client)
         self.addCleanup(client.transport.abortConnection)
-        await self.until(lambda: port.factory.connections)
+        await until(lambda: port.factory.connections)
         (connection,) = port.factory.connections
         connection.transport.getHandle().setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 16_384)
         loads = [{"cmd": "ping", "text": "x" * size} for size in sizes]
@@ -136,7 +133,7 @@ class TransportTests(SocketCase):
             client.transport.write(
                 pack({"head": {"mid": number}, "body": {"enc": "clear", "load": load, "version": 3}})
             )
-        await self.until(lambda: len(answers) == len(loads))
+        await until(lambda: len(answers) == len(loads))
         self.assertEqual(answers, [{"head": {"mid": number}, "body": load} for number, load in enumerate(loads)])
 
     async def test_a_stop_waits_for_the_sign_ins_that_are_under_way(self):
@@ -149,7 +146,7 @@ class TransportTests(SocketCase):
         for number in range(6):  # Unusable keys, which need nothing but a signed refusal.
             load = {"cmd": "_auth", "id": f"m{number}", "pub": "", "nonce": "n"}
             link.request(pack({"enc": "clear", "version": 3, "load": load}), 60).addErrback(lambda _: None)
-        await self.until(lambda: self.parts.base.metrics.counters["sign_ins_total"].value("invalid") == 6)
+        await until(lambda: self.parts.base.metrics.counters["sign_ins_total"].value("invalid") == 6)
         await self.master.stopService()
         self.assertEqual(in_flight(), 0)
 
@@ -187,12 +184,12 @@ class ZeroMqTests(SocketCase):
         request = self.raw(zmq.REQ, self.parts.ports[0].request.port)
         for garbage in (b"", b"\xc1", pack({"enc": "aes"})[:-1]):
             request.send(garbage)
-            await self.until(lambda: request.poll(0))
+            await until(lambda: request.poll(0))
             self.assertEqual(unpack(request.recv()), "bad load")
         cut = self.parts.base.metrics.counters["connections_cut_total"]
         for count, frames in enumerate(([b"one"], [b"", b"a", b"b", b"c"]), 1):
             self.raw(zmq.DEALER, self.parts.ports[0].request.port).send_multipart(frames)
-            await self.until(lambda count=count: cut.value("BadMessage") == count)
+            await until(lambda count=count: cut.value("BadMessage") == count)
         self.assertEqual(await self.minion(self.zeromq()).request("_file_envs"), ["base"])
 
     async def test_a_revoked_minion_loses_its_request_connection(self):
@@ -200,7 +197,7 @@ class ZeroMqTests(SocketCase):
         await self.minion(self.zeromq()).request("_file_envs")
         (peer,) = self.parts.ports[0].request._server.monitor.peers.values()
         await self.parts.keys.directory.delete("a")
-        await self.until(lambda: not peer.is_open)
+        await until(lambda: not peer.is_open)
         self.assertEqual(self.connected(), set())
 
 

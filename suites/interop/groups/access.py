@@ -7,7 +7,7 @@ import urllib.request
 from pathlib import Path
 
 from suites.harness import Group, Lab, Result, Site, Skip, contains, equal, excludes, holds, write_tree
-from suites.harness.ports import LOOPBACK, free_port, listening
+from tests.ports import LOOPBACK, free_port, listening
 
 ACCOUNT = "nobody"
 PASSWORD = "open-sesame"

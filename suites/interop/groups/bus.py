@@ -4,8 +4,8 @@ import json
 from functools import partial
 
 from suites.harness import Group, Lab, Site, contains, equal, holds
-from suites.harness.lab import LINES
-from suites.harness.ports import free_port
+from suites.harness.stock import LINES
+from tests.ports import free_port
 
 MINIONS = ["a", "b", "c"]
 

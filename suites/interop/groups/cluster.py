@@ -4,7 +4,6 @@ import contextlib
 import http.client
 import json
 import os
-import runpy
 import shutil
 import signal
 import sys
@@ -13,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from suites.harness import Group, Lab, Site, Skip, contains, equal, excludes, write_tree
-from suites.harness.ports import LOOPBACK, free_port, listening
+from tests.fleet.cluster import postgres
+from tests.ports import LOOPBACK, free_port, listening
 
-SERVER = runpy.run_path(str(Path(__file__).parents[3] / "tests/fleet/cluster/postgres.py"))
 PASSWORD = "open-sesame"
 IDS = ["balanced", "fixed", "roaming"]
 PROGRAM = shutil.which("tmaster", path=Path(sys.executable).parent) or shutil.which("tmaster") or ""
@@ -76,9 +75,9 @@ def prepare(lab: Lab) -> Cluster:
     haproxy = shutil.which("haproxy") or shutil.which("haproxy", path="/usr/sbin")
     if lab.options.master_command is None or not PROGRAM:
         raise Skip("this group needs tmaster")
-    if SERVER["programs"]() is None or haproxy is None:
+    if postgres.programs() is None or haproxy is None:
         raise Skip("PostgreSQL or HAProxy is not installed")
-    database = SERVER["Postgres"](settings={"shared_buffers": "16MB"}).start()
+    database = postgres.Postgres(settings={"shared_buffers": "16MB"}).start()
     passwords = write_tree(lab.dir, {"passwords": f"admin:{PASSWORD}\n"}) / "passwords"
     logins = {"external_auth": {"file": {"^filename": passwords, "admin": [".*"]}}, "netapi_enable_clients": ["local"]}
     a, b, c = (

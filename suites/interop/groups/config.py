@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 
 from suites.harness import Group, Lab, Site, contains, equal, write_tree
-from suites.harness.cli import TMASTER
-from suites.harness.ports import free_port
+from suites.harness.master import TMASTER
+from tests.ports import free_port
 
 FILES = {
     "master": """\

@@ -11,7 +11,7 @@ from itertools import repeat
 from pathlib import Path
 
 from suites.harness import Failure, Group, Lab, Site, Skip, contains, equal, write_tree
-from suites.harness.ports import LOOPBACK, free_port
+from tests.ports import LOOPBACK, free_port
 
 MIB = 2**20
 MEMORY_CAP = 1024 * MIB  # Of address space for data, which counts the threads' stacks.

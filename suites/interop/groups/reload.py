@@ -22,7 +22,7 @@ from suites.harness import (
     excludes,
     write_tree,
 )
-from suites.harness.ports import free_port, listening
+from tests.ports import free_port, listening
 
 PROGRAM = Path(sys.executable).with_name("tmaster")
 APPLIED = "reloaded; applied"

@@ -1,7 +1,7 @@
 """Every transport at once, and the options that change what is on the wire."""
 
 from suites.harness import Group, Lab, Site, Skip, equal, state_changes, write_tree
-from suites.harness.ports import free_port
+from tests.ports import free_port
 
 MINIONS = {
     "filtered-3006": ("3006", "zeromq"),

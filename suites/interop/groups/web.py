@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from suites.harness import Group, Lab, Result, Site, Skip, contains, equal, excludes, holds, write_tree
-from suites.harness.ports import LOOPBACK, free_port
+from tests.ports import LOOPBACK, free_port
 
 from .tls import make_authority, make_certificate
 

@@ -6,12 +6,13 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 
 from twisted.trial.unittest import SynchronousTestCase
 
 from tmaster.config.loader import load_config
 
+from ...ports import listening
+from ...waiting import block_until
 from .support import ENVIRONMENT, site_with
 
 TWISTD = [sys.executable, "-c", "from twisted.scripts.twistd import run; run()"]
@@ -38,9 +39,7 @@ class Detached:
                 os.kill(self._pid, number)
 
     def wait(self):
-        deadline = time.monotonic() + PATIENCE
-        while self.is_running() and time.monotonic() < deadline:
-            time.sleep(0.02)
+        block_until(lambda: not self.is_running(), "the daemon to end", PATIENCE)
         return not self.is_running()
 
     def close(self):
@@ -58,18 +57,10 @@ class PluginTests(SynchronousTestCase):
         return process
 
     def wait_for(self, file, text):
-        deadline = time.monotonic() + PATIENCE
-        while text not in (found := file.read_text() if file.exists() else ""):
-            self.assertLess(time.monotonic(), deadline, f"{text!r} is not in {found!r}")
-            time.sleep(0.02)
+        block_until(lambda: file.exists() and text in file.read_text(), f"{text!r} in {file}", PATIENCE)
 
     def wait_for_port(self, port):
-        deadline = time.monotonic() + PATIENCE
-        while True:
-            with contextlib.suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port), PATIENCE):
-                return
-            self.assertLess(time.monotonic(), deadline, f"nothing listens on {port}")
-            time.sleep(0.005)
+        block_until(lambda: listening(port), f"port {port}", PATIENCE, step=0.005)
 
     def test_twistd_daemonises_reloads_and_stops(self):
         root = site_with(self, discovery=True)

@@ -1,18 +1,17 @@
-"""A real PostgreSQL on loopback, in a folder of its own. It uses only the standard library."""
+"""A real PostgreSQL on loopback, in a folder of its own."""
 
 import atexit
-import contextlib
 import glob
 import os
 import pwd
-import random
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
-import time
 from pathlib import Path
+
+from ...ports import free_port
+from ...waiting import block_until
 
 QUICK = {"fsync": "off", "full_page_writes": "off", "shared_buffers": "16MB", "autovacuum": "off"}
 
@@ -21,15 +20,6 @@ def programs():
     """The folder of the server's programs, or None."""
     found = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
     return found and Path(found).resolve().parent
-
-
-def _free_port():
-    """Below those of outgoing connections, so that none takes it during a restart."""
-    for port in random.SystemRandom().sample(range(6000, 10_000), 100):
-        with socket.socket() as probe, contextlib.suppress(OSError):
-            probe.bind(("127.0.0.1", port))
-            return port
-    raise OSError("no free loopback port")
 
 
 class Postgres:
@@ -43,7 +33,7 @@ class Postgres:
             nobody = pwd.getpwnam("nobody")
             os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
             self._account = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-        self.port = _free_port()
+        self.port = free_port()
         options = ["--auth=trust", "--username=postgres", "--encoding=UTF8", "--no-locale", "--no-sync"]
         self._spawn("initdb", "-D", "data", *options).wait()
 
@@ -53,11 +43,7 @@ class Postgres:
     def start(self):
         settings = {"port": self.port, "listen_addresses": "127.0.0.1", "unix_socket_directories": "", **self._settings}
         self.process = self._spawn("postgres", "-D", "data", *(f"--{name}={value}" for name, value in settings.items()))
-        pidfile, deadline = self.folder / "data/postmaster.pid", time.monotonic() + 60
-        while not (pidfile.exists() and pidfile.read_text().split()[-1:] == ["ready"]):
-            if self.process.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"PostgreSQL did not start:\n{(self.folder / 'log').read_text()}")
-            time.sleep(0.01)
+        block_until(self._is_ready, "PostgreSQL to start", 60)
         return self
 
     def stop(self, how=signal.SIGINT):
@@ -70,6 +56,12 @@ class Postgres:
     def close(self):
         self.stop(signal.SIGQUIT)
         shutil.rmtree(self.folder, ignore_errors=True)
+
+    def _is_ready(self):
+        if self.process.poll() is not None:
+            raise RuntimeError(f"PostgreSQL did not start:\n{(self.folder / 'log').read_text()}")
+        pidfile = self.folder / "data/postmaster.pid"
+        return pidfile.exists() and pidfile.read_text().split()[-1:] == ["ready"]
 
     def _spawn(self, program, *args):
         with (self.folder / "log").open("ab") as log:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from suites.harness import Group, Lab, Site, equal, running, write_tree
-from suites.harness.ports import free_port, listening
+from tests.ports import free_port, listening
 
 parity = Group("parity", lambda lab: lab)
 

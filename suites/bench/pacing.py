@@ -1,4 +1,4 @@
-"""Waiting, and doing many things at once."""
+"""Doing many things at once, or at a pace."""
 
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from time import monotonic
@@ -6,38 +6,12 @@ from typing import Any, TypeVar
 
 from twisted.internet import reactor as _reactor
 from twisted.internet.defer import Deferred, FirstError, gatherResults
-from twisted.internet.task import deferLater
+
+from tests.waiting import sleep
 
 T = TypeVar("T")
 
 reactor: Any = _reactor
-
-
-class Wrong(Exception):
-    """The master gave a wrong answer, or none."""
-
-
-def expect(actual: object, wanted: object, what: str) -> None:
-    if actual != wanted:
-        raise Wrong(f"{what} is {actual!r:.300}, not {wanted!r:.300}")
-
-
-async def sleep(seconds: float) -> None:
-    await deferLater(reactor, max(seconds, 0))
-
-
-async def within(seconds: float, condition: Callable[[], object], step: float = 0.05) -> bool:
-    deadline = monotonic() + seconds
-    while not condition():
-        if monotonic() > deadline:
-            return False
-        await sleep(step)
-    return True
-
-
-async def until(condition: Callable[[], object], what: str, seconds: float = 180, step: float = 0.05) -> None:
-    if not await within(seconds, condition, step):
-        raise Wrong(f"waited {seconds} s in vain for {what}")
 
 
 async def together(*work: Coroutine[Any, Any, T]) -> list[T]:
