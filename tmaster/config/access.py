@@ -55,6 +55,7 @@ class Realm:
     password_file: PasswordFile | None = None
 
 
+_NAMES_USER = re.compile(r"\{[{%].*username", re.DOTALL)
 _entries = list_of(anything)
 _table = map_of(_entries)
 
@@ -113,6 +114,15 @@ def _text_or_empty(value: Any) -> str:
     return maybe(text)(value) or ""
 
 
+def _uris(value: Any) -> tuple[str, ...]:
+    """OpenLDAP takes several in one text, between blanks or commas. What follows the host and port means nothing."""
+    words = re.findall(r"[^\s,]+", " ".join(list_of(text)(value or None)))
+    found = [
+        re.match(r"(ldap[si]?://)?([^/]*)", word, re.IGNORECASE) for word in words if "/" in word or "=" not in word
+    ]
+    return tuple(f"{(uri[1] or 'ldap://').lower()}{uri[2] or 'localhost'}" for uri in found if uri)
+
+
 def _live(default: Any, parse: Parser[T], doc: str, *, name: str = "", secret: bool = False) -> T:
     return option(default, parse, doc, name=name, live=True, secret=secret)
 
@@ -136,6 +146,9 @@ class AccessConfig:
 
     external_auth: Mapping[str, Realm] = _live({}, _realms, "The rights of users and groups, for each back end.")
     permissive_acl: bool = _live(False, flag, "The `*` entry of `external_auth` also applies to users who are named.")
+    expanded_matching: bool = _live(
+        False, flag, "A job's minions may lie in several targets of an ACL.", name="auth.enable_expanded_auth_matching"
+    )
     eauth_acl_module: str = _live("", _text_or_empty, "A site's auth module whose `acl` gives every login's rights.")
     eauth_tokens: str = option("localfs", one_of("localfs"), "Where tokens are kept.")
     token_expire: float = _live(43200, number(1), "Seconds that a token lasts.")
@@ -146,7 +159,7 @@ class AccessConfig:
     sharedsecret: str = _live("", _text_or_empty, "The password of the `sharedsecret` back end.", secret=True)
     pam_service: str = _live("login", text, "The PAM service that checks logins.", name="auth.pam.service")
 
-    ldap_uri: str = _ldap("uri", "", _text_or_empty, "The server's URI, instead of server, port and tls.")
+    ldap_uris: tuple[str, ...] = _ldap("uri", "", _uris, "Servers to try in turn, instead of server, port and tls.")
     ldap_server: str = _ldap("server", "localhost", text, "The LDAP server.")
     ldap_port: int = _ldap("port", 389, port, "Its port.")
     ldap_tls: bool = _ldap("tls", False, flag, "Connect with TLS.")
@@ -157,6 +170,9 @@ class AccessConfig:
     ldap_binddn: str = _ldap("binddn", "", _text_or_empty, "The search account; without `bindpw`, the user's own DN.")
     ldap_bindpw: str = _ldap("bindpw", "", _text_or_empty, "The search account's password.")
     ldap_anonymous: bool = _ldap("anonymous", False, flag, "Search without an account.")
+    ldap_anonymous_groups: bool = _ldap(
+        "auth_by_group_membership_only", False, flag, "With `anonymous`, read groups so too. The password still counts."
+    )
     ldap_filter: str = _ldap("filter", "", _text_or_empty, "Finds the user, such as `uid={{ username }}`.")
     ldap_groupou: str = _ldap("groupou", "Groups", _text_or_empty, "The unit below `basedn` that holds groups.")
     ldap_groupclass: str = _ldap("groupclass", "posixGroup", text, "The object class of a group.")
@@ -173,7 +189,7 @@ class AccessConfig:
     ldap_ca_file: Path | None = _live(
         None,
         maybe(path),
-        "Authorities for the LDAP server, instead of the system's.",
+        "Authorities for the LDAP server, instead of the system's and `ldap.conf`'s.",
         name="tmaster.access.ldap_ca_file",
     )
 
@@ -221,12 +237,16 @@ class AccessConfig:
         if "ldap" in self.external_auth:
             self._check_ldap()
 
+    @property
+    def ldap_finds_users(self) -> bool:
+        """Whether `filter` finds a user's DN. Otherwise `binddn` spells it."""
+        return bool(self.ldap_bindpw) or (self.ldap_anonymous and not _NAMES_USER.search(self.ldap_binddn))
+
     def _check_ldap(self) -> None:
-        if self.ldap_starttls and (self.ldap_tls or self.ldap_uri.startswith("ldaps:")):
+        if self.ldap_starttls and self.ldap_tls:
             raise BadValue("choose either tls or starttls", "auth.ldap.starttls")
-        searches = self.ldap_bindpw or self.ldap_anonymous
-        name, template = ("filter", self.ldap_filter) if searches else ("binddn", self.ldap_binddn)
-        if not re.search(r"\{\{.*username", template):
+        name, template = ("filter", self.ldap_filter) if self.ldap_finds_users else ("binddn", self.ldap_binddn)
+        if not _NAMES_USER.search(template):  # Or one account's password would let in every name.
             raise BadValue(f"auth.ldap.{name} must contain {{{{ username }}}}", "external_auth", "ldap")
         if self.ldap_freeipa and not (self.ldap_group_basedn and self.ldap_group_filter):
             raise BadValue("this needs auth.ldap.group_basedn and auth.ldap.group_filter", "auth.ldap.freeipa")

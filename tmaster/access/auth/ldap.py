@@ -1,8 +1,15 @@
-"""The `ldap` back end, with Salt's `auth.ldap.*` options."""
+"""The `ldap` back end, with Salt's `auth.ldap.*` options.
+
+A login finds the user's DN, binds as that DN with the password, and reads the groups. No option skips the bind, and
+an empty DN or password never reaches it: servers take either for an anonymous login, and report success.
+"""
 
 import contextlib
+import os
+import re
 import ssl
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from tmaster.config.access import AccessConfig
@@ -21,6 +28,7 @@ except ImportError:
 
 TIMEOUT_SECONDS = 10
 _SCOPES = (ldap3.BASE, ldap3.LEVEL, ldap3.SUBTREE)
+_LDAP_CONF = ("/etc/ldap/ldap.conf", "/etc/openldap/ldap.conf")
 _SUCCESS, _NO_SUCH_OBJECT, _INVALID_CREDENTIALS = 0, 32, 49
 
 Entry = tuple[str, Mapping[str, list[str]]]  # The DN, and the attributes by their names in lower case.
@@ -44,19 +52,18 @@ class LdapBackend:
         config = self._config
         with contextlib.ExitStack() as connections:
             searcher = None
-            if config.ldap_bindpw or config.ldap_anonymous:
+            if config.ldap_finds_users or (config.ldap_anonymous and config.ldap_anonymous_groups):
                 searcher = connections.enter_context(self._searcher(username))
+            if config.ldap_finds_users:
                 wanted = _fill(config.ldap_filter, escape_filter_chars(username))
                 found = _search(searcher, config.ldap_basedn, wanted, scope=_SCOPES[config.ldap_scope])
-                if len(found) != 1:
-                    return None
-                dn = found[0][0]
+                dn = found[0][0] if len(found) == 1 else ""
             else:
                 dn = self._own_dn(username)
-            user = connections.enter_context(self._connection(dn, password))
-            if not user.bound:
+            if not dn or not (user := connections.enter_context(self._connection(dn, password, searcher))).bound:
                 return None
-            return Identity(sorted(set(self._groups(searcher if config.ldap_bindpw else user, username))))
+            reader = searcher if searcher and (config.ldap_bindpw or config.ldap_anonymous_groups) else user
+            return Identity(sorted(set(self._groups(reader, username))))
 
     def _own_dn(self, username: str) -> str:
         """Active Directory also takes `name@domain` and `DOMAIN\\name`, in which nothing is escaped."""
@@ -113,37 +120,51 @@ class LdapBackend:
             yield connection
 
     @contextlib.contextmanager
-    def _connection(self, dn: str | None, password: str | None) -> Iterator[Any]:
-        """It is not `bound` if the password is wrong."""
-        connection: Any = None
+    def _connection(self, dn: str | None, password: str | None, beside: Any = None) -> Iterator[Any]:
+        """To the server of `beside`, or else the first that answers. It is not `bound` if the password is wrong."""
         try:
-            # As bytes, since ldap3 would normalise text. Referrals are not followed: they would carry it elsewhere.
-            secret = password and password.encode()
-            connection = ldap3.Connection(
-                self._server(), dn, secret, auto_referrals=False, read_only=True, receive_timeout=TIMEOUT_SECONDS
-            )
-            connection.open(read_server_info=False)
-            if self._config.ldap_starttls and not connection.start_tls(read_server_info=False):
-                raise BackendError("the LDAP server refused StartTLS")
-            if not connection.bind(read_server_info=False) and connection.result["result"] != _INVALID_CREDENTIALS:
-                raise BackendError(f"the LDAP server answered {connection.result['description']}")
-            yield connection
+            with contextlib.ExitStack() as opened:
+                *others, last = [beside.server] if beside else self._servers()
+                for server in others:
+                    with contextlib.suppress(LDAPException, OSError, BackendError):
+                        connection = self._bind(server, dn, password, opened)
+                        break
+                else:
+                    connection = self._bind(last, dn, password, opened)
+                yield connection
         except (LDAPException, OSError) as error:
             raise BackendError(f"LDAP: {error}") from None
-        finally:
-            if connection is not None:
-                with contextlib.suppress(LDAPException, OSError):
-                    connection.unbind()
-                if connection.socket:
-                    connection.socket.close()
 
-    def _server(self) -> Any:
+    def _bind(self, server: Any, dn: str | None, password: str | None, opened: contextlib.ExitStack) -> Any:
+        connection = ldap3.Connection(
+            server,
+            dn,
+            password and password.encode(),  # ldap3 would normalise text.
+            auto_referrals=False,  # They would carry the password elsewhere.
+            check_names=False,  # The server judges a DN. ldap3 refuses blanks beside its commas.
+            read_only=True,
+            receive_timeout=TIMEOUT_SECONDS,
+        )
+        opened.callback(_close, connection)
+        connection.open(read_server_info=False)
+        if self._config.ldap_starttls and not server.ssl and not connection.start_tls(read_server_info=False):
+            raise BackendError("the LDAP server refused StartTLS")
+        if not connection.bind(read_server_info=False) and connection.result["result"] != _INVALID_CREDENTIALS:
+            raise BackendError(f"the LDAP server answered {connection.result['description']}")
+        return connection
+
+    def _servers(self) -> list[Any]:
         config = self._config
-        if config.ldap_uri:
-            place: dict[str, Any] = {"host": config.ldap_uri.rstrip("/")}
-        else:
-            place = {"host": config.ldap_server, "port": config.ldap_port, "use_ssl": config.ldap_tls}
-        return ldap3.Server(**place, tls=_Tls(config), get_info=ldap3.NONE, connect_timeout=TIMEOUT_SECONDS)
+        places = [(uri,) for uri in config.ldap_uris] or [(config.ldap_server, config.ldap_port, config.ldap_tls)]
+        options = {"tls": _Tls(config), "get_info": ldap3.NONE, "connect_timeout": TIMEOUT_SECONDS}
+        return [ldap3.Server(*place, **options) for place in places]
+
+
+def _close(connection: Any) -> None:
+    with contextlib.suppress(LDAPException, OSError):
+        connection.unbind()
+    if connection.socket:
+        connection.socket.close()
 
 
 class _Tls(ldap3.Tls):
@@ -155,15 +176,27 @@ class _Tls(ldap3.Tls):
 
     def wrap_socket(self, connection: Any, do_handshake: bool = False) -> None:
         context = ssl.create_default_context(cafile=self._config.ldap_ca_file)
+        if self._config.ldap_ca_file is None:
+            for place in _openldap_authorities():
+                context.load_verify_locations(*((None, place) if os.path.isdir(place) else (place,)))
         if self._config.ldap_no_verify:
             context.check_hostname = False
             context.verify_mode = ssl.CERT_NONE
         connection.socket = context.wrap_socket(connection.socket, server_hostname=connection.server.host)
 
 
+def _openldap_authorities() -> list[str]:
+    """Salt has no option for a private authority, so sites name theirs where OpenLDAP's library looks."""
+    places = [os.environ.get("LDAPTLS_CACERT", ""), os.environ.get("LDAPTLS_CACERTDIR", "")]
+    for name in (*_LDAP_CONF, os.environ.get("LDAPCONF", "")):
+        with contextlib.suppress(OSError):
+            places += re.findall(r"(?im)^[ \t]*TLS_CACERT(?:DIR)?[ \t]+(.*\S)", Path(name).read_text(errors="replace"))
+    return list(filter(os.path.exists, places))
+
+
 def _search(connection: Any, base: str, wanted: str, *attributes: str, scope: str = ldap3.SUBTREE) -> list[Entry]:
     wanted = wanted if wanted.startswith("(") else f"({wanted})"
-    connection.search(base, wanted, scope, attributes=list(attributes) or None, time_limit=TIMEOUT_SECONDS)
+    connection.search(base.strip(), wanted, scope, attributes=list(attributes) or None, time_limit=TIMEOUT_SECONDS)
     if connection.result["result"] not in (_SUCCESS, _NO_SUCH_OBJECT):
         raise BackendError(f"the LDAP server answered a search with {connection.result['description']}")
     return [
@@ -192,7 +225,7 @@ def _first_name(dn: str) -> str:
 def _fill(template: str, username: str) -> str:
     from jinja2.sandbox import SandboxedEnvironment
 
-    return SandboxedEnvironment().from_string(template).render(username=username)
+    return SandboxedEnvironment().from_string(template).render(username=username).strip()
 
 
 def _unit_of(entry: Any) -> str | None:
