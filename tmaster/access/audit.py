@@ -1,7 +1,15 @@
-"""The audit log: one line of JSON for each attempt to log in, to publish or to call a function."""
+"""The audit log: one line of JSON for each attempt to log in, to publish or to call a function.
+
+The file is rotated by size, so whatever is written pushes history out. Three rules keep that history long:
+
+- A line has a bounded size, whatever the arguments and however large the fleet.
+- A call that only looks is written once an hour for each caller and subject.
+- Refusals past an allowance are only counted, so that callers without rights cannot flood the log.
+"""
 
 import contextlib
 import datetime
+import hashlib
 import json
 import os
 from collections import Counter
@@ -15,6 +23,7 @@ from twisted.internet.interfaces import IReactorTime
 
 from tmaster.errors import ConfigError, Problem
 from tmaster.runtime.batcher import Batcher
+from tmaster.runtime.cache import Cache
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import Threads
@@ -28,11 +37,14 @@ FORMAT_VERSION = 1
 OLDER_FILES = 4
 MAX_TEXT = 1024
 MAX_ITEMS = 100
-MAX_VALUES = 400
+MAX_CHARACTERS = 16_000  # Of all the values in a line.
+MAX_ID_CHARACTERS = 2048
+SAMPLE_IDS = 10
 MAX_DEPTH = 8
 CUT = "..."
-# Callers without rights must not be able to push the history out of the log.
 REFUSALS_PER_MINUTE = 100
+LOOK_SECONDS = 3600
+MAX_LOOKS = 10_000
 
 Entry = dict[str, Any]
 
@@ -80,14 +92,29 @@ class AuditLog:
         self._batcher = Batcher[Entry, None]("the audit log", disk, file.append if file else lambda _: [])
         self._clock = clock
         self._tasks = tasks
-        self._decisions = metrics.counter("access_total", "Decisions of the access gate.", "action", "outcome")
+        self._decisions = metrics.counter("access_total", "Requests that were allowed or refused.", "action", "outcome")
         self._minute = 0
         self._refusals: Counter[tuple[str, ...]] = Counter()
         self._left_out = 0
+        self._looks: Cache[int, float] = Cache(MAX_LOOKS)  # When each was last written.
+
+    def count(self, action: str) -> None:
+        """For what was allowed and is not worth a line."""
+        self._decisions.inc(action, "allowed")
 
     def allowed(self, operator: Operator, action: str, calls: Sequence[Invocation] = (), **facts: Any) -> None:
-        self._decisions.inc(action, "allowed")
-        self._record(operator, action, "allowed", calls, facts)
+        self.count(action)
+        self._write(_entry(operator, action, "allowed", calls, facts))
+
+    def looked(self, operator: Operator, action: str, calls: Sequence[Invocation] = (), **facts: Any) -> None:
+        """Like `allowed`, for what changes nothing and is repeated."""
+        self.count(action)
+        entry, now = _entry(operator, action, "allowed", calls, facts), self._clock.seconds()
+        subject = hash(repr(entry | {"jid": None} if calls else entry))  # Each repeat of a call has a new jid.
+        last = self._looks.get(subject)
+        if last is None or not 0 <= now - last < LOOK_SECONDS:
+            self._looks.put(subject, now)
+            self._write(entry)
 
     def refused(
         self, operator: Operator, action: str, reason: str, calls: Sequence[Invocation] = (), **facts: Any
@@ -101,40 +128,45 @@ class AuditLog:
         if self._refusals[kind] > REFUSALS_PER_MINUTE:
             self._left_out += 1
         else:
-            self._record(operator, action, "refused", calls, {"reason": reason, **facts})
+            self._write(_entry(operator, action, "refused", calls, {"reason": reason, **facts}))
 
     def flushed(self) -> Deferred[None]:
         return self._batcher.when_idle()
 
-    def _record(self, operator: Operator, action: str, outcome: str, calls: Sequence[Invocation], facts: Entry) -> None:
+    def _write(self, entry: Entry) -> None:
         if not self._enabled:
             return
-        entry: Entry = {
-            "v": FORMAT_VERSION,
-            "time": datetime.datetime.fromtimestamp(self._clock.seconds(), datetime.UTC).isoformat(),
-            "action": action,
-            "outcome": outcome,
-            "user": operator.name,
-            "proof": operator.proof.value,
-            "eauth": operator.eauth,
-            "address": operator.address,
-        }
-        abridger = _Abridger()
-        for name, fact in facts.items():
-            # Where a job went stays whole, however long: it is what the log is asked for.
-            entry[name] = list(fact) if name == "minions" and outcome == "allowed" else abridger.plain(fact)
-        if calls:
-            entry["calls"] = [abridger.describe(call) for call in calls]
+        time = datetime.datetime.fromtimestamp(self._clock.seconds(), datetime.UTC).isoformat()
+        entry = {"v": FORMAT_VERSION, "time": time, **entry}
         if self._left_out:
             entry["refusals_left_out"], self._left_out = self._left_out, 0
         self._tasks.spawn("audit log", self._batcher.add(entry))
+
+
+def _entry(operator: Operator, action: str, outcome: str, calls: Sequence[Invocation], facts: Entry) -> Entry:
+    entry: Entry = {"action": action, "outcome": outcome, "user": operator.name, "proof": operator.proof.value}
+    entry |= {"eauth": operator.eauth, "address": operator.address}
+    abridger = _Abridger()
+    for name, fact in facts.items():
+        is_ids = name == "minions" or (name == "target" and isinstance(fact, list))
+        entry |= _ids(name, fact) if is_ids else {name: abridger.plain(fact)}
+    return entry | ({"calls": [abridger.describe(call) for call in calls]} if calls else {})
+
+
+def _ids(name: str, ids: Sequence[str]) -> Entry:
+    """A long list gives way to its start, its length, and a digest by which a list from elsewhere can be checked."""
+    if len(ids) <= MAX_ITEMS and sum(map(len, ids)) <= MAX_ID_CHARACTERS:
+        return {name: list(ids)}
+    digest = hashlib.sha256("\n".join([*sorted(ids), ""]).encode(errors="replace")).hexdigest()
+    sample = [each[:MAX_ITEMS] for each in ids[:SAMPLE_IDS]]
+    return {name: [*sample, CUT], f"{name}_count": len(ids), f"{name}_sha256": digest}
 
 
 class _Abridger:
     """Makes of values what JSON can hold, in a size that a person can read. One line's values share an allowance."""
 
     def __init__(self) -> None:
-        self._left = MAX_VALUES
+        self._left = MAX_CHARACTERS
 
     def describe(self, call: Invocation) -> Entry:
         # Cut first, so that masking costs little however large the arguments are.
@@ -142,16 +174,19 @@ class _Abridger:
         return {"fun": safe.fun[:MAX_TEXT], "args": safe.args, "kwargs": safe.kwargs}
 
     def plain(self, value: Any, depth: int = 0) -> Any:
-        self._left -= 1
+        self._left -= 40  # So that many small values count too.
         if value is None or isinstance(value, bool | int):
             return value
         if isinstance(value, Mapping):
-            kept = {str(name)[:MAX_TEXT]: self.plain(value[name], depth + 1) for name in self._some(value, depth)}
+            kept = {self._text(str(name)): self.plain(value[name], depth + 1) for name in self._some(value, depth)}
             return kept | ({CUT: CUT} if len(kept) < len(value) else {})
         if isinstance(value, list | tuple):
             items = [self.plain(item, depth + 1) for item in self._some(value, depth)]
             return items + [CUT] * (len(items) < len(value))
-        text = f"<{len(value)} bytes>" if isinstance(value, bytes) else str(value)
+        return self._text(f"<{len(value)} bytes>" if isinstance(value, bytes) else str(value))
+
+    def _text(self, text: str) -> str:
+        self._left -= min(len(text), MAX_TEXT)
         return text if len(text) <= MAX_TEXT else text[:MAX_TEXT] + CUT
 
     def _some(self, items: Iterable[Any], depth: int) -> Iterable[Any]:

@@ -14,17 +14,23 @@ _JOB_TAGS = ("salt/job/", "salt/run/", "salt/wheel/", "salt/batch/")
 _PRESENCE_LISTS = ("present", "new", "lost")
 
 
+def is_own(operator: Operator, user: object) -> bool:
+    """Whether a job with this `user` is the operator's."""
+    return user in (operator.name, f"sudo_{operator.name}")
+
+
 class View:
     """It holds the ACL's targets as they resolved when it was made. A long stream should `Operations.view` anew."""
 
     def __init__(self, operator: Operator, members: Mapping[str, Set[str]], earlier: "View | None" = None) -> None:
         self.operator = operator
-        self._members = members
+        self.members = members
         self._own_jids: dict[str, None] = earlier._own_jids if earlier else {}
         self.sees_keys = self.may_call("wheel", "key.list_all")
         self.sees_all_jobs = self.may_call("runner", "jobs.list_job")
         self.sees_all_events = self.may_call("runner", "state.event")
         self.sees_all_minions = ANY_TARGET in operator.rights.targets() or self.sees_keys
+        self.sees_load = self.sees_all_minions or self.may_call("runner", "master.status")  # It counts the whole fleet.
 
     def may_call(self, kind: Kind, fun: str) -> bool:
         return self.operator.rights.allows_function(kind, Invocation(fun))
@@ -32,18 +38,18 @@ class View:
     def may_run(self, fun: str, minion: str) -> bool:
         """With any arguments."""
         targets = self.operator.rights.targets_for(Invocation(fun))
-        return ANY_TARGET in targets or any(minion in self._members[target] for target in targets)
+        return ANY_TARGET in targets or any(minion in self.members[target] for target in targets)
 
     def sees_minion(self, minion: str) -> bool:
         """Its id, and whether it is connected."""
-        return self.sees_all_minions or any(minion in members for members in self._members.values())
+        return self.sees_all_minions or any(minion in members for members in self.members.values())
 
     def sees_grains(self, minion: str) -> bool:
         return self.may_run("grains.items", minion) or self.may_call("runner", "cache.grains")
 
     def sees_job(self, user: object) -> bool:
         """A job with its arguments and returns, by the `user` who started it."""
-        return self.sees_all_jobs or user in (self.operator.name, f"sudo_{self.operator.name}")
+        return self.sees_all_jobs or is_own(self.operator, user)
 
     def event(self, event: BusEvent) -> dict[str, Any] | None:
         """The data to show, or None. Pass every event, in order."""
@@ -72,13 +78,14 @@ class View:
     def _is_own(self, event: BusEvent) -> bool:
         """Progress events and returns through a syndic name no user, so a job is known by its `new` event."""
         jid, _, suffix = event.tag.split("/", 2)[2].partition("/")
-        if not self.sees_job(event.data.get("user")):
-            return jid in self._own_jids
+        is_named = self.sees_job(event.data.get("user"))
         if suffix == "new" and event.origin is not Origin.MINION:
-            self._own_jids[jid] = None
+            self._own_jids.pop(jid, None)  # A user can choose a jid that the master later gives to another's job.
+            if is_named:
+                self._own_jids[jid] = None
             if len(self._own_jids) > MAX_FOLLOWED_JOBS:
                 del self._own_jids[next(iter(self._own_jids))]
-        return True
+        return is_named or jid in self._own_jids
 
     def _presence(self, data: dict[str, Any]) -> dict[str, Any]:
         lists = {name: data[name] for name in _PRESENCE_LISTS if isinstance(data.get(name), list)}

@@ -92,7 +92,7 @@ class EventStreams:
         view, prefix = await self._operations.view(request.operator), request.query.get("tag", "")
         if len(self._readers) >= self.config.streams:
             raise LimitExceeded(f"{self.config.streams} event streams are open; see tmaster.limits.http_streams")
-        self._audit.allowed(request.operator, "events", tag=prefix)
+        self._audit.looked(request.operator, "events", tag=prefix)
         wishes = {"prefix": prefix, "wants_verdicts": bool(request.count("verdicts", 0, 0, 1))}
         attach = partial(self._attach, token=token.token, expires=token.expire, view=view, **wishes)
         headers = {"X-Accel-Buffering": "no"}  # Or nginx would hold the events back.
