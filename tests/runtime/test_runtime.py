@@ -143,6 +143,14 @@ class ServiceTests(SynchronousTestCase):
         log.warn("line {number}", number=99)
         self.assertEqual(formatEvent(events[-1]), "line 99 (5 similar lines left out)")
 
+    def test_info_lines_do_not_use_up_the_warnings_of_the_same_format(self):
+        events = EventLoggingObserver()
+        log = ThrottledLog(Clock(), Logger(observer=events))
+        for _ in range(2 * LINES_PER_PERIOD):
+            log.info("refused: {why}", why="routine")
+        log.warn("refused: {why}", why="grave")
+        self.assertEqual(formatEvent(events[-1]), "refused: grave")
+
 
 class ThreadTests(TestCase):
     async def test_calls_run_side_by_side_and_a_stop_waits_for_them(self):

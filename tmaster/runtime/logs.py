@@ -9,12 +9,15 @@ PERIOD_SECONDS = 60
 
 
 class ThrottledLog:
-    """Each format string gets a few lines a minute. The first line after a pause says how many were left out."""
+    """Each format string gets a few lines a minute. The first line after a pause says how many were left out.
+
+    Each level counts apart: lines that the log level hides must not use up the share of those that it shows.
+    """
 
     def __init__(self, clock: IReactorTime, log: Logger) -> None:
         self._clock = clock
         self._log = log
-        self._periods: dict[str, tuple[float, int]] = {}  # By format, so bounded by the source code.
+        self._periods: dict[tuple[LogLevel, str], tuple[float, int]] = {}  # Bounded by the source code.
 
     def info(self, format: str, **fields: object) -> None:
         self._emit(LogLevel.info, format, fields)
@@ -30,11 +33,11 @@ class ThrottledLog:
 
     def _emit(self, level: LogLevel, format: str, fields: dict[str, object]) -> None:
         now = self._clock.seconds()
-        began, count = self._periods.get(format, (now, 0))
+        began, count = self._periods.get((level, format), (now, 0))
         left_out = 0
         if not 0 <= now - began < PERIOD_SECONDS:
             began, count, left_out = now, 0, count - LINES_PER_PERIOD
-        self._periods[format] = (began, count + 1)
+        self._periods[level, format] = (began, count + 1)
         if left_out > 0:
             self._log.emit(level, format + " ({left_out} similar lines left out)", left_out=left_out, **fields)
         elif count < LINES_PER_PERIOD:
