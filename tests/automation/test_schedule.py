@@ -1,7 +1,10 @@
 import datetime
 import os
+from itertools import islice
 from unittest import mock
 
+from tmaster.automation.schedule import cron_times
+from tmaster.config.schedule import parse_schedule
 from tmaster.errors import ConfigError
 
 from ..content.pool.support import write
@@ -38,6 +41,37 @@ class ScheduleTests(AutomationCase):
         self.clock.advance(datetime.datetime(2027, 10, 30, 23, tzinfo=datetime.UTC).timestamp() - MIDNIGHT)
         self.plan(cron="30 2 * * *")
         self.assertEqual(len(self.run_for(hours=5)), 1)
+
+    def test_a_cron_for_every_hour_goes_on_in_the_repeated_hour(self):
+        os.environ["TZ"] = "CET-1CEST,M3.5.0,M10.5.0/3"
+        self.clock.advance(datetime.datetime(2027, 10, 30, 23, tzinfo=datetime.UTC).timestamp() - MIDNIGHT)
+        self.plan(cron="30 * * * *")
+        self.assertEqual(len(self.run_for(hours=5)), 5)
+
+    def test_cron_has_croniters_dialect(self):
+        monday = datetime.datetime(2027, 1, 18, 0, 30, tzinfo=datetime.UTC)
+        for line, expected in {
+            "0 0 */2 * 1": ["19 00", "21 00", "23 00", "25 00"],  # An odd day or a Monday.
+            "0 0 * * sat-sun": ["23 00", "24 00", "30 00", "31 00"],
+            "0 22-2 * * *": ["18 01", "18 02", "18 22", "18 23"],
+            "0 6 ? * mon": ["18 06", "25 06", "01 06", "08 06"],
+            "0 0 * * L5": ["29 00", "26 00", "26 00", "30 00"],
+            "0 0 31 2 *": [],
+            "0 0 1 1 * 0 2020": [],
+        }.items():
+            (job,) = parse_schedule({"job": {"function": "a.b", "cron": line}})
+            times = islice(cron_times(job.cron, monday), 4)
+            found = [datetime.datetime.fromtimestamp(time, datetime.UTC).strftime("%d %H") for time in times]
+            self.assertEqual(found, expected, line)
+
+    def test_an_interval_wins_over_cron(self):
+        self.plan(minutes=2, cron="* * * * *")
+        self.assertEqual(self.run_for(minutes=3), ["0:00:01", "0:02:01"])
+        self.assertIn("schedule.job.cron: has no effect beside an interval", str(self.base.config.warnings[0]))
+
+    def test_a_dry_run_runs_nothing(self):
+        self.plan(seconds=10, dry_run=True)
+        self.assertEqual(self.run_for(seconds=30), [])
 
     def test_when(self):
         self.plan(when=["5:00pm", "Tuesday 3am", "2020-01-01 00:00"])
@@ -98,7 +132,7 @@ class ScheduleTests(AutomationCase):
     def test_mistakes_are_named(self):
         mistakes = {
             "needs a `function`": {"function": None, "seconds": 1},
-            "exactly one": {"seconds": 1, "cron": "* * * * *"},
+            "exactly one": {"when": "5pm", "cron": "* * * * *"},
             "not a cron line": {"cron": "61 * * * *"},
             "in quotes": {"when": 1020},
             "not a date": {"when": "teatime"},

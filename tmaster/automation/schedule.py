@@ -4,7 +4,7 @@ import datetime
 import math
 import random
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -153,9 +153,7 @@ class Scheduler(Service):
         if job.interval:
             times = iter([now + job.interval])
         elif job.cron:
-            from cronsim import CronSim
-
-            times = (time.timestamp() for time in CronSim(job.cron, self._local(now)))
+            times = cron_times(job.cron, self._local(now))
         else:
             times = iter(sorted(self._moment(words, now, days) for words in job.when for days in (0, 1)))
         return next((time for time in times if time > now), math.inf) + random.uniform(*job.splay)
@@ -188,3 +186,15 @@ class Scheduler(Service):
             "retcode": outcome.retcode,
             "success": outcome.success,
         }
+
+
+def cron_times(line: str, after: datetime.datetime) -> Iterator[float]:
+    """Ends where the line has no further time, as with a year that has passed or the 31st of February."""
+    from croniter import croniter
+
+    times = croniter(line, after, max_years_between_matches=50)
+    every_hour = times.expanded[1] == ["*"]
+    for time in times.all_next(float):
+        # When daylight saving ends an hour comes twice. A job for 2:30 runs once, as in Salt.
+        if every_hour or not datetime.datetime.fromtimestamp(time, after.tzinfo).fold:
+            yield time

@@ -110,7 +110,8 @@ def parse_option(option: Option, value: Any) -> Any:
 def _check_schedule(sources: Sources, jobs: Iterable[ScheduledJob]) -> None:
     for job in jobs:
         for entry, key in job.ignored:
-            sources.warn(f"tmaster does not honour this setting{suggestion(key, JOB_KEYS)}", ("schedule", entry, key))
+            unknown = f"tmaster does not honour this setting{suggestion(key, JOB_KEYS)}"
+            sources.warn("has no effect beside an interval" if key in JOB_KEYS else unknown, ("schedule", entry, key))
 
 
 def _opts(given: Mapping[str, Any], declared: Mapping[Where, Option], catalogue: Catalogue) -> dict[str, Any]:

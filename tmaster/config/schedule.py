@@ -14,17 +14,8 @@ _SHARED = ("enabled", "splay", "skip_function", "skip_during_range")  # Beside t
 JOB_KEYS = (
     *(*_UNITS, *_SHARED, "function", "args", "kwargs", "name", "cron", "when", "once", "once_fmt", "run_on_start"),
     *("maxrunning", "jid_include", "after", "until", "range", "run_after_skip_range", "returner", "metadata"),
-    *("return_config", "return_kwargs"),
+    *("return_config", "return_kwargs", "dry_run"),
 )
-_CRON_NAMES = {
-    "@hourly": "0 * * * *",
-    "@daily": "0 0 * * *",
-    "@midnight": "0 0 * * *",
-    "@weekly": "0 0 * * 0",
-    "@monthly": "0 0 1 * *",
-    "@yearly": "0 0 1 1 *",
-    "@annually": "0 0 1 1 *",
-}
 _SOME_DAY = datetime.datetime(2000, 1, 1)
 
 
@@ -58,7 +49,7 @@ class ScheduledJob:
     run_after_skip_range: bool
     returners: tuple[str, ...]
     for_returners: Mapping[str, Any] = field(repr=False)
-    ignored: tuple[tuple[str, str], ...]  # The entry and the key of each setting that tmaster does not know.
+    ignored: tuple[tuple[str, str], ...]  # The entry and the key of each setting that has no effect.
 
 
 def parse_schedule(value: Any) -> tuple[ScheduledJob, ...]:
@@ -87,13 +78,16 @@ def _job(name: str, shared: Mapping[str, Any], entry: Any) -> ScheduledJob:
 
     function = take("function", _runner, "") or take("func", _runner, "") or take("fun", _runner, "")
     interval = sum(take(unit, number(), 0) * seconds for unit, seconds in _UNITS.items())
-    cron, when = take("cron", _cron, ""), take("when", list_of(_moment), ())
     once_format = take("once_fmt", text, "%Y-%m-%dT%H:%M:%S")
-    once = take("once", lambda once: (_once(once, once_format),), ())
+    cron, when, once = "", (), ()
+    if not interval:  # As in Salt, an interval wins. The others are then left over, and named in a warning.
+        cron, when = take("cron", _cron, ""), take("when", list_of(_moment), ())
+        once = take("once", lambda once: (_once(once, once_format),), ())
     if not function:
         raise _lacking("a scheduled job needs a `function`", left)
     if sum(map(bool, (interval, cron, when, once))) != 1:
         raise _lacking("expected exactly one of an interval (seconds, minutes, hours, days), cron, when and once", left)
+    enabled = take("enabled", flag, True) and (shared.get("enabled") is None or flag(shared["enabled"]))
     maxrunning = take("maxrunning", integer(1), 1)
     passed_on = {"metadata": "metadata", "return_config": "ret_config", "return_kwargs": "ret_kwargs"}
     return ScheduledJob(
@@ -104,7 +98,7 @@ def _job(name: str, shared: Mapping[str, Any], entry: Any) -> ScheduledJob:
         interval=interval and max(interval, 1),
         cron=cron,
         when=when or once,
-        enabled=take("enabled", flag, True) and (shared.get("enabled") is None or flag(shared["enabled"])),
+        enabled=not take("dry_run", flag, False) and enabled,
         run_on_start=take("run_on_start", flag, bool(interval)),
         splay=take("splay", _splay, (0, 0)),
         maxrunning=maxrunning if take("jid_include", flag, True) else 0,
@@ -134,15 +128,13 @@ def _runner(value: Any) -> str:
 
 
 def _cron(value: Any) -> str:
-    from cronsim import CronSim, CronSimError
+    from croniter import croniter  # Salt's own reader of these lines, whose dialect no other library has.
 
-    fields = _CRON_NAMES.get(text(value).strip().lower(), text(value)).split()
-    line = " ".join(fields[5:] + fields[:5])  # Salt has the seconds last, and cronsim first.
     try:
-        CronSim(line, _SOME_DAY)
-    except CronSimError as error:
+        croniter(text(value))
+    except (ValueError, KeyError) as error:
         raise BadValue(f"{value!r} is not a cron line: {error}") from None
-    return line
+    return text(value)
 
 
 def _moment(value: Any) -> str:
