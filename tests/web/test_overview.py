@@ -120,10 +120,10 @@ class Monitoring(WebCase):
 
     def test_who_may_read_them(self):
         self.serve(web={"metrics_token": "a-long-scrape-token"})
-        tokens = (None, "a-long-scrape-tokeN", "é", self.log_in("stranger"), self.log_in("intern"))
-        self.assertEqual(
-            [self.call("GET", "/metrics", token=each).status for each in tokens], [401, 401, 401, 403, 200]
-        )
+        tokens = (None, "a-long-scrape-tokeN", "é", self.log_in("stranger"), self.log_in("intern"), self.admin)
+        for path in ("/metrics", "/stats", "/master/load"):
+            statuses = [self.call("GET", path, token=each).status for each in tokens]
+            self.assertEqual(statuses, [401, 401, 401, 403, 403, 200], path)
         self.assertRefused(self.call("GET", "/master/minions", token="a-long-scrape-token"), 401)
 
     def test_readiness_follows_the_request_port(self):

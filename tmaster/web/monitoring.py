@@ -8,11 +8,13 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from itertools import accumulate
 
+from tmaster.access import Operations
+from tmaster.access.auth import Operator
 from tmaster.config.web import WebConfig
 from tmaster.runtime.metrics import SECONDS_BUCKETS, Counter, Gauge, Histogram, Labels, Metrics
 
-from .exchange import HttpReply, Request, Route
-from .sessions import Sessions, presented_token, require_rights
+from .exchange import HttpError, HttpReply, Request, Route
+from .sessions import Sessions, presented_token
 
 SAMPLE_SECONDS = 5
 KEPT_SAMPLES = 720
@@ -105,12 +107,14 @@ class Monitoring:
         self,
         config: WebConfig,
         sessions: Sessions,
+        operations: Operations,
         metrics: Metrics,
         history: LoadHistory,
         reasons_not_ready: Callable[[], list[str]],
     ) -> None:
         self.config = config
         self._sessions = sessions
+        self._operations = operations
         self._metrics = metrics
         self._history = history
         self._reasons_not_ready = reasons_not_ready
@@ -133,15 +137,19 @@ class Monitoring:
         reasons = self._reasons_not_ready()
         return HttpReply("\n".join([*(reasons or ["ok"]), ""]).encode(), 503 if reasons else 200, content_type=_TEXT)
 
+    async def _admit(self, operator: Operator) -> None:
+        if not (await self._operations.view(operator)).sees_load:
+            raise HttpError(403, "these figures need a right on all minions, key.list_all or the runner master.status")
+
     async def _scrape(self, request: Request) -> HttpReply:
         expected = self.config.metrics_token
         if not (expected and hmac.compare_digest(presented_token(request).encode(), expected.encode())):
-            require_rights(await self._sessions.authenticate(request))
+            await self._admit(await self._sessions.authenticate(request))
         text = "".join(exposition(self._metrics))
         return HttpReply(text.encode(errors="replace"), content_type="text/plain; version=0.0.4; charset=utf-8")
 
     async def _stats(self, request: Request) -> HttpReply:
-        require_rights(request.operator)
+        await self._admit(request.operator)
         figures = {
             metric.name + "".join(f"/{label}" for label in labels): value
             for metric in sorted(self._metrics, key=lambda each: each.name)
@@ -151,7 +159,7 @@ class Monitoring:
         return HttpReply({"tmaster": figures})
 
     async def _load(self, request: Request) -> HttpReply:
-        require_rights(request.operator)
+        await self._admit(request.operator)
         after = request.count("after", 0, 0, 10**11 - 1)
         samples = [sample for sample in self._history.samples if sample["time"] > after]
         return HttpReply({"interval": SAMPLE_SECONDS, "samples": samples})

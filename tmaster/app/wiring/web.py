@@ -51,7 +51,7 @@ def build_web(
     sessions, pages, history = Sessions(access.logins), Pages(config, base.disk), LoadHistory(metrics)
     clients = Clients(config, operations, clock)
     hooks = Hooks(config, sessions, base.events, audit)
-    monitoring = Monitoring(config, sessions, metrics, history, is_ready)
+    monitoring = Monitoring(config, sessions, operations, metrics, history, is_ready)
     streams = EventStreams(
         config, base.config.bus.max_event_size, operations, access.logins, audit, base.events, clock, metrics
     )
