@@ -140,11 +140,23 @@ class FunctionTests(GateCase):
         ends = [event.data["success"] for event in self.events if event.tag.endswith("/ret")]
         self.assertEqual(ends, [True] + [False] * 4)
 
+    def test_a_minions_runner_is_neither_refused_nor_behind_long_ones(self):
+        self.start(tmaster={"limits": {"running_functions": 1}}, peer_run={"web1": ["my.*"]})
+        self.patch(calling, "MAX_WAITING_CALLS", 1)
+        held = Deferred()
+        self.functions.add_runner("my.slow", Deferred)
+        self.functions.add_runner("my.give", lambda which: held if which == 0 else which)
+        for _ in range(2):
+            self.send("runner", fun="my.slow", key=self.key())
+        asked = [self.asking("web1", "minion_runner", fun="my.give", arg=[number]) for number in range(4)]
+        held.callback(0)
+        self.assertEqual([self.done(each) for each in asked], [0, 1, 2, 3])
+
     def test_a_long_queue_of_quick_runners_drains(self):
         self.start(tmaster={"limits": {"running_functions": 1}}, job_cache=False)
         first, me = Deferred(), self.operations.system_operator("me")
         self.functions.add_runner("my.give", lambda which: first if which == 0 else which)
-        started = [self.done(self.operations.start_runner(me, "my.give", [number])) for number in range(300)]
+        started = [self.operations.start_function("runner", me, "my.give", [number]) for number in range(300)]
         first.callback(0)
         self.assertEqual([self.successResultOf(each.finished).value for each in started], list(range(300)))
 

@@ -27,7 +27,7 @@ class ActionTests(ReactionCase):
                 - tgt: {{ data['id'] }}
                 - args:
                   - mods: {{ tag.split('/')[1] }}
-                - ret: mysql
+                - ret: [mysql, redis]
                 - metadata: {why: test}
             b:
               cmd.cmd.run:
@@ -40,7 +40,7 @@ class ActionTests(ReactionCase):
         jobs = {job.fun: job for job in self.outbox.jobs}
         state, command = jobs["state.apply"], jobs["cmd.run"]
         self.assertEqual((state.tgt, state.arg), ("web", [{"mods": "nginx", "__kwarg__": True}]))
-        self.assertEqual((state.ret, state.extras["metadata"], state.user), ("mysql", {"why": "test"}, "root"))
+        self.assertEqual((state.ret, state.extras["metadata"], state.user), ("mysql,redis", {"why": "test"}, "root"))
         self.assertEqual((command.tgt_type, command.arg), ("list", ["uptime", {"cwd": "/", "__kwarg__": True}]))
 
     def test_runner_wheel_and_caller_in_every_style_and_in_order(self):
@@ -58,9 +58,44 @@ class ActionTests(ReactionCase):
             young: {caller.mine.say: [{args: [{k: 1}]}]}
         """)
         self.fire("app/x")
-        expected = [[{"match": "web"}], [{"match": "db"}], [{"k": 4}], [{"k": 3}], [1, {"k": 2}], "its-name"]
-        self.assertEqual(self.notes, [*expected, [{"name": "x"}], [{"name": "y"}], ["z"]])
+
+        def loose(id, **fields):
+            return [{"name": id, "__id__": id, "__sls__": str(self.file), **fields}]
+
+        expected = [[{"match": "web"}], [{"match": "db"}], [{"k": 4}], loose("b", k=3), [1, {"k": 2}], "its-name"]
+        self.assertEqual(self.notes, [*expected, loose("many", name="x"), loose("many", name="y"), ["z"]])
         self.assertEqual([event["it"] for event in self.events("said")], [[[1, 2], {}], [[], {"k": 1}]])
+
+    def test_a_runner_is_spared_the_fields_of_the_state_language(self):
+        write(self.states / "_runners/own.py", "def say(name): __salt__['note.down'](name)")
+        self.react("""
+            a: {runner.note.name: [{key: k}, {require: [absent]}]}
+            b: {runner.own.say: [{key: k}]}
+            c: {runner.note.down: [{args: "{k: 1}"}]}
+            d: {runner.note.name: [{typo: k}]}
+        """)
+        self.fire("app/x")
+        self.assertEqual(self.notes, ["a", ["b"], [{"k": 1}]])
+        self.assertEqual([action for action, _ in self.failures()], ["d"])
+
+    def test_requisites_order_the_actions(self):
+        self.react("""
+            a: {runner.note.name: [{require: [c]}]}
+            b: {runner.note.name: [{order: 1}, {watch: [{runner: a}]}]}
+            c: {runner.note.name: [{onchanges: [{wheel: a}]}]}
+            x: {runner.note.name: [{require: [y]}]}
+            y: {runner.note.name: [{require: [x]}]}
+        """)
+        self.fire("app/x")
+        self.assertEqual(self.notes, list("cabxy"))
+
+    def test_the_next_action_waits_for_a_caller(self):
+        self.react("a: caller.test.ping\nb: runner.note.name")
+        self.operations.functions.add_runner("salt.cmd", lambda fun: self.hold())
+        self.fire("app/x")
+        self.assertEqual(self.notes, [])
+        self.held[0].callback(True)
+        self.assertEqual(self.notes, ["b"])
 
     def test_a_caller_needs_no_salt_for_files_and_sees_the_masters_grains(self):
         self.react(
@@ -113,10 +148,10 @@ class ActionTests(ReactionCase):
 
 class FlowTests(ReactionCase):
     def test_a_runner_does_not_set_itself_off(self):
-        self.start(reactor=[{"salt/run/*/ret": [write(self.folder / "r.sls", "n: runner.note.down")]}])
+        self.start(reactor=[{"salt/run/*/ret": [write(self.folder / "r.sls", "n: runner.note.name")]}])
         self.runner("note.down", 1)
         self.clock.advance(0)
-        self.assertEqual(self.notes, [[1], []])
+        self.assertEqual(self.notes, [[1], "n"])
 
     def test_another_masters_events_are_not_reacted_to(self):
         self.react(NOTE)

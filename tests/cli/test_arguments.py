@@ -2,7 +2,7 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from tmaster.cli.compound import parse_compound
 from tmaster.cli.parser import UsageError
-from tmaster.sansio.arguments import parse_arguments, parse_value
+from tmaster.sansio.arguments import parse_arguments, parse_value, to_words, with_keywords
 
 
 class ArgumentTests(SynchronousTestCase):
@@ -25,6 +25,33 @@ class ArgumentTests(SynchronousTestCase):
 
     def test_a_jid_stays_text(self):
         self.assertEqual(parse_arguments(["20260102030405678901"]), (["20260102030405678901"], {}))
+
+    def test_values_among_words_stay_as_they_are(self):
+        words = [1.5, {"a": "1"}, "b=2", {"b": "3", "__kwarg__": True}]
+        self.assertEqual(parse_arguments(words), ([1.5, {"a": "1"}], {"b": "3"}))
+
+    def test_words_are_read_back_as_the_values_they_were_made_from(self):
+        values = [
+            "1.10",
+            "007",
+            "",
+            " ",
+            "None",
+            "no",
+            "a=b",
+            "a\nb #c",
+            "'",
+            '"1e5"',
+            "\\",
+            "é\x85\u2028😀",
+            "{a",
+            "a: b",
+        ]
+        values += [None, True, 2**53 + 1, 1e20, 1.5e-9, -0.5, [], {}, {"a": ["1", 1, "#", 1e22]}]
+        for value in values:
+            arg = with_keywords([value], {"name": value})
+            self.assertEqual(repr(with_keywords(*parse_arguments(to_words(arg)))), repr(arg))
+        self.assertEqual(to_words(["df -h", 7, "7"]), ["df -h", "7", '"7"'])
 
     def test_several_functions(self):
         self.assertEqual(parse_compound(3, ["ls,,hello"], ",", ()), [["ls"], [], ["hello"]])

@@ -36,6 +36,7 @@ class Gate(WebCase):
             # A session counts before whatever a command claims.
             self.assertRefused(self.call("POST", "/", chunk | {"token": self.admin}, intern), 401)
         self.assertNothingRan()
+        self.minions["db1"].functions["sys.list_functions"] = lambda name: [name]
         for chunk in map(chunk_for, CLIENTS):
             self.assertTrue(self.run_one(**chunk), chunk)
 
@@ -149,7 +150,7 @@ class Limits(WebCase):
             ("[" * 100_000, "application/json", "nested deeper"),
             (aliases + "f: [*e, *e]", "application/x-yaml", "aliases"),
             ("a=1&" * 2000, "application/x-www-form-urlencoded", "1000 fields"),
-            ("[" + "{}," * 100 + "{}]", "application/json", "1 to 100 commands"),
+            ("[" + "{}," * 1000 + "{}]", "application/json", "at most 1000 commands"),
         ]:
             self.assertRefused(self.call("POST", "/run", body.encode(), headers={"Content-Type": media}), 400, words)
 

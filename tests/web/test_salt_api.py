@@ -58,6 +58,15 @@ class Bodies(WebCase):
             response = self.call("POST", "/", body, self.admin, {"Content-Type": media})
             self.assertEqual(response.json, {"return": [{"web1": [[1, "é"], {"a": True}]}]}, media)
 
+    def test_blank_fields_count_as_absent(self):
+        self.serve("web1")
+        form = {"Content-Type": "application/x-www-form-urlencoded"}
+        responses = [self.call("POST", "/", b"client=local&tgt=*&fun=test.ping&arg=&kwarg=&ret=", self.admin, form)]
+        responses += [self.call("POST", "/", PING | {"kwarg": blank, "timeout": ""}, self.admin) for blank in ([], "")]
+        self.assertEqual([response.json for response in responses], [{"return": [{"web1": True}]}] * 3)
+        self.assertEqual([job["arg"] for job in self.minions["web1"].jobs], [[]] * 3)
+        self.assertEqual(self.call("POST", "/", [], self.admin).json, {"return": []})
+
     def test_what_json_has_no_word_for_becomes_text(self):
         self.serve("web1")
         self.minions["web1"].functions["test.ping"] = lambda: {1: b"\xff", b"\xfe": [{None: float("nan")}]}
@@ -76,7 +85,7 @@ class Bodies(WebCase):
             ({"tgt_type": "magic"}, "target type"),
             ({"fun": 3}, "function's name"),
             ({"timeout": "soon"}, "'timeout'"),
-            ({"kwarg": []}, "'kwarg'"),
+            ({"kwarg": ["test=True"]}, "'kwarg'"),
             ({"batch": "10%"}, "needs the client local_batch"),
             ({"client": "local_batch", "batch": 0}, "above zero"),
             ({"arg": ["\ud800"]}, "surrogate"),
@@ -138,9 +147,26 @@ class Jobs(WebCase):
 
     def test_subset(self):
         self.serve("web1", "web2", "web3")
-        answers = self.run_one(client="local_subset", tgt="*", fun="test.echo", arg=["x"], subset=2)
-        ran = {id for id, minion in self.minions.items() if minion.jobs[-1]["fun"] == "test.echo"}
-        self.assertEqual((len(ran), answers), (2, dict.fromkeys(ran, "x")))
+        for id, minion in self.minions.items():
+            minion.functions["sys.list_functions"] = lambda name, id=id: [] if id == "web2" else [name]
+        for size, name in ((2, "subset"), (3, "subset"), (1, "sub")):
+            answers = self.run_one(client="local_subset", tgt="*", fun="test.echo", arg=["x"], **{name: size})
+            ran = {id for id, minion in self.minions.items() if minion.jobs[-1]["fun"] == "test.echo"}
+            self.assertEqual(
+                (len(ran), ran - {"web1", "web3"}, answers), (min(size, 2), set(), dict.fromkeys(ran, "x"))
+            )
+
+    def test_a_listed_id_without_a_key_is_reported(self):
+        self.serve("web1")
+        listed = PING | {"tgt": ["web1", "typo"], "tgt_type": "list"}
+        self.assertEqual(self.run_one(**listed), {"web1": True, "typo": "Minion did not return. [No response]"})
+        self.assertEqual(self.run_one(**listed, full_return=True)["typo"]["retcode"], 1)
+
+    def test_a_batch_gives_plain_values_unless_it_is_raw(self):
+        self.serve("web1")
+        self.assertEqual(self.run_one(**PING | {"client": "local_batch"}, full_return=True), {"web1": True})
+        event = self.run_one(**PING | {"client": "local_batch"}, raw=True)
+        self.assertEqual((event["tag"], event["data"]["retcode"]), (f"salt/job/{event['data']['jid']}/ret/web1", 0))
 
     def follow(self, path):
         page = self.get(path)
@@ -170,6 +196,32 @@ class Functions(WebCase):
         self.assertEqual((full["data"]["return"], full["tag"]), (expected, f"salt/run/{full['data']['jid']}/ret"))
         started = self.run_one(**chunk | {"client": "runner_async"})
         self.assertEqual(self.master.fired(f"{started['tag']}/ret")[0]["return"], [tuple(expected[0]), expected[1]])
+
+    def test_a_runner_is_spared_the_keywords_that_it_does_not_take(self):
+        self.serve()
+        self.parts.access.functions.add_runner("my.named", lambda a, key=None, timeout=None: [a, key, timeout])
+        self.parts.access.functions.add_runner("my.open", lambda **kwargs: kwargs)
+        stray = {"client": "runner", "tgt": "*", "user": "joe", "key": "k", "timeout": 9}
+        self.assertEqual(self.run_one(**stray, fun="my.named", a=1, kwarg={"a": 2, "b": 3}, arg="c=4"), [1, "k", None])
+        self.assertEqual(self.run_one(**stray, fun="my.open"), {"tgt": "*"})
+        started = self.run_one(**stray | {"client": "runner_async"}, fun="my.named", a=1)
+        self.assertEqual(self.master.fired(f"{started['tag']}/ret")[0]["return"], [1, "k", 9])
+
+    def test_a_keyword_that_is_dropped_satisfies_no_acl(self):
+        self.serve()
+        limited = {"@runner": [{"my.*": {"kwargs": {"tgt": "web1$"}}}]}
+        self.reload(external_auth={"file": self.master.config["external_auth"]["file"] | {"intern": [limited]}})
+        self.parts.access.functions.add_runner("my.aimed", lambda tgt: tgt)
+        self.parts.access.functions.add_runner("my.other", lambda minion="*": minion)
+        intern, chunk = self.log_in("intern"), {"client": "runner", "tgt": "web1", "stray": 1}
+        self.assertEqual(self.run_one(intern, **chunk, fun="my.aimed"), "web1")
+        self.assertRefused(self.call("POST", "/", chunk | {"fun": "my.other"}, intern), 401)
+
+    def test_a_wheel_function_has_loose_fields_unless_it_has_arg_and_kwarg(self):
+        self.serve("web1")
+        chunk = {"client": "wheel", "fun": "key.name_match", "tgt": "*"}
+        self.assertEqual(self.run_one(**chunk, arg=["w*"], kwarg={})["data"]["return"], {"minions": ["web1"]})
+        self.assertIn("'tgt'", self.run_one(**chunk, match="w*")["data"]["return"])
 
     def test_a_runner_goes_on_after_its_timeout(self):
         self.serve()
@@ -213,6 +265,13 @@ class Hooks(WebCase):
         self.assertEqual((data["post"], data["body"], data["headers"]["X-Build"]), ({"ok": 1}, '{"ok": 1}', "7"))
         self.assertNotIn(self.admin, repr(data))
         self.assertEqual({"action": "hook", "user": "admin"}.items() - self.audit()[-1].items(), set())
+
+    def test_a_hook_names_the_senders_address_whatever_it_claims(self):
+        self.serve(web={"trusted_proxies": ["127.0.0.1"]})
+        self.call("POST", "/hook", {}, self.admin, {"Remote-Addr": "192.0.2.1"}, address="192.0.2.7")
+        self.call("POST", "/hook", {}, self.admin, {"X-Forwarded-For": "192.0.2.8"})
+        senders = [data["headers"]["Remote-Addr"] for data in self.master.fired("salt/netapi/hook")]
+        self.assertEqual(senders, ["192.0.2.7", "192.0.2.8"])
 
     def test_only_listed_hooks_are_open(self):
         self.serve(web={"open_hooks": ["git/*"]})

@@ -8,6 +8,7 @@ from twisted.internet.defer import CancelledError, Deferred, DeferredList
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
+from tmaster.access.auth import Operator, Proof
 from tmaster.access.functions import BadArguments, FunctionCall, Functions, Kind, UnknownFunction
 from tmaster.access.masking import holds_private_key, masked, masked_call
 from tmaster.config.access import AccessConfig
@@ -49,16 +50,17 @@ class Caller:
         self._events = events
         self._clock = clock
         self._log = ThrottledLog(clock, Logger())
-        self._turns = {kind: Turns(config.running_functions) for kind in ("runner", "wheel")}
+        self._turns = {line: Turns(config.running_functions) for line in ("runner", "wheel", "peer")}
         self._running: dict[str, Deferred[FunctionResult]] = {}
         self._stopping = False
         self._ended = metrics.counter("functions_total", "Runner and wheel calls that ended.", "kind", "outcome")
         metrics.gauge("functions_unfinished", "Runner and wheel calls that run or wait.", lambda: len(self._running))
 
-    def admit(self, kind: Kind) -> None:
+    def admit(self, kind: Kind, operator: Operator) -> None:
+        """Minions always wait: the request gateway bounds them, and they would spend their three tries at once."""
         if self._stopping:
             raise LimitExceeded("the master is stopping")
-        if len(self._turns[kind].waiting) >= MAX_WAITING_CALLS:
+        if operator.proof is not Proof.PEER and len(self._turns[kind].waiting) >= MAX_WAITING_CALLS:
             raise LimitExceeded(f"{MAX_WAITING_CALLS} {kind} calls are waiting; see tmaster.limits.running_functions")
 
     def start(
@@ -91,12 +93,8 @@ class Caller:
     async def _run(self, call: FunctionCall, args: Sequence[Any], kwargs: Mapping[str, Any]) -> FunctionResult:
         shown = self.shown(call.kind, Invocation(call.name, args, kwargs))
         fun, user = f"{call.kind}.{call.name}", call.operator.name
-        data = {
-            "fun": fun,
-            "jid": call.jid,
-            "user": user,
-            "fun_args": [*shown.args, *([shown.kwargs] if kwargs else [])],
-        }
+        fun_args = [*shown.args, *([shown.kwargs] if kwargs else [])]
+        data: dict[str, Any] = {"fun": fun, "jid": call.jid, "user": user, "fun_args": fun_args}
         call.fire("new", data)
         has_secrets = (shown.args, shown.kwargs) != (list(args), kwargs)
         value = await self._attempt(call, args, kwargs, has_secrets)
@@ -114,14 +112,15 @@ class Caller:
         secret = Secret({"return": value}, asked) if asked is not None and data["return"] is not value else None
         call.fire("ret", data, secret)
         self._ended.inc(call.kind, "success" if success else "failure")
-        return FunctionResult(fun, call.jid, call.tag, user, value, success, call.retcode)
+        return FunctionResult(fun, call.jid, call.tag, user, value, success, call.retcode, fun_args)
 
     async def _attempt(
         self, call: FunctionCall, args: Sequence[Any], kwargs: Mapping[str, Any], has_secrets: bool
     ) -> Any:
         """The function's result, or why there is none."""
         try:
-            async with self._turns[call.kind]:
+            # What a minion waits for must not queue behind orchestrations, which may be waiting for that minion.
+            async with self._turns["peer" if call.operator.proof is Proof.PEER else call.kind]:
                 value = await self._functions.invoke(call, args, kwargs)
             pack(value)  # Whoever sends it on must be able to.
         except (UnknownFunction, BadArguments) as error:

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
@@ -48,6 +48,7 @@ class FunctionCall:
     jid: str
     _operations: "Operations" = field(repr=False)
     _events: EventBus = field(repr=False)
+    optional: Collection[str] = ()  # Keywords that the function gets only if it takes them.
     retcode: int = 0  # Set it to mark a result as a failure.
     awaited_on_bus: float | None = None  # Since when a stock tool, which has no other way, listens for the result.
 
@@ -101,6 +102,9 @@ class Function:
         parameters = self.signature.parameters
         return name in parameters or any(each.kind is each.VAR_KEYWORD for each in parameters.values())
 
+    def taken(self, kwargs: Mapping[str, Any], optional: Collection[str]) -> dict[str, Any]:
+        return {name: value for name, value in kwargs.items() if name not in optional or self.takes(name)}
+
 
 class Functions:
     """A function may be a coroutine function or return a Deferred. It runs on the reactor unless it is `blocking`.
@@ -136,8 +140,7 @@ class Functions:
             if self._fallback is None:
                 raise UnknownFunction(f"'{call.name}' is not available.")
             return await self._fallback(call, args, kwargs)
-        if "match" in kwargs and not function.takes("match"):  # salt-api's clients send it to every key function.
-            kwargs = {name: value for name, value in kwargs.items() if name != "match"}
+        kwargs = function.taken(kwargs, call.optional)
         try:
             function.signature.bind(*args, **kwargs)
         except TypeError as error:

@@ -1,6 +1,6 @@
 """The one way in, for tools, the REST API, reactions, the schedule, peers and embedding applications."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from tmaster.access.audit import AuditLog
@@ -22,6 +22,8 @@ from .visibility import View
 
 Args = Sequence[Any]
 Kwargs = Mapping[str, Any] | None
+
+_ALWAYS_OPTIONAL = {"match"}  # As in Salt, whose clients send it to every key function.
 
 
 class Operations:
@@ -75,37 +77,47 @@ class Operations:
         return await self._gatherer.gather(operator, order, timeout, gather_timeout, on_return)
 
     async def run_runner(self, operator: Operator, fun: str, args: Args = (), kwargs: Kwargs = None) -> FunctionResult:
-        return await self._start("runner", operator, fun, args, kwargs).finished
-
-    async def start_runner(
-        self, operator: Operator, fun: str, args: Args = (), kwargs: Kwargs = None, *, on_bus: bool = False
-    ) -> Started:
-        """`on_bus` says that the caller is a stock tool, which reads the result from the event socket."""
-        return self._start("runner", operator, fun, args, kwargs, on_bus)
+        return await self.start_function("runner", operator, fun, args, kwargs).finished
 
     async def run_wheel(self, operator: Operator, fun: str, args: Args = (), kwargs: Kwargs = None) -> FunctionResult:
-        return await self._start("wheel", operator, fun, args, kwargs).finished
-
-    async def start_wheel(self, operator: Operator, fun: str, args: Args = (), kwargs: Kwargs = None) -> Started:
-        return self._start("wheel", operator, fun, args, kwargs)
+        return await self.start_function("wheel", operator, fun, args, kwargs).finished
 
     async def view(self, operator: Operator, earlier: View | None = None) -> View:
         """`earlier` is the view that this one replaces, whose jobs it goes on following."""
         return View(operator, await self._publisher.members_of(operator.rights.targets() - {ANY_TARGET}), earlier)
 
-    def _start(
-        self, kind: Kind, operator: Operator, fun: str, args: Args, kwargs: Kwargs, on_bus: bool = False
+    def start_function(
+        self,
+        kind: Kind,
+        operator: Operator,
+        fun: str,
+        args: Args = (),
+        kwargs: Kwargs = None,
+        *,
+        optional: Collection[str] = (),
+        on_bus: bool = False,
     ) -> Started:
-        kwargs = kwargs or {}
+        """The `optional` keywords are dropped if the function does not take them.
+
+        `on_bus` says that the caller is a stock tool, which reads the result from the event socket.
+        """
+        kwargs, optional = kwargs or {}, set(optional)
         if not all(isinstance(name, str) for name in kwargs):
             raise BadMessage("the name of a keyword argument must be text")
-        asked = Invocation(check_name(fun), args, kwargs)
+        # A keyword that satisfies the ACL must not be dropped afterwards. A custom module's parameters are known only
+        # in its worker, so there nothing is optional if the ACL rests on it.
+        if function := self.functions.find(kind, check_name(fun)):
+            kwargs = function.taken(kwargs, optional)
+        certain = {name: value for name, value in kwargs.items() if name not in optional}
+        if not operator.rights.allows_function(kind, Invocation(fun, args, certain)):
+            optional = set()
+        asked = Invocation(fun, args, kwargs)
         shown = [self._caller.shown(kind, asked)]
         if not operator.rights.allows_function(kind, asked):
             reason = f"the ACL does not allow this {kind} function with these arguments"
             self._audit.refused(operator, kind, reason, shown)
             raise AuthorizationError(reason)
-        self._caller.admit(kind)
-        call = FunctionCall(kind, fun, operator, self._cache.new_jid(), self, self._events)
+        self._caller.admit(kind, operator)
+        call = FunctionCall(kind, fun, operator, self._cache.new_jid(), self, self._events, optional | _ALWAYS_OPTIONAL)
         self._audit.allowed(operator, kind, shown, jid=call.jid)
         return Started(call.jid, call.tag, self._caller.start(call, args, kwargs, on_bus))

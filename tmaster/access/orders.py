@@ -77,6 +77,7 @@ class FunctionResult:
     value: Any = field(repr=False)
     success: bool
     retcode: int = 0
+    fun_args: list[Any] = field(default_factory=list)  # Without their secrets.
 
     def to_wire(self) -> dict[str, Any]:
         """Salt's reply to `wheel`."""

@@ -20,7 +20,7 @@ class SiteRunners:
     async def run(self, call: FunctionCall, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return await self._run(call, call.kind, call.name, args, kwargs)
 
-    async def execution_function(self, call: FunctionCall, fun: str, *args: Any, **kwargs: Any) -> Any:
+    async def execution_function(self, call: FunctionCall, /, fun: str, *args: Any, **kwargs: Any) -> Any:
         """On the master itself."""
         # Only Salt knows the pillar of its own master, and all of its grains.
         if "with_pillar" in kwargs or (str(fun).startswith("grains.") and not self._site.why_no_salt):
@@ -30,7 +30,8 @@ class SiteRunners:
     async def _run(
         self, call: FunctionCall, kind: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
-        order = {"kind": kind, "name": name, "args": args, "kwargs": dict(kwargs)}
+        trim = [keyword for keyword in kwargs if keyword in call.optional]
+        order = {"kind": kind, "name": name, "args": args, "kwargs": dict(kwargs), "trim": trim}
         if kind != "module":
             order["job"] = {"jid": call.jid, "tag": call.tag, "user": call.operator.name}
         handlers = {

@@ -7,24 +7,20 @@ from typing import Any
 
 from tmaster.access import JobRequest
 from tmaster.access.functions import Kind, check_name
-from tmaster.access.orders import EXTRAS
-from tmaster.commands.requests.local import returners
-from tmaster.config.schema import BadValue, Parser, flag, integer, number
+from tmaster.access.low import field_of, job_request, keywords_in, seconds
+from tmaster.config.schema import flag, integer
 from tmaster.errors import BadMessage
-from tmaster.sansio.arguments import parse_arguments, with_keywords
-from tmaster.sansio.targeting import Target
-from tmaster.sansio.wire.fields import optional, required
+from tmaster.sansio.arguments import listed, parse_arguments, split_keywords
+from tmaster.sansio.wire.fields import required
 
 LOCAL_CLIENTS = ("local", "local_async", "local_batch", "local_subset")
 CLIENTS = (*LOCAL_CLIENTS, "runner", "runner_async", "wheel", "wheel_async")
 
-MAX_CHUNKS = 100
-_seconds = number(0, 86_400)
+MAX_CHUNKS = 1000
 
 # The fields of a runner's or wheel function's chunk that are never its parameters.
-_ENVELOPE = frozenset(
-    {"client", "fun", "arg", "kwarg", "token", "eauth", "username", "password", "full_return", "timeout"}
-)
+_ENVELOPE = frozenset({"client", "fun", "arg", "kwarg", "token", "eauth", "username", "password", "print_event"})
+_WAITING = frozenset({"full_return", "timeout"})  # salt-api keeps these too, but not for `runner_async`.
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,6 +44,7 @@ class JobChunk:
     gather_timeout: float | None = None
     window: Window | None = None
     subset: int = 0
+    raw: bool = False  # A batch gives each minion's return event.
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +55,7 @@ class FunctionChunk:
     kwargs: dict[str, Any] = field(default_factory=dict, repr=False)
     full_return: bool = False
     timeout: float | None = None
+    loose: frozenset[str] = frozenset()  # The keywords that stood beside `fun`, and not in `arg` or `kwarg`.
 
     @property
     def kind(self) -> Kind:
@@ -71,8 +69,8 @@ def maps_in(body: Any) -> list[dict[str, Any]]:
     maps = body if isinstance(body, list) else [body]
     if not all(isinstance(each, dict) and all(isinstance(name, str) for name in each) for each in maps):
         raise BadMessage("the body must be a map of named fields, or a list of such maps")
-    if not 0 < len(maps) <= MAX_CHUNKS:
-        raise BadMessage(f"a request has 1 to {MAX_CHUNKS} commands")
+    if len(maps) > MAX_CHUNKS:
+        raise BadMessage(f"a request has at most {MAX_CHUNKS} commands")
     return maps
 
 
@@ -84,26 +82,8 @@ def parse_chunk(fields: Mapping[str, Any]) -> Chunk:
     return _job(client, fields) if client in LOCAL_CLIENTS else _function(client, fields)
 
 
-def parse_order(fields: Mapping[str, Any]) -> JobRequest:
-    if fields.get("tgt") is None:
-        raise BadMessage("field 'tgt' is missing")
-    kind = fields.get("tgt_type") or fields.get("expr_form") or "glob"
-    fun, args, kwargs = fields.get("fun", ""), _listed(fields.get("arg")), _keywords(fields)
-    if kwargs and isinstance(fun, list):
-        raise BadMessage("a job of several functions has its keyword arguments in each function's list")
-    return JobRequest(
-        target=Target(fields["tgt"], kind, fields.get("delimiter") or ":"),
-        fun=fun,
-        arg=with_keywords(args, kwargs),
-        ret=returners(fields.get("ret")),
-        jid=str(fields.get("jid") or ""),
-        extras={name: fields[name] for name in EXTRAS if name in fields},
-        timeout=_setting(fields, "timeout", _seconds),
-    )
-
-
 def _job(client: str, fields: Mapping[str, Any]) -> JobChunk:
-    order = parse_order(fields)
+    order = job_request(fields)
     if client in ("local_batch", "local_subset") and (order.jid or _is_held(order)):
         raise BadMessage(f"{client} chooses among the minions that answer now, so it takes no jid and no hold")
     # Salt ignores these, and runs on every minion at once what was meant for a few at a time.
@@ -113,11 +93,16 @@ def _job(client: str, fields: Mapping[str, Any]) -> JobChunk:
     return JobChunk(
         client,
         order,
-        full_return=bool(_setting(fields, "full_return", flag)),
-        gather_timeout=_setting(fields, "gather_job_timeout", _seconds),
+        full_return=bool(field_of(fields, "full_return", flag)),
+        gather_timeout=field_of(fields, "gather_job_timeout", seconds),
         window=_window(fields) if client == "local_batch" else None,
-        subset=(_setting(fields, "subset", integer(1)) or 3) if client == "local_subset" else 0,
+        subset=_subset(fields) if client == "local_subset" else 0,
+        raw=bool(field_of(fields, "raw", flag)),
     )
+
+
+def _subset(fields: Mapping[str, Any]) -> int:
+    return field_of(fields, "sub", integer(1)) or field_of(fields, "subset", integer(1)) or 3
 
 
 def _is_held(order: JobRequest) -> bool:
@@ -133,46 +118,26 @@ def _window(fields: Mapping[str, Any]) -> Window:
         size = math.nan
     if not 0 < size < 10**9:
         raise BadMessage("field 'batch' must be a count or a percentage above zero")
-    pause, stops = _setting(fields, "batch_wait", _seconds), _setting(fields, "failhard", flag)
+    pause, stops = field_of(fields, "batch_wait", seconds), field_of(fields, "failhard", flag)
     return Window(size, given.endswith("%"), pause or 0, bool(stops))
 
 
 def _function(client: str, fields: Mapping[str, Any]) -> FunctionChunk:
-    args: list[Any] = []
-    kwargs = {name: value for name, value in fields.items() if name not in _ENVELOPE and not name.startswith("__")}
-    for value in _listed(fields.get("arg")):
-        if isinstance(value, dict) and value.get("__kwarg__") is True:
-            kwargs |= {name: item for name, item in value.items() if name != "__kwarg__"}
-        elif isinstance(value, str) and client.startswith("runner"):
-            positional, named = parse_arguments([value])
-            args += positional
-            kwargs |= named
-        else:
-            args.append(value)
+    """A runner's `arg` holds words, and a wheel function's holds values. A loose field wins over one in `kwarg`."""
+    is_runner = client.startswith("runner")
+    args, kwargs = (parse_arguments if is_runner else split_keywords)(listed(fields.get("arg")))
+    kwargs |= keywords_in(fields)
+    kept = _ENVELOPE if client == "runner_async" else _ENVELOPE | _WAITING
+    loose = {name: value for name, value in fields.items() if name not in kept and not name.startswith("__")}
+    if not is_runner and "arg" in fields and "kwarg" in fields:
+        loose = {}
+    loose = {name: value for name, value in loose.items() if name not in kwargs or name not in ("key", "user")}
     return FunctionChunk(
         client,
         check_name(required(fields, "fun", str)),
         args,
-        kwargs | _keywords(fields),
-        full_return=bool(_setting(fields, "full_return", flag)),
-        timeout=_setting(fields, "timeout", _seconds),
+        kwargs | loose,
+        full_return=bool(field_of(fields, "full_return", flag)),
+        timeout=field_of(fields, "timeout", seconds),
+        loose=frozenset(loose),
     )
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
-
-
-def _keywords(fields: Mapping[str, Any]) -> dict[str, Any]:
-    kwargs: dict[Any, Any] = optional(fields, "kwarg", dict, {})
-    if not all(isinstance(name, str) for name in kwargs):
-        raise BadMessage("the name of a keyword argument must be text")
-    return kwargs
-
-
-def _setting(fields: Mapping[str, Any], name: str, parse: Parser[Any]) -> Any:
-    """A form gives every value as text."""
-    try:
-        return None if fields.get(name) is None else parse(fields[name])
-    except BadValue as error:
-        raise BadMessage(f"field {name!r}: {error.message:.100}") from None

@@ -12,8 +12,11 @@ from twisted.python.failure import Failure
 
 from tmaster.access import JobRequest, Operations
 from tmaster.access.auth import Operator
+from tmaster.access.low import answers_of
 from tmaster.config.web import WebConfig
 from tmaster.errors import BadMessage
+from tmaster.fleet.events import stamp_at
+from tmaster.sansio.arguments import listed
 from tmaster.sansio.targeting import Target
 
 from .chunks import Chunk, FunctionChunk, JobChunk, Window
@@ -46,16 +49,18 @@ class Clients:
             return await self._batch(operator, chunk, chunk.window)
         order = chunk.order
         if chunk.subset:
-            present = await self._present(operator, chunk)
-            if not present:
+            if not (able := await self._able(operator, chunk)):
                 return [{}]
-            order = _narrowed(order, random.sample(present, min(chunk.subset, len(present))))
+            order = _narrowed(order, random.sample(able, min(chunk.subset, len(able))))
         gathered = await self._operations.gather(operator, order, order.timeout, chunk.gather_timeout)
-        return [{minion: _shown(gathered.returns.get(minion), chunk) for minion in gathered.minions}]
+        return [answers_of(gathered, chunk.full_return)]
 
     async def _call(self, operator: Operator, chunk: FunctionChunk) -> Any:
-        start = self._operations.start_runner if chunk.kind == "runner" else self._operations.start_wheel
-        started = await start(operator, chunk.fun, chunk.args, chunk.kwargs)
+        kwargs = self._keywords(chunk)
+        optional = kwargs if chunk.kind == "runner" else ()  # salt-api passes over what a runner does not take.
+        started = self._operations.start_function(
+            chunk.kind, operator, chunk.fun, chunk.args, kwargs, optional=optional
+        )
         if chunk.client.endswith("_async"):
             return {"tag": started.tag, "jid": started.jid}
         seconds = chunk.timeout or RUNNER_SECONDS
@@ -65,14 +70,33 @@ class Clients:
             raise HttpError(504, f"no result in {seconds:g} seconds; job {started.jid} goes on") from None
         if chunk.kind == "wheel":
             return outcome.to_wire()
-        return outcome.to_wire() | {"tag": f"{outcome.tag}/ret"} if chunk.full_return else outcome.value
+        if not chunk.full_return:
+            return outcome.value
+        event = outcome.to_wire()["data"] | {"fun_args": outcome.fun_args, "_stamp": stamp_at(self._clock.seconds())}
+        return {"tag": f"{event.pop('tag')}/ret", "data": event}
+
+    def _keywords(self, chunk: FunctionChunk) -> dict[str, Any]:
+        """To salt-api, a loose `key` or `user` is a credential. Only a native runner that names one gets it."""
+        if chunk.kind == "wheel":
+            return chunk.kwargs
+        function = self._operations.functions.find("runner", chunk.fun)
+        credentials = (chunk.loose & {"key", "user"}).difference(function.signature.parameters if function else ())
+        return {name: value for name, value in chunk.kwargs.items() if name not in credentials}
+
+    async def _ask(self, operator: Operator, chunk: JobChunk, fun: str, *args: str) -> dict[str, dict[str, Any]]:
+        """A question to the job's minions before it is sent. The right to the job itself is enough for that."""
+        await self._operations.preview(operator, chunk.order)
+        question, timeout = JobRequest(chunk.order.target, fun, list(args)), chunk.order.timeout
+        return (await self._operations.gather(operator.as_master(), question, timeout, chunk.gather_timeout)).returns
 
     async def _present(self, operator: Operator, chunk: JobChunk) -> list[str]:
-        """Those that match the target themselves. The right to the job itself is enough for this ping."""
-        await self._operations.preview(operator, chunk.order)
-        ping = JobRequest(chunk.order.target, "test.ping")
-        gathered = await self._operations.gather(operator.as_master(), ping, chunk.order.timeout, chunk.gather_timeout)
-        return sorted(gathered.returns)
+        return sorted(await self._ask(operator, chunk, "test.ping"))
+
+    async def _able(self, operator: Operator, chunk: JobChunk) -> list[str]:
+        """The minions that have the job's functions."""
+        wanted = listed(chunk.order.fun)
+        answers = await self._ask(operator, chunk, "sys.list_functions", *wanted)
+        return [minion for minion, data in answers.items() if all(fun in listed(data["return"]) for fun in wanted)]
 
     async def _batch(self, operator: Operator, chunk: JobChunk, window: Window) -> list[Any]:
         waiting = deque(await self._present(operator, chunk))
@@ -95,7 +119,7 @@ class Clients:
                     answer.raiseException()
                 minion, data = answer
                 at_work -= 1
-                results.append({minion: _shown(data, chunk)})
+                results.append(_batch_entry(minion, data, chunk))
                 if window.stops_on_failure and (data is None or data.get("retcode")):
                     waiting.clear()
         finally:
@@ -128,9 +152,10 @@ def _narrowed(order: JobRequest, minions: list[str]) -> JobRequest:
     return dataclasses.replace(order, target=Target(minions, "list"))
 
 
-def _shown(data: dict[str, Any] | None, chunk: JobChunk) -> Any:
+def _batch_entry(minion: str, data: dict[str, Any] | None, chunk: JobChunk) -> dict[str, Any]:
+    """Salt's batches pass over `full_return`, which pepper always sends. Their `{}` for silence looks like success."""
+    if not chunk.raw:
+        return {minion: False if data is None else data["return"]}
     if data is None:
-        return False
-    if not chunk.full_return:
-        return data["return"]
-    return {"ret": data["return"]} | {name: data[name] for name in ("retcode", "jid", "out") if name in data}
+        return {"data": {"id": minion, "return": False, "retcode": 1}}
+    return {"tag": f"salt/job/{data['jid']}/ret/{minion}", "data": data}

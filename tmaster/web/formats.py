@@ -83,14 +83,14 @@ def _parse_text(body: bytes) -> Any:
 
 
 def _parse_form(body: bytes) -> dict[str, Any]:
+    """As in salt-api, a blank field counts as absent, and only `arg` and `kwarg` are read as YAML."""
     fields: dict[str, list[Any]] = {}
     try:
-        pairs = parse_qsl(decode_text(body), True, errors="strict", max_num_fields=MAX_FORM_FIELDS)
+        pairs = parse_qsl(decode_text(body), errors="strict", max_num_fields=MAX_FORM_FIELDS)
     except ValueError:
         raise BadMessage(f"a form is UTF-8, with at most {MAX_FORM_FIELDS} fields") from None
     for name, text in pairs:
-        if text or name == "arg":
-            fields.setdefault(name, []).append(parse_value(text) if name in ("arg", "kwarg") else text)
+        fields.setdefault(name, []).append(parse_value(text) if name in ("arg", "kwarg") else text)
     return {name: values if name == "arg" or len(values) > 1 else values[0] for name, values in fields.items()}
 
 

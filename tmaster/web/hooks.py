@@ -37,6 +37,10 @@ class Hooks:
             self._audit.allowed(operator, "hook", tag=tag)
             hidden.add("authorization")
         headers = {name.title(): value for name, value in request.headers.items() if name not in hidden}
-        data = {"body": request.body.decode(errors="replace"), "post": request.data or {}, "headers": headers}
+        headers["Remote-Addr"] = request.address  # Reactions trust it, so it replaces what the sender claims.
+        post = request.data or {}
+        if isinstance(post, dict) and not isinstance(post.get("arg", []), list):
+            post["arg"] = [post["arg"]]  # salt-api treats every body as a command.
+        data = {"body": request.body.decode(errors="replace"), "post": post, "headers": headers}
         self._events.fire(tag, data, Origin.TOOL)
         return HttpReply({"success": True})

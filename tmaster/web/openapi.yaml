@@ -44,7 +44,7 @@ paths:
             schema:
               anyOf:
                 - {$ref: "#/components/schemas/Command"}
-                - {type: array, minItems: 1, maxItems: 100, items: {$ref: "#/components/schemas/Command"}}
+                - {type: array, maxItems: 1000, items: {$ref: "#/components/schemas/Command"}}
             example: {client: local, tgt: "*", fun: test.ping}
           application/x-yaml: *commands
           application/x-www-form-urlencoded: {schema: {$ref: "#/components/schemas/Command"}}
@@ -60,7 +60,7 @@ paths:
             schema:
               anyOf:
                 - &signed {allOf: [{$ref: "#/components/schemas/Command"}, {$ref: "#/components/schemas/Credentials"}]}
-                - {type: array, minItems: 1, maxItems: 100, items: *signed}
+                - {type: array, maxItems: 1000, items: *signed}
       responses: *results
   /login:
     get:
@@ -125,7 +125,7 @@ paths:
             schema:
               anyOf:
                 - {$ref: "#/components/schemas/Job"}
-                - {type: array, minItems: 1, maxItems: 100, items: {$ref: "#/components/schemas/Job"}}
+                - {type: array, maxItems: 1000, items: {$ref: "#/components/schemas/Job"}}
       responses:
         <<: *errors
         "202":
@@ -351,7 +351,7 @@ components:
             properties: {status: {type: integer}, return: {type: string}}
   schemas:
     Names: {type: array, items: {type: string}}
-    Seconds: {type: [number, "null"], minimum: 0, maximum: 86400}
+    Seconds: {type: [number, "null"], minimum: 0, maximum: 1000000000}
     Results: {type: object, required: [return], properties: {return: {type: array}, _links: {type: object}}}
     Minion:
       type: object
@@ -400,6 +400,7 @@ components:
                 batch: {type: [string, integer, "null"], description: "For local_batch: a count, or a share such as 10%."}
                 batch_wait: {$ref: "#/components/schemas/Seconds"}
                 failhard: {type: boolean}
+                raw: {type: boolean, description: "For local_batch: each minion's return event."}
                 subset: {type: integer, minimum: 1}
         - type: object
           description: Any other field is a keyword argument.

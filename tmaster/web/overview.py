@@ -10,6 +10,7 @@ from typing import Any
 from tmaster import __version__
 from tmaster.access import Operations, View
 from tmaster.access.audit import AuditLog
+from tmaster.access.low import job_request
 from tmaster.config.web import WebConfig
 from tmaster.errors import BadMessage
 from tmaster.fleet.jobs.cache import JobCache
@@ -28,7 +29,7 @@ from tmaster.sansio.wire.fields import Load
 from tmaster.storage.jobs import JobFilter, StoredJob
 from tmaster.storage.key_store import KeyRecord, KeyState
 
-from .chunks import CLIENTS, parse_order
+from .chunks import CLIENTS
 from .exchange import HttpError, HttpReply, Request, Route
 from .sessions import only_map
 
@@ -146,7 +147,7 @@ class MinionOverview:
             raise BadMessage(
                 "Client disabled: 'local_async'. List it in netapi_enable_clients, in the master's config."
             )
-        reached = await self._operations.preview(request.operator, parse_order(only_map(request.data)))
+        reached = await self._operations.preview(request.operator, job_request(only_map(request.data)))
         away = set(reached.minions) - self._presence.connected()
         return HttpReply({"minions": sorted(reached.minions), "missing": reached.missing, "away": sorted(away)})
 

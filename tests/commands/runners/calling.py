@@ -21,7 +21,7 @@ class FunctionTestCase(SynchronousTestCase):
 
     def begin(self, fun, /, *args, **kwargs):
         operations = self.master.service._parts.access.operations
-        return self.master.wait(operations.start_runner(system_operator("tester"), fun, args, kwargs))
+        return operations.start_function("runner", system_operator("tester"), fun, args, kwargs)
 
     def outcome(self, kind, fun, /, *args, **kwargs):
         run = getattr(self.master.service._parts.access.operations, f"run_{kind}")

@@ -108,7 +108,8 @@ class ManageTests(FleetTestCase):
         )
         whole = self.runner("salt.execute", "web", "test.echo", kwarg={"text": "hi"}, full_return=True)["web"]
         self.assertEqual((whole["ret"], whole["retcode"]), ("hi", 0))
-        self.assert_refused("'text'", "runner", "salt.execute", "web", "test.echo", text="hi")
+        self.assertEqual(self.runner("salt.execute", "web", "test.echo", "hi", stray=1), {"web": "hi"})
+        self.assert_refused("'test'", "runner", "salt.execute", "web", "state.apply", test=True)
 
 
 class CacheTests(FleetTestCase):

@@ -235,8 +235,9 @@ class FunctionTests(PillarTestCase):
     def test_runners_and_the_file_server(self):
         self.configure()
         self.workers.workers.serve("runner", lambda asked: asked)
-        asked = self.value("salt.saltutil.runner('mine.get', ['*'], fun='ip')")
-        self.assertEqual(asked, {"fun": "mine.get", "arg": ["*"], "kwarg": {"fun": "ip"}})
+        asked = self.value("salt.saltutil.runner('mine.get', ['*', 'n=1'], fun='ip', saltenv='qa')")
+        keywords = {"fun": "ip", "n": 1, "saltenv": "qa"}
+        self.assertEqual(asked, {"fun": "mine.get", "arg": ["*"], "kwarg": keywords, "optional": ["saltenv"]})
         write(self.dir / "states", {"map.sls": "id: {{ grains.id }}"})
         self.assertEqual(self.value("salt.slsutil.renderer('salt://map.sls')"), {"id": "web1"})
 

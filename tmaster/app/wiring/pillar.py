@@ -83,6 +83,12 @@ def _announces(config: Config) -> bool:
 async def _run_for_template(base: Base, access: "AccessArea", asked: dict[str, Any]) -> Any:
     """With no job of its own: a fleet's refresh would fill the job cache, and with parts of pillars."""
     call = FunctionCall(
-        "runner", check_name(asked["fun"]), system_operator("template"), "", access.operations, base.events
+        "runner",
+        check_name(asked["fun"]),
+        system_operator("template"),
+        "",
+        access.operations,
+        base.events,
+        asked["optional"],
     )
     return await access.functions.invoke(call, asked["arg"], asked["kwarg"])

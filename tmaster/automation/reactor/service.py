@@ -25,7 +25,7 @@ from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import Threads
 from tmaster.runtime.turns import Turns
 
-from .actions import Action, BadReaction, actions_of
+from .actions import Action, BadReaction, actions_of, in_order
 from .performer import OPERATOR, Performer
 from .rules import Rules
 
@@ -164,7 +164,7 @@ class Reactions(Service):
                 actions += actions_of(file, str(id), body)
             except BadReaction as error:
                 self._report(event, file, str(id), str(error))
-        return sorted(actions, key=lambda action: action.rank)
+        return in_order(actions)
 
     async def _expand(self, pattern: str) -> list[str]:
         """A glob that matches nothing stays, and is reported like any missing file."""
@@ -191,7 +191,9 @@ class Reactions(Service):
             if started is None:
                 lane.turns.release()
         if started is not None:
-            self._tasks.spawn("reaction", self._follow(started, action, event, lane))
+            following = self._tasks.spawn("reaction", self._follow(started, action, event, lane))
+            if action.kind == "caller":  # As in Salt, where the next action may use what this one wrote.
+                await following
 
     async def _follow(self, started: Started, action: Action, event: BusEvent, lane: _Lane) -> None:
         try:

@@ -10,6 +10,7 @@ from tmaster.access.auth import Operator, PresentedCredentials, Proof
 from tmaster.access.auth.logins import Logins
 from tmaster.access.auth.origins import Origins
 from tmaster.access.functions import Kind
+from tmaster.access.low import returners
 from tmaster.access.orders import EXTRAS
 from tmaster.errors import AuthenticationError, AuthorizationError, BadMessage, LimitExceeded, StorageError
 from tmaster.fleet.events import EventBus
@@ -49,14 +50,6 @@ class PublishRequest:
         )
         credentials = PresentedCredentials.from_load({**extra, "key": load.get("key"), "user": load.get("user")})
         return cls(credentials, order, optional(extra, "auth_list", list, []))
-
-
-def returners(value: object) -> str:
-    if isinstance(value, list) and all(isinstance(name, str) for name in value):
-        return ",".join(value)
-    if value and not isinstance(value, str):
-        raise BadMessage("field 'ret' must name returners")
-    return str(value or "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,10 +140,7 @@ class OperatorCommands:
             return _error(name, f"{failure} occurred{ending[proof]}")
         asked = (operator, request.fun, request.args, request.kwargs)
         try:
-            if kind == "runner":
-                started = await self._operations.start_runner(*asked, on_bus=not request.wait)
-            else:
-                started = await self._operations.start_wheel(*asked)
+            started = self._operations.start_function(kind, *asked, on_bus=not request.wait)
         except AuthorizationError:
             return _error(name, f"{failure} occurred for user {operator.name}.")
         except BadMessage as error:

@@ -5,6 +5,7 @@ from typing import Any
 
 from tmaster.access import JobRequest, Operations
 from tmaster.access.auth import Operator, Proof
+from tmaster.access.low import returners
 from tmaster.config.access import AccessConfig
 from tmaster.errors import AuthorizationError, BadMessage, LimitExceeded
 from tmaster.fleet.jobs.cache import JobCache
@@ -15,7 +16,6 @@ from tmaster.sansio.targeting.target import Target
 from tmaster.sansio.wire.fields import Load, optional, required
 from tmaster.storage.peers import PeerStore
 
-from .local import returners
 from .table import Minion, MinionCommand, MinionCommands
 
 MAX_ARGUMENTS = 1000
@@ -43,7 +43,7 @@ class PeerCall:
         return cls(required(load, "fun", str), words, optional(load, "no_parse", list, []))
 
     def arguments(self) -> tuple[list[Any], dict[str, Any]]:
-        return _parsed(self.words, self.verbatim)
+        return parse_arguments(self.words, self.verbatim)
 
     def as_job(self) -> tuple[str | list[str], list[Any]]:
         """Functions joined by commas have one text of arguments each."""
@@ -51,22 +51,7 @@ class PeerCall:
             return self.fun, with_keywords(*self.arguments())
         functions = self.fun.split(",")
         groups = [word.split() if isinstance(word, str) else [word] for word in self.words] or [[]] * len(functions)
-        return functions, [with_keywords(*_parsed(group, self.verbatim)) for group in groups]
-
-
-def _parsed(words: list[Any], verbatim: list[Any]) -> tuple[list[Any], dict[str, Any]]:
-    args: list[Any] = []
-    kwargs: dict[str, Any] = {}
-    for word in words:
-        if isinstance(word, str):
-            more_args, more_kwargs = parse_arguments([word], verbatim)
-            args += more_args
-            kwargs |= more_kwargs
-        elif isinstance(word, dict) and word.get("__kwarg__") is True:
-            kwargs |= {name: value for name, value in word.items() if name != "__kwarg__"}
-        else:
-            args.append(word)
-    return args, kwargs
+        return functions, [with_keywords(*parse_arguments(group, self.verbatim)) for group in groups]
 
 
 @dataclass(frozen=True, slots=True)

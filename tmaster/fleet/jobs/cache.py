@@ -183,7 +183,7 @@ def pack_with_return(load: Load, packed_return: bytes) -> bytes:
 
 def job_behind(load: Load) -> Load:
     """The job that a return implies. The types are ours to ensure: one odd load breaks stock `jobs.list_jobs`."""
-    fun, arg, user = load.get("fun"), load.get("arg", load.get("fun_args")), load.get("user")
+    fun, arg = load.get("fun"), load.get("arg", load.get("fun_args"))
     job = {
         "jid": load["jid"],
         "id": load["id"],
@@ -192,8 +192,7 @@ def job_behind(load: Load) -> Load:
         "tgt": load["id"],
         "tgt_type": "glob",
     }
-    if isinstance(user, str):
-        job["user"] = user
+    job |= {name: load[name] for name in ("user", "schedule") if isinstance(load.get(name), str)}
     if isinstance(load.get("metadata"), dict):
         job["metadata"] = load["metadata"]
     return job

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tmaster.errors import TmasterError
+from tmaster.sansio.arguments import listed, parse_arguments
 from tmaster.storage.files.disk import make_folder, write_atomically
 
 from ..pipeline import Rendering
@@ -89,9 +90,20 @@ def _pillar_file_exists(scope: "RenderScope", path: str, saltenv: str | None = N
 
 
 def _runner(
-    scope: "RenderScope", name: str, arg: Any = None, kwarg: Any = None, full_return: bool = False, **kwargs: Any
+    scope: "RenderScope",
+    name: str,
+    arg: Any = None,
+    kwarg: Any = None,
+    full_return: bool = False,
+    saltenv: str = "base",
+    jid: Any = None,
+    **kwargs: Any,
 ) -> Any:
-    result = scope.engine.ask("runner", {"fun": name, "arg": list(arg or ()), "kwarg": {**(kwarg or {}), **kwargs}})
+    """`saltenv` and `jid` are no mistake where the runner lacks them."""
+    args, named = parse_arguments(listed(arg))
+    own = ({"saltenv": saltenv} if saltenv != "base" else {}) | ({} if jid is None else {"jid": jid})
+    named |= {**(kwarg or {}), **{key: value for key, value in kwargs.items() if not key.startswith("__")}}
+    result = scope.engine.ask("runner", {"fun": name, "arg": args, "kwarg": own | named, "optional": list(own)})
     return {"fun": f"runner.{name}", "return": result, "success": True} if full_return else result
 
 
