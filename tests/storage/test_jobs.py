@@ -145,7 +145,9 @@ class FileJobStoreTests(JobStoreContract, TestCase):
         self.store.write([return_write("1", id) for id in ("nocache", "jid", "endtime")])
         self.crash()
         self.store.write([return_write("1", "web", endtime="then")])
-        self.assertEqual(list(self.store.returns("1")), ["web"])
+        self.assertEqual(list(self.store.returns("1")), ["endtime", "jid", "nocache", "web"])
+        visible = {path.parent.name for path in self.folder("1").glob("[!.]*/return.p")}
+        self.assertEqual((visible, (self.folder("1") / "jid").read_text()), ({"endtime", "web"}, "1"))
 
     def test_sees_what_salt_run_adds_and_removes(self):
         self.assertEqual(self.jids(), [])

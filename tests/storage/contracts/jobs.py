@@ -37,6 +37,13 @@ class JobStoreContract:
         self.assertEqual((job.load["fun"], job.minions, job.endtime), ("test.ping", ["db", "web"], "then"))
         self.assertEqual(self.store.returns("1"), {"web": {"return": odd, "retcode": 0, "out": "highstate"}})
 
+    def test_any_id_has_its_return_kept(self):
+        ids = ["endtime", "jid", "nocache", "out.p", "return.p"]
+        writes = [return_write("1", id, id, endtime="then") for id in ids]
+        self.assertEqual(self.store.write(writes * 2), [True] * 5 + [False] * 5)
+        self.assertEqual([result["return"] for result in self.store.returns("1").values()], ids)
+        self.assertEqual((list(self.store.returns("1")), self.store.job("1").endtime), (ids, "then"))
+
     def test_unknown_job(self):
         self.assertEqual((self.store.job("9"), self.store.returns("9")), (None, {}))
 

@@ -19,6 +19,8 @@ ENDTIME = "endtime"
 NOCACHE = "nocache"
 RETURN = "return.p"
 OUT = "out.p"
+# Before the id of a minion whose folder would collide with a file of its job. Stock tools pass over hidden names.
+COLLIDING = ".minion."
 
 
 class JobLayout:
@@ -51,16 +53,16 @@ class JobLayout:
     def returns(self, jid: str) -> dict[str, Load]:
         folder = self.folder(jid)
         found = {}
-        for minion in sorted(entries(folder)):
-            if minion.startswith("."):
+        for name in entries(folder):
+            if (minion := name.removeprefix(COLLIDING)).startswith("."):
                 continue
-            if (result := read_result(f"{folder}/{minion}")) is None:
-                self._note_if_damaged(f"{folder}/{minion}/{RETURN}", read_result)
+            if (result := read_result(f"{folder}/{name}")) is None:
+                self._note_if_damaged(f"{folder}/{name}/{RETURN}", read_result)
                 continue
-            if isinstance(out := read_packed(f"{folder}/{minion}/{OUT}"), str):
+            if isinstance(out := read_packed(f"{folder}/{name}/{OUT}"), str):
                 result["out"] = out
             found[minion] = result
-        return found
+        return dict(sorted(found.items()))
 
     def _note_if_damaged(self, path: str, read: Callable[[str], object]) -> None:
         """It is read again, since it may have been written just now."""

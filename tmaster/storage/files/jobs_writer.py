@@ -22,8 +22,6 @@ _MAX_OPEN_JOBS = 512
 _RECHECK_SECONDS = 30
 _MAX_SHARED_BYTES = 256
 _MAX_SHARED_FILES = 8
-# The layout has no room for minions of these names.
-_RESERVED = frozenset({layout.JID, layout.ENDTIME, layout.NOCACHE})
 
 
 @dataclass(slots=True)
@@ -81,9 +79,11 @@ class JobWriter:
             job = self._open_job(write)
         if write.syndic:
             self._mark_syndic(write.syndic)
-        if job.nocache or write.minion in _RESERVED:
+        if job.nocache:
             return True
-        folder = f"{job.folder}/{write.minion}"
+        # Without job_cache_store_endtime there is no such file, and stock tools can read that minion too.
+        collides = write.minion in (layout.JID, layout.NOCACHE) or (write.minion == layout.ENDTIME and write.endtime)
+        folder = f"{job.folder}/{layout.COLLIDING if collides else ''}{write.minion}"
         try:
             os.mkdir(folder, _FOLDER_MODE)
         except FileExistsError:
@@ -94,7 +94,8 @@ class JobWriter:
             self._create(job, f"{folder}/{layout.OUT}", pack(write.out))
         self._create(job, f"{folder}/{layout.RETURN}", write.result)
         if write.endtime:
-            write_atomically(f"{job.folder}/{layout.ENDTIME}", write.endtime.encode(), mode=_FILE_MODE)
+            with contextlib.suppress(IsADirectoryError):  # That minion returned before the option was set.
+                write_atomically(f"{job.folder}/{layout.ENDTIME}", write.endtime.encode(), mode=_FILE_MODE)
         return True
 
     def _mend_return(self, folder: str, write: ReturnWrite) -> bool:
