@@ -141,6 +141,40 @@ class RunTests(Case):
         self.assertIn("Never started on web2, web3", err.getvalue())
 
 
+class SignalTests(Case):
+    def interrupt_at(self, minion, number):
+        self.addCleanup(signal.signal, number, signal.signal(number, signal.SIG_DFL))
+        self.master.on_publish = lambda _, load: load["tgt"] == [minion] and signal.raise_signal(number)
+
+    def test_a_batch_prints_what_it_has_and_starts_no_more(self):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            self.interrupt_at("web2", number)
+            status, out, err = self.command("*", "cmd.run", "-b1", "--static", "--out=json")
+            self.assertEqual((status, json.loads(out)), (128 + number, {"web1": "same", "web2": "same"}))
+            self.assertIn("Never started on web3.", err)
+
+    def test_the_results_reach_a_file_after_the_terminal_has_closed(self):
+        class Gone(io.StringIO):
+            def write(self, text):
+                raise OSError("Input/output error")
+
+        self.interrupt_at("web1", signal.SIGHUP)
+        out = io.StringIO()
+        status = main(["run", "-c", self.master.config, "*", "cmd.run", "-gb1"], Terminal(io.StringIO(), out, Gone()))
+        self.assertEqual((status, out.getvalue()), (129, "web1:\n    same\n"))
+
+    def test_under_nohup_it_goes_on(self):
+        self.interrupt_at("web1", signal.SIGHUP)
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+        self.assertEqual(self.command("*", "cmd.run", "-b1").status, 0)
+
+    def test_a_runner_says_that_it_goes_on(self):
+        self.addCleanup(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.SIG_DFL))
+        self.master.functions["state.orch"] = lambda: signal.raise_signal(signal.SIGTERM)
+        status, _, err = tmaster("runner", "-c", self.master.config, "state.orch")
+        self.assertEqual((status, "goes on in the master" in err), (143, True))
+
+
 class LoginTests(Case):
     def login(self):
         return {name: value for name, value in self.master.published[-1]["kwargs"].items() if name != "delimiter"}

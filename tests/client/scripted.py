@@ -148,6 +148,7 @@ class ScriptedMaster:
             return {"enc": "clear", "load": {"jid": None, "minions": []}}
         jid = next(self._jids)
         self.on_publish(jid, load)
+        self.fire(f"salt/job/{jid}/new", {"minions": minions})
         for minion in minions:
             if minion not in self.away:
                 self._play(jid, minion, load)

@@ -151,6 +151,19 @@ class BatchTests(SynchronousTestCase):
         self.assertTrue(all(result.ok for result in self.client.batch(JOB, 2)))
         self.assertEqual(self.windows()[:3], ["ab", "c", "d"])
 
+    def test_a_minion_that_misses_a_question_keeps_its_slot(self):
+        asked = []
+
+        def answer_the_last_question(jid, load):
+            asked.extend(load["tgt"] * (load["fun"] == "saltutil.find_job"))
+            if load["fun"] == "cmd.run":
+                self.master.away = ["a"] if load["tgt"] == ["a"] else []  # The job has cut its connection.
+            elif len(asked) == 3:
+                self.master.give_return(load["arg"][0], "a", ok("at last"))
+
+        self.master.on_publish = answer_the_last_question
+        self.assertEqual([result.value for result in self.client.batch(JOB, 1)], ["at last", *"bcde"])
+
     def test_it_stops_past_the_threshold(self):
         self.master.answers |= {"a": failure(1), "c": failure(1)}
         for limit, reached in ((0, "a"), (1, "abc"), ("20%", "abc"), (2, "abcde"), (None, "abcde")):

@@ -3,9 +3,7 @@
 A subcommand is a module with `configure(parser)` and `run(args, terminal) -> int`.
 """
 
-import contextlib
 import importlib
-import os
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +12,8 @@ from tmaster import __version__, errors
 
 from . import exits
 from .parser import Parser, UsageError
-from .terminal import Terminal
+from .signals import Interrupted
+from .terminal import Terminal, discard
 
 COMMANDS = {
     "run": "Run a function on minions",
@@ -44,12 +43,12 @@ def main(argv: Sequence[str] | None = None, terminal: Terminal | None = None) ->
     try:
         status = _report_failures(list(sys.argv[1:] if argv is None else argv), terminal)
         terminal.flush()
+    except Interrupted as signal:
+        return signal.exit_status
     except KeyboardInterrupt:
         return exits.INTERRUPTED
     except BrokenPipeError:
-        # Or Python would try the same flush at exit, and complain.
-        with contextlib.suppress(OSError):
-            os.dup2(os.open(os.devnull, os.O_WRONLY), terminal.out.fileno())
+        discard(terminal.out)
         return exits.PIPE_CLOSED
     return status
 

@@ -14,6 +14,7 @@ from .output.text import fold_names, natural_order, plural, span
 from .parser import UsageError, duration, refuse_flags
 from .report import JobReport
 from .session import ALL_FORMATS, add_common_flags, connect
+from .signals import Interrupted, interruptible
 from .targets import add_target_flags, preview, target_of
 from .terminal import Terminal, clean
 
@@ -73,10 +74,12 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
         return _submit(client, order, args, terminal)
     printer = ReturnPrinter(args, client.settings.opts, terminal)
     report = JobReport(terminal, printer, group=args.group, static=args.static, hide_absent=args.hide_timeout)
-    with _start(client, order, args) as job:
+    with interruptible() as signals, _start(client, order, args) as job:
         try:
-            _watch(job, report, args)
+            _watch(job, report, args, signals)
         except (KeyboardInterrupt, TmasterError):
+            for result in job.finish_early():
+                report.add(result)
             report.finish()
             _take_leave(job, report, args, terminal)
             raise
@@ -84,7 +87,7 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
             if args.batch and not job.done:  # A closed pipe is no news, but a roll-out that stops halfway is.
                 _take_leave(job, report, args, terminal)
             raise
-    report.finish()
+        report.finish()
     if not report.total:
         raise NoMinions("no minion answered")
     if not args.quiet:
@@ -145,9 +148,11 @@ def _start(client: Client, order: Order, args: argparse.Namespace) -> Run:
         raise UsageError(f"--batch: {error}") from None
 
 
-def _watch(job: Run, report: JobReport, args: argparse.Namespace) -> None:
+def _watch(job: Run, report: JobReport, args: argparse.Namespace, signals: list[Interrupted]) -> None:
     draw_at = 0.0
     while not job.done:
+        if signals:
+            raise signals[0]
         for result in job.poll(_FRAME_SECONDS):
             report.add(result)
         if not args.quiet and report.elapsed >= draw_at:
@@ -167,13 +172,14 @@ def _take_leave(job: Run, report: JobReport, args: argparse.Namespace, terminal:
     running = job.running
     report.summarise(f"Stopped waiting after {span(report.elapsed)}")
     for published in job.jobs:
-        if minions := running.intersection(published.minions):
+        if minions := running.intersection([*published.minions, *published.missing]):
             names = ", ".join(fold_names(minions))
             terminal.note(f"Still running on {names}. Its returns: tmaster jobs show {clean(published.jid)}")
-    if args.batch:
-        reached = {minion for published in job.jobs for minion in published.minions}
-        if unreached := job.expected - reached.union(*report.minions.values()):
-            terminal.note(f"Never started on {', '.join(fold_names(unreached))}.")
+            running -= minions
+    if args.batch and running:  # The master's reply to their step never came.
+        terminal.note(f"Perhaps started on {', '.join(fold_names(running))}.")
+    if args.batch and (unreached := job.expected - job.running.union(*report.minions.values())):
+        terminal.note(f"Never started on {', '.join(fold_names(unreached))}.")
 
 
 def _submit(client: Client, order: Order, args: argparse.Namespace, terminal: Terminal) -> int:

@@ -9,6 +9,7 @@ from tmaster.sansio.verdict import retcode_of
 from . import exits
 from .output.printer import ReturnPrinter
 from .session import ALL_FORMATS, add_common_flags, connect
+from .signals import interruptible
 from .terminal import Terminal
 
 
@@ -26,7 +27,8 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
     printer = ReturnPrinter(args, client.settings.opts, terminal)
     success = True
     try:
-        value = (client.wheel if args.wheel else client.runner)(args.function, *positional, **keywords)
+        with interruptible(at_once=True):
+            value = (client.wheel if args.wheel else client.runner)(args.function, *positional, **keywords)
     except CallFailed as error:
         if error.value is None or isinstance(error.value, str):
             raise

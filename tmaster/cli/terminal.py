@@ -4,6 +4,7 @@ Minions choose their ids and returns. Whatever is not our own text passes throug
 is painted, also when the output is piped, since pipes end in terminals too.
 """
 
+import contextlib
 import io
 import os
 import re
@@ -76,11 +77,14 @@ class Terminal:
 
     def print(self, text: str) -> None:
         progress = self._progress
-        self._write(self.out, text)
+        self.show_progress(None)
+        self.out.write(text + "\n")
+        self.flush()
         self.show_progress(progress)
 
     def note(self, text: str) -> None:
-        self._write(self.err, text)
+        self.show_progress(None)
+        self._tell(text + "\n")
 
     def error(self, message: str) -> None:
         self.note(self.paint_note("tmaster: ", "red") + "\n".join(clean_lines(message)))
@@ -92,8 +96,7 @@ class Terminal:
         """A line that stays below the output until it is replaced. It has to fit the width."""
         if self.is_interactive and (line or "") != self._progress:
             self._progress = line or ""
-            self.err.write(_ERASE_LINE + self._progress)
-            self.err.flush()
+            self._tell(_ERASE_LINE + self._progress)
 
     def ask(self, question: str, way_around: str) -> str:
         self.flush()
@@ -116,10 +119,19 @@ class Terminal:
         except EOFError:
             raise UsageError(f"no answer on standard input; use {way_around}") from None
 
-    def _write(self, stream: TextIO, text: str) -> None:
-        self.show_progress(None)
-        stream.write(text + "\n")
-        stream.flush()
+    def _tell(self, text: str) -> None:
+        """The terminal may have closed, while the data still goes to a file."""
+        try:
+            self.err.write(text)
+            self.err.flush()
+        except OSError:
+            discard(self.err)
+
+
+def discard(stream: TextIO) -> None:
+    """For a stream that cannot be written. Python would try to flush it again at exit, and fail."""
+    with contextlib.suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _is_capable(stream: TextIO) -> bool:

@@ -5,10 +5,9 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
-from .batch import Batch
 from .credentials import Credentials, Password, Token
 from .events import EventStream
-from .following import Run
+from .following import Batch, Run
 from .jobs import Order, Published, Result
 from .master import MasterCommands
 from .settings import ClientSettings, load_settings

@@ -1,5 +1,6 @@
 """News of the jobs that a client waits for: from the event socket, or else by polling the job cache."""
 
+import math
 import time
 from typing import Any, NamedTuple
 
@@ -47,6 +48,7 @@ class JobWatch:
         # All that the master knew at this time has been read. Timeouts go by it, so that a client which was held up,
         # by a pager for one, does not blame the minions.
         self.current_at = time.monotonic()
+        self.interrupted_at = -math.inf  # When the master last seemed to be restarting.
         try:
             self._stream = EventStream(master.settings, self._concerns_us)
         except Unreachable as error:
@@ -67,7 +69,7 @@ class JobWatch:
             try:
                 return self._read_events(self._stream, wait)
             except Unreachable as error:  # The job cache has whatever was missed.
-                self._why_polling = str(error)
+                self._why_polling, self.interrupted_at = str(error), time.monotonic()
                 self.close()
         time.sleep(max(0, min(wait, self._poll_at - time.monotonic())))
         return self._poll() if time.monotonic() >= self._poll_at else []
@@ -107,7 +109,7 @@ class JobWatch:
                 f"({self._why_polling}) or the right to run the runner jobs.list_job ({error})"
             ) from None
         except (Unreachable, CallFailed):  # It may be restarting, or busy.
-            self._failing_since = self._failing_since or started
+            self._failing_since, self.interrupted_at = self._failing_since or started, started
             if started - self._failing_since > _OUTAGE_SECONDS:
                 raise
         else:

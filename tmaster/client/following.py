@@ -1,44 +1,41 @@
 """Following published jobs until every minion is accounted for.
 
-As in Salt, a minion gets `timeout` seconds. It is then asked, by `saltutil.find_job`, whether it is still at work: a
-yes gives it as long again, and no yes within `gather_job_timeout` makes it silent. Nobody waits for a minion that the
-master knows to be away, but its answer counts if it comes while others are awaited.
+`FindJobWaiter` decides how long that takes. Nobody waits for a minion that the master knows to be away, but its answer
+counts if it comes while others are awaited.
 """
 
+import contextlib
+import math
 import os
 import time
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Self
 
 from tmaster.errors import TmasterError
+from tmaster.sansio.find_job import FIND_JOB, FindJobWaiter
+from tmaster.sansio.plan import TRIES, Plan, share_of
 from tmaster.sansio.wire.events import TRIMMED
 
 from .errors import NoMinions, Unreachable
-from .feed import Answer, JobWatch, cached_answers
+from .feed import JobWatch, Widening, cached_answers
 from .jobs import Order, Published, Result, Status, result_of
 from .master import MasterCommands
 
 _TICK_SECONDS = 0.25
 
 
-class _Flight:
-    """One published job that is not yet accounted for."""
+@dataclass
+class _OpenJob:
+    """A published job that is not yet accounted for."""
 
-    def __init__(self, job: Published, held: bool, check_at: float, open_until: float) -> None:
-        self.jid = job.jid
-        # What to report for those who are not waited for, unless they answer after all.
-        self.absent = {
-            **dict.fromkeys(job.away, Status.HELD if held else Status.AWAY),
-            **dict.fromkeys(job.missing, Status.UNKNOWN),
-        }
-        self.targeted = frozenset(job.minions)
-        self.waiting = set(job.minions) - self.absent.keys()
-        self.reported: set[str] = set()
-        self.trimmed: list[Result] = []  # Too large for an event.
-        self.check_at = check_at
-        self.open_until = open_until  # Syndics may name more minions until then.
-        self.probe: Published | None = None
-        self.unconfirmed: set[str] = set()
+    jid: str
+    waiting: set[str] = field(default_factory=set)
+    absent: dict[str, Status] = field(default_factory=dict)  # What to report for those who are not waited for.
+    away: set[str] = field(default_factory=set)
+    reported: set[str] = field(default_factory=set)
+    trimmed: list[Result] = field(default_factory=list)  # Too large for an event.
+    open_until: float = 0  # Syndics may name more minions until then.
 
 
 class Run:
@@ -47,8 +44,11 @@ class Run:
     def __init__(self, master: MasterCommands, timeout: float | None) -> None:
         self._master = master
         self._timeout = master.settings.timeout if timeout is None else timeout
-        self._feed = JobWatch(master)
-        self._flights: dict[str, _Flight] = {}  # By their jid, and by that of their probe.
+        self._waiter = FindJobWaiter(self._timeout, master.settings.gather_job_timeout)
+        self._watch = JobWatch(master)
+        self._open: dict[str, _OpenJob] = {}
+        self._why_silent: dict[str, Status] = {}  # As the master said at the last question.
+        self._results: list[Result] = []  # Not yet handed to the caller.
         self.jobs: list[Published] = []
         self.expected: set[str] = set()
 
@@ -65,130 +65,206 @@ class Run:
 
     def close(self) -> None:
         """Stops listening. The minions carry on."""
-        self._feed.close()
+        self._watch.close()
 
     @property
     def done(self) -> bool:
-        return not self._flights
+        return not (self._open or self._results)
 
     @property
     def running(self) -> set[str]:
-        return {minion for flight in self._flights.values() for minion in flight.waiting}
+        return set(self._waiter.awaited)
 
-    @property
-    def unreported(self) -> int:
-        """How many minions have the job, and no result yet."""
-        return sum(len(flight.waiting) + len(flight.trimmed) for flight in set(self._flights.values()))
-
-    def publish(self, order: Order) -> Published:
-        job = self._master.publish(order)
-        now, syndic_wait = time.monotonic(), self._master.settings.syndic_wait
-        held = bool(order.hold or order.metadata.get("hold"))
-        self._flights[job.jid] = _Flight(job, held, now + self._timeout, now + syndic_wait if syndic_wait else 0)
-        self._feed.watch(job.jid)
-        self.jobs.append(job)
-        self.expected.update(job.minions, job.missing)
-        return job
+    def publish(self, order: Order) -> None:
+        sent, syndic_wait = self._master.publish(order), self._master.settings.syndic_wait
+        away = Status.HELD if order.hold or order.metadata.get("hold") else Status.AWAY
+        absent = dict.fromkeys(sent.away, away) | dict.fromkeys(sent.missing, Status.UNKNOWN)
+        open_until = time.monotonic() + syndic_wait if syndic_wait else 0
+        job = _OpenJob(sent.jid, absent=absent, away=set(sent.away), open_until=open_until)
+        self._follow(sent, job, set(sent.minions) - absent.keys())
 
     def poll(self, wait: float) -> list[Result]:
         """The results that come within `wait` seconds."""
-        results: list[Result] = []
-        for news in self._feed.read(0 if any(map(self._is_over, self._flights.values())) else wait):
-            flight = self._flights[news.jid]
-            if isinstance(news, Answer):
-                results += self._take(flight, news)
-            elif news.jid == flight.jid:
-                added = set(news.minions) - flight.reported - flight.targeted
-                flight.waiting |= added
-                self.expected |= added
-        for flight in dict.fromkeys(self._flights.values()):
-            results += self._check(flight)
-            if self._is_over(flight):
-                results += self._land(flight)
+        self._read(0 if any(map(self._is_over, self._open.values())) else wait)
+        due = self._waiter.check(self._watch.current_at)
+        self._watch.jids.difference_update(due.stale)
+        for minion, jid in due.silent.items():
+            self._give_up(self._open[jid], minion, self._why_silent.get(minion, Status.SILENT))
+        for jid, minions in due.questions.items():
+            self._ask(jid, minions)
+        for job in [job for job in self._open.values() if self._is_over(job)]:
+            del self._open[job.jid]
+            self._watch.jids.discard(job.jid)
+            self._restore(job)
+            for minion in sorted(job.absent.keys() - job.reported):
+                self._give_up(job, minion, job.absent[minion])
+        return self._hand_over()
+
+    def finish_early(self) -> list[Result]:
+        """The results that have come and were not yet given. No job is sent."""
+        with contextlib.suppress(TmasterError):
+            self._read(0)
+        for job in self._open.values():
+            self._restore(job)
+        return self._hand_over()
+
+    def _hand_over(self) -> list[Result]:
+        results, self._results = self._results, []
         return results
 
-    def _take(self, flight: _Flight, answer: Answer) -> list[Result]:
-        if answer.jid != flight.jid:
-            if (state := answer.data.get("return")) and isinstance(state, dict):
-                flight.unconfirmed.discard(answer.minion)
-            return []
-        if answer.minion in flight.reported:
-            return []
-        flight.reported.add(answer.minion)
-        flight.waiting.discard(answer.minion)
-        flight.unconfirmed.discard(answer.minion)
-        self.expected.add(answer.minion)
-        result = result_of(answer.minion, flight.jid, answer.data)
-        if _is_trimmed(result.value):
-            flight.trimmed.append(result)
-            return []
-        return [result]
+    def _follow(self, sent: Published, job: _OpenJob, awaited: set[str]) -> None:
+        self._open[job.jid] = job
+        self._watch.watch(job.jid)
+        self.jobs.append(sent)
+        self.expected.update(job.absent)
+        self._expect(job, awaited)
 
-    def _check(self, flight: _Flight) -> list[Result]:
-        is_due = self._feed.current_at >= flight.check_at
-        if flight.probe is None:
-            if is_due and flight.waiting:
-                return self._send_probe(flight)
-            return []
-        if flight.unconfirmed and not is_due:
-            return []
-        silent, away = flight.unconfirmed, set(flight.probe.away)
-        self._drop_probe(flight)
-        flight.check_at = time.monotonic() + self._timeout
-        return self._give_up(flight, silent & away, Status.AWAY) + self._give_up(flight, silent - away, Status.SILENT)
+    def _expect(self, job: _OpenJob, minions: set[str]) -> None:
+        job.waiting |= minions
+        self.expected |= minions
+        self._waiter.expect(job.jid, minions, time.monotonic())
 
-    def _send_probe(self, flight: _Flight) -> list[Result]:
-        flight.check_at = time.monotonic() + self._master.settings.gather_job_timeout
+    def _read(self, wait: float) -> None:
+        for news in self._watch.read(wait):
+            job = self._open.get(news.jid)
+            if isinstance(news, Widening):
+                if job:
+                    self._expect(job, set(news.minions) - job.reported - job.away)
+            elif job is None:
+                self._waiter.answered(news.minion, news.data, time.monotonic())
+            elif news.minion not in job.reported:
+                self._strike_off(job, news.minion)
+                self.expected.add(news.minion)
+                result = result_of(news.minion, job.jid, news.data)
+                (job.trimmed if _is_trimmed(result.value) else self._results).append(result)
+
+    def _ask(self, jid: str, minions: list[str]) -> None:
         try:
-            flight.probe = self._master.publish(Order(sorted(flight.waiting), "saltutil.find_job", [flight.jid]))
+            question = self._master.publish(Order(minions, FIND_JOB, [jid]))
         except NoMinions:  # Their keys have gone.
-            return self._give_up(flight, set(flight.waiting), Status.UNKNOWN)
-        except Unreachable:  # The master may be restarting. The feed ends the wait if it stays away.
-            return []
-        flight.unconfirmed = set(flight.waiting)
-        self._flights[flight.probe.jid] = flight
-        self._feed.watch(flight.probe.jid)
-        return []
+            self._why_silent |= dict.fromkeys(minions, Status.UNKNOWN)
+        except Unreachable:  # The master may be restarting. The watch ends the wait if it stays away.
+            self._waiter.could_not_ask(minions, time.monotonic())
+        else:
+            self._why_silent |= dict.fromkeys(minions, Status.SILENT) | dict.fromkeys(question.away, Status.AWAY)
+            self._waiter.asked(question.jid, time.monotonic())
+            self._watch.watch(question.jid)
 
-    def _drop_probe(self, flight: _Flight) -> None:
-        if flight.probe:
-            self._forget(flight.probe.jid)
-            flight.probe = None
+    def _strike_off(self, job: _OpenJob, minion: str) -> None:
+        job.reported.add(minion)
+        if minion in job.waiting:
+            job.waiting.remove(minion)
+            self._waiter.returned(minion)
 
-    def _forget(self, jid: str) -> None:
-        del self._flights[jid]
-        self._feed.jids.discard(jid)
+    def _give_up(self, job: _OpenJob, minion: str, status: Status) -> None:
+        self._strike_off(job, minion)
+        if self._is_only_a_syndic(minion):
+            self.expected.discard(minion)
+        else:
+            self._results.append(Result(minion, status, jid=job.jid))
 
-    def _give_up(self, flight: _Flight, minions: set[str], status: Status) -> list[Result]:
-        flight.waiting -= minions
-        flight.reported |= minions
-        # A syndic has a key, so it matches targets, but it runs no jobs.
-        syndics = {name for name in minions if os.path.exists(self._master.settings.cachedir / "syndics" / name)}
-        self.expected -= syndics
-        return [Result(minion, status, jid=flight.jid) for minion in sorted(minions - syndics)]
+    def _is_only_a_syndic(self, minion: str) -> bool:
+        """A syndic has a key, so it matches targets, but it runs no jobs."""
+        return os.path.exists(self._master.settings.cachedir / "syndics" / minion)
 
-    def _is_over(self, flight: _Flight) -> bool:
-        return not flight.waiting and self._feed.current_at >= flight.open_until
+    def _is_over(self, job: _OpenJob) -> bool:
+        return not job.waiting and self._watch.current_at >= job.open_until
 
-    def _land(self, flight: _Flight) -> list[Result]:
-        self._drop_probe(flight)
-        self._forget(flight.jid)
-        results = self._restore(flight)
-        for status in (Status.AWAY, Status.HELD, Status.UNKNOWN):
-            absent = {minion for minion, reason in flight.absent.items() if reason is status}
-            results += self._give_up(flight, absent - flight.reported, status)
+    def _restore(self, job: _OpenJob) -> None:
+        """The job cache has the whole of what was trimmed. One look serves all minions."""
+        whole = {}
+        with contextlib.suppress(TmasterError):  # The trimmed value says so itself.
+            whole = cached_answers(self._master, job.jid) if job.trimmed else {}
+        self._results += (
+            result_of(part.minion, job.jid, whole[part.minion]) if part.minion in whole else part
+            for part in job.trimmed
+        )
+        job.trimmed = []
+
+
+class Batch(Run):
+    """Carries out a `Plan`, as far as it is polled.
+
+    A ping goes first, so that minions match the target themselves, as they do without a batch. The job then goes by id
+    to those who answered.
+    """
+
+    def __init__(
+        self,
+        master: MasterCommands,
+        timeout: float | None,
+        order: Order,
+        size: int | str,
+        max_failures: int | str | None,
+        pause: float,
+    ) -> None:
+        if order.hold or order.metadata.get("hold"):
+            raise ValueError("a batch cannot be held: returning minions would run it all at once")
+        if not share_of(size, 100):
+            raise ValueError("a batch needs a size above zero")
+        share_of(max_failures or 0, 100)
+        super().__init__(master, timeout)
+        self._order = order
+        self._size = size
+        self._max_failures = max_failures
+        self._pause = pause
+        self._present: list[str] = []
+        self._plan: Plan | None = None  # Until the ping is over.
+
+    def start(self) -> None:
+        order = self._order
+        self.publish(Order(order.target, "test.ping", target_type=order.target_type, delimiter=order.delimiter))
+        self.jobs.clear()  # The ping is not one of the caller's.
+
+    @property
+    def done(self) -> bool:
+        return super().done and self._plan is not None and not self._plan.pending
+
+    @property
+    def running(self) -> set[str]:
+        return set(self._plan.active if self._plan else ())
+
+    def poll(self, wait: float) -> list[Result]:
+        if self._plan is None:
+            absent = super().poll(wait)
+            if super().done:
+                self._make_plan()
+            return absent
+        # The step comes first, so that the caller has seen every result before more minions are touched.
+        self._take_step(self._plan)
+        self._waiter.allow_for_restart(self._watch.interrupted_at)
+        return self._hand_over() or super().poll(wait)
+
+    def _hand_over(self) -> list[Result]:
+        results = super()._hand_over()
+        if self._plan is None:
+            self._present += (ping.minion for ping in results if ping.answered)
+            return [ping._replace(jid=None) for ping in results if not ping.answered]
+        for result in results:
+            self._plan.end(result.minion, result.retcode, time.monotonic())
         return results
 
-    def _restore(self, flight: _Flight) -> list[Result]:
-        """The job cache has the whole of what was trimmed. One look serves all minions."""
-        try:
-            whole = cached_answers(self._master, flight.jid) if flight.trimmed else {}
-        except TmasterError:
-            whole = {}  # The trimmed value says so itself.
-        return [
-            result_of(part.minion, flight.jid, whole[part.minion]) if part.minion in whole else part
-            for part in flight.trimmed
-        ]
+    def _make_plan(self) -> None:
+        total = len(self._present)
+        limit = math.inf if self._max_failures is None else share_of(self._max_failures, total)
+        self._plan = Plan(sorted(self._present), share_of(self._size, total), self._pause, limit)
+        self._waiter = FindJobWaiter(self._timeout, self._master.settings.gather_job_timeout, TRIES)
+        self._watch.jids.clear()
+
+    def _take_step(self, plan: Plan) -> None:
+        if plan.halted:
+            self._results += (Result(minion, Status.SKIPPED) for minion in plan.skip_pending())
+        elif step := plan.begin(time.monotonic()):
+            try:
+                sent = self._master.publish(self._order._replace(target=step))
+            except NoMinions:
+                self._results += (Result(minion, Status.UNKNOWN) for minion in step)
+            else:
+                # Also those that seem away or unknown. They may be reconnecting, or below a syndic.
+                self._follow(sent, _OpenJob(sent.jid), set(step))
+
+    def _is_only_a_syndic(self, minion: str) -> bool:
+        return self._plan is None and super()._is_only_a_syndic(minion)
 
 
 def _is_trimmed(value: object) -> bool:

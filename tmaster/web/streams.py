@@ -93,8 +93,8 @@ class EventStreams:
         if len(self._readers) >= self.config.streams:
             raise LimitExceeded(f"{self.config.streams} event streams are open; see tmaster.limits.http_streams")
         self._audit.looked(request.operator, "events", tag=prefix)
-        wishes = {"prefix": prefix, "wants_verdicts": bool(request.count("verdicts", 0, 0, 1))}
-        attach = partial(self._attach, token=token.token, expires=token.expire, view=view, **wishes)
+        facts: dict[str, Any] = {"token": token.token, "expires": token.expire, "view": view, "prefix": prefix}
+        attach = partial(self._attach, wants_verdicts=bool(request.count("verdicts", 0, 0, 1)), **facts)
         headers = {"X-Accel-Buffering": "no"}  # Or nginx would hold the events back.
         return HttpReply(b"retry: 400\n", headers=headers, content_type="text/event-stream", stream=attach)
 
