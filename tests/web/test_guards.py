@@ -5,7 +5,7 @@ from twisted.internet.defer import Deferred
 from tmaster.config.loader import config_from_mapping
 from tmaster.errors import ConfigError
 from tmaster.web.chunks import CLIENTS
-from tmaster.web.router import Router
+from tmaster.web.resources import Responder
 
 from .site import PASSWORD, WebCase, message, password
 
@@ -19,7 +19,7 @@ def chunk_for(client):
     return {"client": client, "fun": "key.list_all" if client.startswith("wheel") else "master.minions"}
 
 
-class Gate(WebCase):
+class Access(WebCase):
     def assertNothingRan(self):
         self.assertEqual([self.master.fired(f"salt/{kind}/*/new") for kind in ("job", "run", "wheel")], [[], [], []])
 
@@ -55,7 +55,7 @@ class Gate(WebCase):
         self.assertRefused(self.call("POST", "/minions", PING, self.admin), 400, "netapi_enable_clients")
 
     def routes(self):
-        return self.parts.web.listeners[0]._server.respond.__self__.routes
+        return self.parts.web.listeners[0].site.resource.all_routes
 
     def test_every_route_but_a_written_list_refuses_a_stranger(self):
         self.serve()
@@ -163,6 +163,24 @@ class Limits(WebCase):
         self.assertEqual(self.connect(b"\x16\x03\x01 nonsense\r\n\r\n").response().status, 400)
         self.assertEqual(self.call("GET", "/healthz").body, b"ok\n")
 
+    def test_paths_and_methods(self):
+        self.serve("web1")
+        for method, path, status in [
+            ("GET", "/master/minions/", 200),
+            ("GET", "/master/minions/web%31/", 200),
+            ("HEAD", "/healthz", 200),
+            ("GET", "/master", 404),
+            ("GET", "/master/minions//", 404),
+            ("GET", "/master/minions/web1/more", 404),
+            ("GET", "/master%2Fminions", 404),
+            ("DELETE", "/minions", 405),
+            ("OPTIONS", "*", 400),
+        ]:
+            response = self.call(method, path, token=self.admin)
+            self.assertEqual((response.status, response.headers["Server"]), (status, None), path)
+        self.assertEqual(self.call("PUT", "/minions").headers["Allow"], "GET, HEAD, OPTIONS, POST")
+        self.assertNotIn("/minions", self.log())
+
     def test_a_request_cannot_be_dripped_for_ever(self):
         self.serve(limits={"http_request_seconds": 3})
         dripping, idle, stream = self.connect(b"GET /"), self.connect(message("GET", "/healthz")), self.listen()
@@ -195,12 +213,12 @@ class Limits(WebCase):
         self.serve()
         parsing = []
 
-        async def parse(router, turns, convert, body, media):
+        async def parse(responder, turns, convert, body, media):
             async with turns:
                 parsing.append((body[:1], Deferred()))
                 return await parsing[-1][1]
 
-        self.patch(Router, "_in_thread", parse)
+        self.patch(Responder, "_in_thread", parse)
         for letter, address in [(b"a", "192.0.2.1")] * 3 + [(b"b", "192.0.2.2")]:
             self.connect(message("POST", "/login", letter * 5000), address)
         for _, parsed in parsing:

@@ -22,9 +22,9 @@ class Sessions(WebCase):
         self.assertEqual(response.headers["X-Auth-Token"], token)
         self.assertRegex(response.headers["Set-Cookie"], f"session_id={token};.*HttpOnly; SameSite=Strict$")
         ways = [{"X-Auth-Token": token}, {"Authorization": f"Bearer {token}"}, {"Cookie": f"a=b; session_id={token}"}]
-        self.assertEqual([self.call("GET", "/stats", headers=way).status for way in ways], [200] * 3)
+        self.assertEqual([self.call("GET", "/master/session", headers=way).status for way in ways], [200] * 3)
         self.assertIn("Max-Age=0", self.call("POST", "/logout", token=token).headers["Set-Cookie"])
-        self.assertEqual([self.call("GET", "/stats", headers=way).status for way in ways], [401] * 3)
+        self.assertEqual([self.call("GET", "/master/session", headers=way).status for way in ways], [401] * 3)
 
     def test_no_rights_show_as_an_empty_map(self):
         self.serve()

@@ -15,7 +15,7 @@ class HttpError(TmasterError):
         self.headers = headers or {}
 
 
-@dataclass
+@dataclass(frozen=True)
 class Request:
     method: str
     path: tuple[str, ...]  # Decoded segments. A final slash gives a last, empty one.
@@ -24,7 +24,7 @@ class Request:
     body: bytes = field(repr=False)
     address: str
     is_secure: bool
-    # The router fills in the rest.
+    # The rest is known once the route is.
     parts: Mapping[str, str] = field(default_factory=dict)  # What the route's placeholders matched.
     data: Any = field(default=None, repr=False)  # The parsed body of a POST.
     login: Operator | None = None
@@ -58,7 +58,7 @@ class Outflow(Protocol):
     def abort(self) -> None: ...
 
 
-@dataclass
+@dataclass(frozen=True)
 class HttpReply:
     """With a `content_type`, `value` is the bytes to send. Without, it is data, sent in the form that was asked for."""
 
@@ -79,18 +79,14 @@ class Route:
     needs_login: bool = True
     answers_data: bool = True  # Whether a POST's caller must accept JSON or YAML.
 
-    def match(self, path: tuple[str, ...]) -> dict[str, str] | None:
-        steps = [step for step in self.pattern.split("/") if step]
-        path = path[:-1] if path and not path[-1] else path
-        parts = {}
-        if steps and steps[-1].endswith("*}"):
-            name = steps.pop()[1:-2]
-            parts[name], path = "/".join(path[len(steps) :]), path[: len(steps)]
-        if len(steps) != len(path):
-            return None
-        for step, segment in zip(steps, path, strict=True):
-            if step.startswith("{") and segment:
-                parts[step[1:-1]] = segment
-            elif step != segment:
-                return None
-        return parts
+    @property
+    def steps(self) -> list[str]:
+        return [step for step in self.pattern.split("/") if step]
+
+    def parts_of(self, path: tuple[str, ...]) -> dict[str, str]:
+        """What the placeholders stand for, in a path that has led to this route."""
+        return {
+            step.strip("{*}"): "/".join(path[at:]).removesuffix("/") if step.endswith("*}") else path[at]
+            for at, step in enumerate(self.steps)
+            if step.startswith("{")
+        }

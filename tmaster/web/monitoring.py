@@ -112,7 +112,7 @@ class Monitoring:
         history: LoadHistory,
         reasons_not_ready: Callable[[], list[str]],
     ) -> None:
-        self.config = config
+        self._config = config
         self._sessions = sessions
         self._operations = operations
         self._metrics = metrics
@@ -120,6 +120,9 @@ class Monitoring:
         self._reasons_not_ready = reasons_not_ready
         metrics.gauge("process_cpu_seconds", "CPU time of the main process, without its workers.", time.process_time)
         metrics.gauge("process_resident_bytes", "Memory of the main process, without its workers.", resident_bytes)
+
+    def reconfigure(self, config: WebConfig) -> None:
+        self._config = config
 
     def routes(self) -> list[Route]:
         return [
@@ -142,7 +145,7 @@ class Monitoring:
             raise HttpError(403, "these figures need a right on all minions, key.list_all or the runner master.status")
 
     async def _scrape(self, request: Request) -> HttpReply:
-        expected = self.config.metrics_token
+        expected = self._config.metrics_token
         if not (expected and hmac.compare_digest(presented_token(request).encode(), expected.encode())):
             await self._admit(await self._sessions.authenticate(request))
         text = "".join(exposition(self._metrics))

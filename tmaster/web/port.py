@@ -19,13 +19,13 @@ class WebPort(ListeningPort):
         """`wrapped` is the server, inside TLS if that is on."""
         assert server.config.port is not None
         super().__init__(reactor, "web", server.config.host, server.config.port, BACKLOG, wrapped)
-        self._server = server
+        self.site = server
 
     def startService(self) -> None:
         super().startService()
-        scheme = "http" if self._factory is self._server else "https"
+        scheme = "http" if self._factory is self.site else "https"
         host = f"[{self._host}]" if ":" in self._host else self._host
         Logger().info("the console is at {url}", url=f"{scheme}://{host}:{self.port}/console/")
 
     async def _close_connections(self) -> None:
-        await self._server.close()
+        await self.site.close()

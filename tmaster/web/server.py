@@ -1,8 +1,16 @@
-"""HTTP connections and their limits. Nothing here knows a route."""
+"""A twisted.web Site with limits, since strangers reach this port. Nothing here knows a route.
+
+Twisted's HTTP channel would take a body of any size, and wait for ever on a caller who drips bytes. The rules here:
+
+- A request arrives within a deadline and a size, or is refused with a status that names the limit.
+- Connections are counted, and so are requests at work, which outlast a caller who hangs up.
+- A request is not served while the reply before it waits to be read.
+"""
 
 import json
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
+from functools import partial
 from http import HTTPStatus
 from io import BytesIO
 from typing import Any
@@ -10,9 +18,9 @@ from urllib.parse import parse_qsl, unquote
 
 from twisted.internet.defer import Deferred, DeferredList
 from twisted.internet.interfaces import IAddress
-from twisted.internet.protocol import ServerFactory
 from twisted.logger import Logger
-from twisted.web import http
+from twisted.web import http, server
+from twisted.web.resource import IResource
 
 from tmaster.access.auth.origins import parse_address
 from tmaster.config.web import WebConfig
@@ -32,29 +40,32 @@ LINGER_SECONDS = 2  # For a refused caller to stop sending: a close would reset 
 Respond = Callable[[Request], Awaitable[HttpReply]]
 
 
-class _Exchange(http.Request):
+class Exchange(server.Request):
     """One request, and the Outflow of its reply."""
 
+    content: Any
+
     def __init__(self, channel: "_Connection", queued: object = False) -> None:
-        super().__init__(channel)
+        super().__init__(channel, parsePOSTFormSubmission=False)
         self._connection = channel
-        self._body = BytesIO()
 
     def gotLength(self, length: int | None) -> None:
-        """Twisted would spool a body of any size to disk."""
+        self.content = BytesIO()  # Twisted would spool a large body to disk.
 
     def handleContentChunk(self, data: bytes) -> None:
-        if self._connection.admits_body(self._body.tell() + len(data)):
-            self._body.write(data)
+        if self._connection.admits_body(self.content.tell() + len(data)):
+            self.content.write(data)
 
-    def requestReceived(self, command: bytes, path: bytes, version: bytes) -> None:
-        self.method, self.uri, self.clientproto = command, path, version
+    def process(self) -> None:
         try:
-            request = self._as_value()
+            self._value = self._as_value()
         except ValueError:
             self._connection.refuse(400, "malformed", f"a URL is a path in UTF-8, with up to {MAX_QUERY_FIELDS} fields")
         else:
-            self._connection.serve(self, request)
+            super().process()
+
+    def answer(self, respond: Respond) -> None:
+        self._connection.serve(self, partial(respond, self._value))
 
     def _as_value(self) -> Request:
         path, _, query = self.uri.decode("ascii").partition("?")
@@ -69,14 +80,14 @@ class _Exchange(http.Request):
             path=tuple(unquote(segment, errors="strict") for segment in path[1:].split("/")),
             query=dict(parse_qsl(query, True, errors="strict", max_num_fields=MAX_QUERY_FIELDS)),
             headers=headers,
-            body=self._body.getvalue(),
+            body=self.content.getvalue(),
             address=self._connection.address,
             is_secure=self._connection.isSecure(),
         )
 
     def send(self, reply: HttpReply) -> None:
         self.setResponseCode(reply.status)
-        self.setHeader("Date", http.datetimeToString())
+        self.responseHeaders.removeHeader("Server")
         for name, value in reply.headers.items():
             self.setHeader(name, value)
         if reply.status not in http.NO_BODY_CODES:
@@ -107,15 +118,15 @@ class _Exchange(http.Request):
 class _Connection(http.HTTPChannel):
     """Twisted's own timeout starts anew with each byte. Ours is a deadline for the whole request."""
 
-    requestFactory: Any = _Exchange
+    requestFactory: Any = Exchange
     transport: Any
 
-    def __init__(self, server: "HttpServer", address: str) -> None:
+    def __init__(self, site: "HttpServer", address: str) -> None:
         super().__init__()
         self.address = address
         self.is_congested = False
         self.closed: Deferred[None] = Deferred()
-        self._server = server
+        self.site = site
         self._is_over = False
         self._header_bytes = 0
         self._deadline: Any = None
@@ -123,8 +134,8 @@ class _Connection(http.HTTPChannel):
 
     def connectionMade(self) -> None:
         super().connectionMade()
-        self._allow(self._server.config.request_seconds)
-        if limit := self._server.admit(self):
+        self._allow(self.site.config.request_seconds)
+        if limit := self.site.admit(self):
             self.refuse(503, "connections", f"too many connections; see tmaster.limits.{limit}")
             self.loseConnection()  # At once, or the refused would hold descriptors without limit.
 
@@ -132,7 +143,7 @@ class _Connection(http.HTTPChannel):
         self._is_over = True
         self._allow(None)
         super().connectionLost(reason)
-        self._server.release(self)
+        self.site.release(self)
         self._drained.release()
         self.closed.callback(None)
 
@@ -159,24 +170,24 @@ class _Connection(http.HTTPChannel):
             super().allHeadersReceived()
 
     def admits_body(self, size: int) -> bool:
-        if size > (limit := self._server.config.body_bytes):
+        if size > (limit := self.site.config.body_bytes):
             self.refuse(413, "body", f"the body exceeds tmaster.limits.http_body_bytes ({limit})")
         return not self._is_over
 
-    def serve(self, exchange: _Exchange, request: Request) -> None:
-        if limit := self._server.limit_on_work(self.address):
+    def serve(self, exchange: Exchange, respond: Callable[[], Awaitable[HttpReply]]) -> None:
+        if limit := self.site.limit_on_work(self.address):
             self.refuse(503, "requests", f"too many requests are at work; see tmaster.limits.{limit}")
         elif not self._is_over:
-            self._server.track(self.address, self._serve(exchange, request))
+            self.site.track(self.address, self._serve(exchange, respond))
 
-    async def _serve(self, exchange: _Exchange, request: Request) -> None:
+    async def _serve(self, exchange: Exchange, respond: Callable[[], Awaitable[HttpReply]]) -> None:
         """A caller who hangs up cancels nothing: a job must not be left stored but unsent."""
         await self._when_drained()  # Or pipelined requests would pile up replies that nobody reads.
         if self._is_over:
             return
         self._allow(None)
         try:
-            reply = await self._server.respond(request)
+            reply = await respond()
             if not self._is_over:
                 exchange.send(reply)
         except BaseException:
@@ -184,14 +195,14 @@ class _Connection(http.HTTPChannel):
             raise
 
     def requestDone(self, request: http.Request) -> None:
-        self._allow(SENDING_SECONDS if self.is_congested else self._server.config.request_seconds)
+        self._allow(SENDING_SECONDS if self.is_congested else self.site.config.request_seconds)
         super().requestDone(request)
 
     def refuse(self, status: int, reason: str, message: str) -> None:
         if self._is_over:
             return
         self._is_over = True
-        self._server.note_refusal(self.address, reason, message)
+        self.site.note_refusal(self.address, reason, message)
         body = json.dumps({"status": status, "return": message})
         head = f"HTTP/1.1 {status} {HTTPStatus(status).phrase}\r\nConnection: close\r\nContent-Type: application/json"
         self.transport.write(f"{head}\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode())
@@ -217,18 +228,18 @@ class _Connection(http.HTTPChannel):
     def _allow(self, seconds: float | None) -> None:
         if self._deadline and self._deadline.active():
             self._deadline.cancel()
-        self._deadline = None if seconds is None else self._server.reactor.callLater(seconds, self.abort)
+        self._deadline = None if seconds is None else self.site.reactor.callLater(seconds, self.abort)
 
 
-class HttpServer(ServerFactory):
+class HttpServer(server.Site):
     noisy = False
+    reactor: Any
 
-    def __init__(self, config: WebConfig, respond: Respond, reactor: Any, tasks: Tasks, metrics: Metrics) -> None:
+    def __init__(self, config: WebConfig, root: IResource, reactor: Any, tasks: Tasks, metrics: Metrics) -> None:
+        super().__init__(root, reactor=reactor)
         self.config = config
-        self.respond = respond
-        self.reactor = reactor
         self._tasks = tasks
-        self._log = ThrottledLog(reactor, Logger())
+        self._warnings = ThrottledLog(reactor, Logger())
         self._connections: set[_Connection] = set()
         self._by_address: Counter[str] = Counter()
         self._at_work: set[Deferred[None]] = set()
@@ -236,7 +247,16 @@ class HttpServer(ServerFactory):
         self._refusals = metrics.counter("http_refusals_total", "HTTP input that was past a limit.", "limit")
         metrics.gauge("http_connections", "Open HTTP connections.", lambda: len(self._connections))
 
-    def buildProtocol(self, addr: IAddress | None) -> _Connection:
+    def reconfigure(self, config: WebConfig) -> None:
+        self.config = config
+
+    def startFactory(self) -> None:
+        """Twisted would open an access log. What callers do is in the audit log."""
+
+    def acceptableProtocols(self) -> list[bytes]:
+        return [b"http/1.1"]  # The limits are not written for HTTP/2.
+
+    def buildProtocol(self, addr: IAddress | None) -> Any:
         return _Connection(self, plain_address(getattr(addr, "host", "")))
 
     def admit(self, connection: _Connection) -> str | None:
@@ -265,7 +285,7 @@ class HttpServer(ServerFactory):
 
     def note_refusal(self, address: str, reason: str, message: str) -> None:
         self._refusals.inc(reason)
-        self._log.warn("refused HTTP from {address}: {message}", address=address, message=message)
+        self._warnings.warn("refused HTTP from {address}: {message}", address=address, message=message)
 
     async def close(self) -> None:
         """Each request at work is answered with 503."""

@@ -136,7 +136,7 @@ class LdapBackend:
             raise BackendError(f"LDAP: {error}") from None
 
     def _bind(self, server: Any, dn: str | None, password: str | None, opened: contextlib.ExitStack) -> Any:
-        connection = ldap3.Connection(
+        connection: Any = ldap3.Connection(
             server,
             dn,
             password and password.encode(),  # ldap3 would normalise text.
@@ -155,8 +155,9 @@ class LdapBackend:
 
     def _servers(self) -> list[Any]:
         config = self._config
-        places = [(uri,) for uri in config.ldap_uris] or [(config.ldap_server, config.ldap_port, config.ldap_tls)]
-        options = {"tls": _Tls(config), "get_info": ldap3.NONE, "connect_timeout": TIMEOUT_SECONDS}
+        places: list[Any] = [[uri] for uri in config.ldap_uris]
+        places = places or [[config.ldap_server, config.ldap_port, config.ldap_tls]]
+        options: dict[str, Any] = {"tls": _Tls(config), "get_info": ldap3.NONE, "connect_timeout": TIMEOUT_SECONDS}
         return [ldap3.Server(*place, **options) for place in places]
 
 

@@ -41,7 +41,7 @@ def build_web(
     from tmaster.web.overview import JobOverview, KeyOverview, MinionOverview
     from tmaster.web.pages import Pages
     from tmaster.web.port import WebPort
-    from tmaster.web.router import Router
+    from tmaster.web.resources import Endpoint, Responder
     from tmaster.web.salt_api import SaltApi
     from tmaster.web.server import HttpServer
     from tmaster.web.sessions import Sessions
@@ -72,12 +72,14 @@ def build_web(
         *JobOverview(operations, jobs.cache, audit, base.slow).routes(),
         *pages.routes(),
     ]
-    router = Router(config, routes, sessions, base.slow, clock, metrics)
-    server = HttpServer(config, router.respond, clock, base.tasks, metrics)
+    responder = Responder(config, sessions, base.slow, clock, metrics)
+    server = HttpServer(config, Endpoint(responder, routes), clock, base.tasks, metrics)
     port = WebPort(clock, server, _with_tls(base, server))
 
     def reload(new: Config) -> None:
-        for part in (server, router, clients, hooks, monitoring, streams, fleet):
+        for each in (server, responder, monitoring):
+            each.reconfigure(new.web)
+        for part in (clients, hooks, streams, fleet):
             part.config = new.web
         base.tasks.spawn("review-streams", streams.review(clock.seconds()))
 

@@ -1,12 +1,25 @@
-"""From a request to its reply: the route, the caller's origin and login, the body, and errors as statuses."""
+"""The tree of twisted.web Resources, and what every route has in common.
 
-from collections.abc import Callable, Sequence
+Twisted walks the tree to an `Endpoint`. The `Responder` then does these in order, and the first that fails answers:
+
+1. It refuses a page of another site, which could ride on the user's cookie.
+2. It authenticates, before a body is parsed. A route has to opt out of that.
+3. It parses the body, calls the route's handler, and encodes the result as the caller asked.
+
+An error becomes a status and a message. Only our own errors show their text.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from twisted.internet.defer import CancelledError
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
+from twisted.web.resource import Resource
+from twisted.web.server import NOT_DONE_YET
 
 from tmaster.access.auth.origins import parse_address
 from tmaster.config.web import WebConfig
@@ -18,6 +31,7 @@ from tmaster.runtime.turns import Turns
 
 from .exchange import HttpError, HttpReply, Request, Route
 from .formats import JSON, encode, negotiate, parse_body
+from .server import Exchange
 from .sessions import Sessions
 
 T = TypeVar("T")
@@ -46,18 +60,42 @@ _PREFLIGHT = {
 }
 
 
-class Router:
+class Endpoint(Resource):
+    """One path, with a route for each of its methods. Without any, it answers 404."""
+
+    def __init__(self, responder: "Responder", routes: Sequence[Route] = (), depth: int = 0) -> None:
+        """`routes` are those of this path and of all below it. The path has `depth` segments."""
+        super().__init__()
+        self._responder = responder
+        self.all_routes = routes
+        self._routes: dict[str, Route] = {}
+        below: dict[str | None, list[Route]] = {}
+        for route in routes:
+            step = route.steps[depth] if depth < len(route.steps) else ""
+            if step and not step.endswith("*}"):
+                below.setdefault(None if step.startswith("{") else step, []).append(route)
+            else:
+                self._routes[route.method] = route
+                self.isLeaf |= bool(step)
+        self._any_child = Endpoint(responder, below.pop(None), depth + 1) if None in below else None
+        for name, its_routes in below.items():
+            self.putChild(str(name).encode(), Endpoint(responder, its_routes, depth + 1))
+
+    def getChild(self, path: bytes, request: Exchange) -> Resource:
+        if not path and not request.postpath:  # A final slash changes nothing.
+            return self
+        return self._any_child if path and self._any_child else Endpoint(self._responder)
+
+    def render(self, request: Exchange) -> int:
+        request.answer(partial(self._responder.respond, self._routes))
+        return NOT_DONE_YET
+
+
+class Responder:
     def __init__(
-        self,
-        config: WebConfig,
-        routes: Sequence[Route],
-        sessions: Sessions,
-        threads: Threads,
-        clock: IReactorTime,
-        metrics: Metrics,
+        self, config: WebConfig, sessions: Sessions, threads: Threads, clock: IReactorTime, metrics: Metrics
     ) -> None:
-        self.config = config
-        self.routes = routes
+        self._config = config
         self._sessions = sessions
         self._threads = threads
         self._clock = clock
@@ -68,56 +106,46 @@ class Router:
         self._replies = metrics.counter("http_replies_total", "Replies to HTTP requests.", "status")
         self._seconds = metrics.histogram("http_request_seconds", "Time from an HTTP request to its reply.", "route")
 
-    async def respond(self, request: Request) -> HttpReply:
+    def reconfigure(self, config: WebConfig) -> None:
+        self._config = config
+
+    async def respond(self, routes: Mapping[str, Route], request: Request) -> HttpReply:
         """The reply has its bytes and headers, whatever went wrong."""
         began, label = self._clock.seconds(), "unknown"
-        request.address = self._caller(request)
+        request = replace(request, address=self._caller(request))
         try:
-            route = self._find(request)
+            route = _route_for(request.method, routes)
             label = f"{route.method} {route.pattern}"
+            request = await self._admit(route, request)
             reply = await self._run(route, request)
         except Exception as error:  # noqa: BLE001 (the caller must get an answer)
             reply = self._failure(error, label, is_stranger=request.login is None)
         self._replies.inc(str(reply.status))
-        self._seconds.observe(max(0.0, self._clock.seconds() - began), label)
-        reply.headers = _HEADERS | self._sharing(request) | reply.headers
-        return reply
+        self._seconds.observe(self._clock.seconds() - began, label)
+        return replace(reply, headers=_HEADERS | self._sharing(request) | reply.headers)
 
-    def _find(self, request: Request) -> Route:
-        found = {
-            route.method: (route, parts) for route in self.routes if (parts := route.match(request.path)) is not None
-        }
-        if not found:
-            raise HttpError(404, "there is no such route")
-        allow = {"Allow": ", ".join(sorted({*found, "OPTIONS", *(["HEAD"] if "GET" in found else [])}))}
-        if request.method == "OPTIONS":
-
-            async def describe(request: Request) -> HttpReply:
-                return HttpReply(status=204, headers=allow | _PREFLIGHT, content_type=JSON)
-
-            return Route("OPTIONS", "*", describe, needs_login=False)
-        if (method := "GET" if request.method == "HEAD" else request.method) not in found:
-            raise HttpError(405, f"this route takes {allow['Allow']}", allow)
-        route, request.parts = found[method]
-        return route
-
-    async def _run(self, route: Route, request: Request) -> HttpReply:
+    async def _admit(self, route: Route, request: Request) -> Request:
         if (route.needs_login or route.method == "POST") and self._is_foreign(request):
             raise HttpError(403, "a page of another site sent this; see tmaster.web.cors_origins")
         if {"token", "salt_token"} & request.query.keys():
             raise BadMessage("a token goes in the X-Auth-Token header: URLs end up in logs")
-        if route.needs_login:
-            request.login = await self._sessions.authenticate(request)
+        login = await self._sessions.authenticate(request) if route.needs_login else None
+        return replace(request, login=login, parts=route.parts_of(request.path))
+
+    async def _run(self, route: Route, request: Request) -> HttpReply:
         accept = request.headers.get("accept", "")
         if route.method == "POST":
             if route.answers_data:
                 negotiate(accept)  # Before anything is done whose result could not be told.
-            request.data = await self._parse(request.address, request.body, request.headers.get("content-type", ""))
+            data = await self._parse(request.address, request.body, request.headers.get("content-type", ""))
+            request = replace(request, data=data)
         reply = await route.handle(request)
-        if not reply.content_type:
-            reply.content_type = negotiate(accept)
-            reply.value = await self._in_thread(self._encoding, encode, reply.value, reply.content_type)
-        return reply
+        if reply.content_type:
+            return reply
+        media = negotiate(accept)
+        return replace(
+            reply, content_type=media, value=await self._in_thread(self._encoding, encode, reply.value, media)
+        )
 
     async def _parse(self, address: str, body: bytes, content_type: str) -> Any:
         if len(body) <= SMALL_BODY_BYTES:
@@ -147,14 +175,14 @@ class Router:
     def _is_foreign(self, request: Request) -> bool:
         """Browsers say where a request comes from, and pages cannot change that. Other callers say nothing."""
         origin, site = request.headers.get("origin"), request.headers.get("sec-fetch-site")
-        if origin in self.config.cors_origins:
+        if origin in self._config.cors_origins:
             return False
         if site is not None:
             return site not in ("same-origin", "none")
         return origin is not None and origin.partition("://")[2] != request.headers.get("host")
 
     def _sharing(self, request: Request) -> dict[str, str]:
-        if (origin := request.headers.get("origin", "")) not in self.config.cors_origins:
+        if (origin := request.headers.get("origin", "")) not in self._config.cors_origins:
             return {}
         return {
             "Access-Control-Allow-Origin": origin,
@@ -166,9 +194,24 @@ class Router:
         """Each proxy adds its own peer at the end. Whatever stands before the first stranger is that one's claim."""
         address = parse_address(request.address)
         for hop in reversed(request.headers.get("x-forwarded-for", "").split(",")):
-            if address is None or not any(address in network for network in self.config.trusted_proxies):
+            if address is None or not any(address in network for network in self._config.trusted_proxies):
                 break
             if (earlier := parse_address(hop.strip())) is None:
                 break
             address = earlier
         return str(address or request.address)
+
+
+def _route_for(method: str, routes: Mapping[str, Route]) -> Route:
+    if route := routes.get("GET" if method == "HEAD" else method):
+        return route
+    if not routes:
+        raise HttpError(404, "there is no such route")
+    allow = {"Allow": ", ".join(sorted({*routes, "OPTIONS", *(["HEAD"] if "GET" in routes else [])}))}
+    if method != "OPTIONS":
+        raise HttpError(405, f"this route takes {allow['Allow']}", allow)
+
+    async def describe(request: Request) -> HttpReply:
+        return HttpReply(status=204, headers=allow | _PREFLIGHT, content_type=JSON)
+
+    return Route("OPTIONS", "*", describe, needs_login=False)
