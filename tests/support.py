@@ -33,7 +33,7 @@ class FleetCase(SynchronousTestCase):
 
     @property
     def parts(self):
-        return self.master.service._parts
+        return self.master.parts
 
     def count(self, counter, *labels):
         return self.parts.base.metrics.counters[counter].value(*labels)

@@ -1,10 +1,14 @@
-"""The plugin's entry points, and the master as a service for other Twisted applications. See docs/embedding.md."""
+"""The master as a tree of Twisted services, and the `twistd` plugin's entry points. See docs/embedding.md.
+
+`assemble` is the plan of the whole master. Each `build_*` that it calls joins the classes of one area, in `app/wiring`.
+"""
 
 import contextlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from inspect import isawaitable
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from twisted.application.service import IService, IServiceCollection, Service
 from twisted.internet.defer import Deferred
@@ -14,7 +18,26 @@ from twisted.python import usage
 from tmaster.access.auth.operator import system_operator
 from tmaster.app import preflight
 from tmaster.app.accounts import account_to_become
-from tmaster.app.wiring.assembly import Substitutes, assemble
+from tmaster.app.wiring.access import build_access
+from tmaster.app.wiring.automation import build_automation
+from tmaster.app.wiring.base import Area, Base, build_base
+from tmaster.app.wiring.batches import build_batches
+from tmaster.app.wiring.bus import build_bus
+from tmaster.app.wiring.delivery import build_delivery
+from tmaster.app.wiring.files import build_files
+from tmaster.app.wiring.functions import build_functions
+from tmaster.app.wiring.gateway import build_gateway
+from tmaster.app.wiring.jobs import build_jobs
+from tmaster.app.wiring.keys import build_keys, local_secrets
+from tmaster.app.wiring.minions import build_minions
+from tmaster.app.wiring.parts import Parts, Substitutes
+from tmaster.app.wiring.pillar import build_pillar
+from tmaster.app.wiring.ports import PortServices, keep_addresses, known_addresses
+from tmaster.app.wiring.status import build_status
+from tmaster.app.wiring.stores import build_retention, file_stores
+from tmaster.app.wiring.web import build_web
+from tmaster.app.wiring.workers import build_workers
+from tmaster.automation.ping_on_rotate import PingOnRotate
 from tmaster.config.changes import Changes, compare
 from tmaster.config.loader import config_from_mapping, load_config
 from tmaster.config.model import Config
@@ -23,8 +46,17 @@ from tmaster.embedding.api import Api
 from tmaster.embedding.awaiting import Reply
 from tmaster.embedding.lifetime import RunState
 from tmaster.errors import ConfigError, Problem
+from tmaster.fleet.delivery.resend import LastCall
+from tmaster.fleet.minions.presence import Presence
+from tmaster.maintenance import KeyRotationService, MaintenanceService
 from tmaster.runtime.service import OrderedService
 from tmaster.runtime.turns import Turns
+from tmaster.sansio.wire.addresses import KnownAddresses
+from tmaster.sansio.wire.peer import Outlet
+from tmaster.storage.files.secrets import FileSecretStore
+
+if TYPE_CHECKING:
+    from tmaster.app.wiring.cluster import Cluster  # It needs psycopg.
 
 __all__ = ["MasterService", "Options", "makeService"]
 
@@ -43,10 +75,119 @@ def makeService(options: Options) -> IService:
 
     config = load_or_exit(options["config"])
     try:
-        master = MasterService(config, reactor, _embedded=False)
+        parts = assemble(config, reactor)
     except ConfigError as error:
         raise SystemExit(f"tmaster cannot start:\n{error}") from None
-    return run_as_daemon(config, options, master, master._parts.base.metrics)
+    return run_as_daemon(
+        config, options, MasterService(config, reactor, _parts=parts, _embedded=False), parts.base.metrics
+    )
+
+
+def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = None) -> Parts:
+    """Builds every part, from the bottom up, and starts nothing. Raises ConfigError."""
+    substitutes = substitutes or Substitutes()
+    base, thread_pools = build_base(config, reactor, substitutes.threads)
+    tasks, events, metrics = base.tasks, base.events, base.metrics
+
+    # For each transport, the request and the publish protocol factory, each on its port.
+    addresses = known_addresses(config.network)
+    ports = [substitutes.ports(base, listener, addresses) for listener in config.network.listeners]
+    outlets = [each.outlet for each in ports]
+
+    # State lies in files, or in the database of a cluster.
+    cluster = _cluster(base, substitutes, outlets, addresses) if config.cluster.database is not None else None
+    stores = cluster.stores if cluster else file_stores(base)
+    is_leader = cluster.link.is_leader if cluster else lambda: True
+
+    # The fleet: its keys, its data, its jobs, and the way to it.
+    keys = build_keys(base, stores)
+    file = FileSecretStore(config.process.cachedir, config.process.state_dir)
+    secrets = cluster.secrets(keys) if cluster else local_secrets(base, keys, file)
+    key_rotation = KeyRotationService(
+        reactor,
+        config.keys,
+        keys.directory,
+        keys.fleet,
+        keys.rotation,
+        secrets,
+        file.take_dropfile,
+        tasks,
+        events,
+        metrics,
+    )
+    minions = build_minions(base, stores, keys.directory)
+    jobs = build_jobs(base, stores, keys.directory, minions.resources.owner_of)
+    delivery = build_delivery(
+        base,
+        stores,
+        keys,
+        minions,
+        jobs,
+        outlets,
+        presence=cluster.presence if cluster else Presence(outlets, metrics),
+        rotate=key_rotation.rotate,
+        is_leader=is_leader,
+        shared_carrier=cluster.carrier if cluster else None,
+    )
+
+    # What minions and operators can ask for.
+    files = build_files(base)
+    workers = build_workers(base, substitutes.workers, files=files.server)
+    access = build_access(base, stores, minions, jobs, delivery, workers)
+    pillar = build_pillar(base, workers, files, minions, access)
+    functions = build_functions(base, keys, minions, jobs, delivery, files, pillar, access, workers)
+    status = build_status(base, keys, access, ports)
+
+    # What the master does by itself.
+    batches = build_batches(base, stores, jobs.cache, access.operations, delivery.presence.connected)
+    automation = build_automation(base, workers, access.operations, pillar.renderer.render_file, jobs.cache, is_leader)
+    if config.keys.ping_on_rotate:
+        user = config.process.user or "root"
+        automation.services.insert(0, PingOnRotate(keys.fleet, access.operations, user, is_leader, tasks))
+
+    # The ways in.
+    bus = build_bus(base) if substitutes.event_sockets else Area()
+    web = build_web(base, keys, minions, jobs, delivery, access, partial(_why_not_ready, ports, cluster))
+    state = [build_retention(stores), keys, minions, jobs, keep_addresses(base, addresses)]
+    areas = [*state, files, workers, delivery, access, pillar, functions, status, batches, automation, bus, web]
+    gateway, authentications = build_gateway(base, keys, delivery, addresses, areas)
+    receiver, shared = cluster.connect(minions, delivery, access, batches, gateway) if cluster else (gateway, Area())
+    areas.append(shared)
+    for each in ports:
+        each.connect(receiver)
+
+    # It starts from the top. It stops from the bottom, and each service waits for the one below.
+    tree = [
+        OrderedService("threads", *thread_pools),
+        OrderedService("storage", *(cluster.joining if cluster else ()), *_services(*state)),
+        OrderedService("content", *_services(files, workers, pillar)),
+        key_rotation,
+        # Above all that publishes, so that the job of a last reaction still goes out at a stop.
+        OrderedService("publish", *(each.publish for each in ports), *_services(shared, delivery)),
+        OrderedService("access", *access.services),
+        MaintenanceService(reactor, [chore for area in areas for chore in area.chores], tasks, is_leader),
+        OrderedService("automation", *_services(status, batches, automation)),
+        OrderedService("listeners", *bus.listeners, *web.listeners),
+        OrderedService("requests", authentications, *(each.request for each in ports)),
+        LastCall(delivery.resender),
+        *([cluster.closing] if cluster else ()),
+    ]
+    return Parts(
+        tree=tree,
+        reloaders=[reloader for area in areas for reloader in area.reloaders],
+        base=base,
+        keys=keys,
+        minions=minions,
+        jobs=jobs,
+        delivery=delivery,
+        access=access,
+        pillar=pillar,
+        web=web,
+        ports=ports,
+        gateway=gateway,
+        receiver=receiver,
+        cluster=cluster,
+    )
 
 
 class MasterService(OrderedService, Api):
@@ -58,14 +199,14 @@ class MasterService(OrderedService, Api):
     _log = Logger()
 
     def __init__(
-        self, config: ConfigSource, reactor: Any, *, _substitutes: Substitutes | None = None, _embedded: bool = True
+        self, config: ConfigSource, reactor: Any, *, _parts: Parts | None = None, _embedded: bool = True
     ) -> None:
         self.config = _load(config)
         self._embedded = _embedded  # Otherwise the daemon makes the folders and logs the warnings.
-        Api.__init__(self, assemble(self.config, reactor, _substitutes or Substitutes()))
-        OrderedService.__init__(self, "tmaster", *self._parts.services)
+        Api.__init__(self, _parts or assemble(self.config, reactor))
+        OrderedService.__init__(self, "tmaster", *self._parts.tree)
         self.name = None  # A collection refuses two services of one name.
-        self.reloaders: list[reloading.Reloader] = [each for area in self._parts.areas for each in area.reloaders]
+        self.reloaders: list[reloading.Reloader] = list(self._parts.reloaders)
         self._reloading = Turns(1)
         self._stopping = Turns(1)
         self._parts.access.functions.add_runner("master.reload", self._reload_for_operator)
@@ -161,18 +302,36 @@ class MasterService(OrderedService, Api):
         return changes
 
     def _read_anew(self, source: ConfigSource) -> tuple[Config, Changes]:
-        written, reactor = _load(source), self._parts.base.reactor
-        reloading.check(self.config, written, reactor)
+        written, build = _load(source), partial(assemble, reactor=self._parts.base.reactor)
+        reloading.check(self.config, written, build)
         changes = compare(self.config, written)
         if not changes.need_restart:
             return written, changes
         new = reloading.in_force(self.config, written, changes.need_restart)
-        reloading.check(self.config, new, reactor)
+        reloading.check(self.config, new, build)
         return new, changes
 
     def _log_warnings(self, config: Config) -> None:
         for warning in config.warnings:
             self._log.warn("{problem}", problem=warning)
+
+
+def _cluster(base: Base, substitutes: Substitutes, outlets: Sequence[Outlet], addresses: KnownAddresses) -> "Cluster":
+    try:
+        from tmaster.app.wiring.cluster import Cluster
+    except ImportError:
+        problem = Problem("tmaster.database needs the extra `postgres`: pip install 'psycopg[binary]'")
+        raise ConfigError([problem]) from None
+    return Cluster(base, substitutes.threads, outlets, addresses)
+
+
+def _services(*areas: Area) -> list[IService]:
+    return [service for area in areas for service in area.services]
+
+
+def _why_not_ready(ports: Sequence[PortServices], cluster: "Cluster | None") -> list[str]:
+    closed = [f"the {each.transport} request port is closed" for each in ports if not each.request.running]
+    return closed + (cluster.link.problems() if cluster else [])
 
 
 def _load(config: ConfigSource) -> Config:

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
-from twisted.internet.defer import Deferred, maybeDeferred, succeed
+from twisted.internet.defer import Deferred, maybeDeferred
 from twisted.internet.testing import MemoryReactorClock
 from twisted.logger import formatEvent, globalLogPublisher
 from twisted.trial.unittest import SkipTest, SynchronousTestCase
@@ -17,6 +17,7 @@ from tmaster.app.wiring.access import build_access
 from tmaster.app.wiring.base import Base
 from tmaster.app.wiring.jobs import build_jobs
 from tmaster.app.wiring.minions import build_minions
+from tmaster.app.wiring.stores import file_stores
 from tmaster.app.wiring.workers import build_workers
 from tmaster.commands.requests.table import Minion
 from tmaster.config.loader import config_from_mapping
@@ -52,14 +53,12 @@ class Delivery:
         self.refusal = None
         self.on_job = lambda job, minions: None
 
-    def admit(self, job, minions):
+    async def dispatch(self, job, minions, record):
         if self.refusal:
             raise self.refusal
-
-    def dispatch(self, job, minions):
+        await record()
         self.jobs.append(job)
         self.on_job(job, minions)
-        return succeed(None)
 
     def away(self, minions):
         return sorted(self.absent.intersection(minions))
@@ -95,10 +94,12 @@ class GateCase(SynchronousTestCase):
         config, tasks = self.configuration(rights, **options), Tasks(self.clock, self.metrics)
         base = Base(config, self.clock, self.metrics, tasks, self.bus, *[threads] * 4)
         self.keys, self.delivery = Keys(), Delivery()
-        self.minions = build_minions(base, self.keys)
-        self.jobs = build_jobs(base, self.keys, self.minions.resources.owner_of)
+        self.minions = build_minions(base, file_stores(base), self.keys)
+        self.jobs = build_jobs(base, file_stores(base), self.keys, self.minions.resources.owner_of)
         workers = build_workers(base, InlineWorkers())
-        self.area = build_access(base, self.minions, self.jobs, SimpleNamespace(dispatcher=self.delivery), workers)
+        self.area = build_access(
+            base, file_stores(base), self.minions, self.jobs, SimpleNamespace(dispatcher=self.delivery), workers
+        )
         self.operations, self.functions = self.area.operations, self.area.functions
         self.service = OrderedService("test", *self.minions.services, *self.jobs.services, *self.area.services)
         self.service.startService()

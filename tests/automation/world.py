@@ -2,7 +2,7 @@
 
 from types import SimpleNamespace
 
-from twisted.internet.defer import Deferred, succeed
+from twisted.internet.defer import Deferred
 from twisted.internet.testing import MemoryReactorClock
 from twisted.trial.unittest import SynchronousTestCase
 
@@ -12,6 +12,7 @@ from tmaster.app.wiring.files import build_files
 from tmaster.app.wiring.jobs import build_jobs
 from tmaster.app.wiring.minions import build_minions
 from tmaster.app.wiring.pillar import build_pillar
+from tmaster.app.wiring.stores import file_stores
 from tmaster.app.wiring.workers import build_workers
 from tmaster.content.pool.inline import InlineWorkers
 from tmaster.runtime.service import OrderedService
@@ -26,12 +27,9 @@ class Outbox:
     def __init__(self):
         self.jobs = []
 
-    def admit(self, job, minions):
-        pass
-
-    def dispatch(self, job, minions):
+    async def dispatch(self, job, minions, record):
+        await record()
         self.jobs.append(job)
-        return succeed(None)
 
     def away(self, minions):
         return []
@@ -61,10 +59,10 @@ class AutomationCase(SynchronousTestCase):
         keys = Keys()
         keys.admit("web")
         keys.admit("db")
-        files, minions = build_files(base), build_minions(base, keys)
+        files, minions = build_files(base), build_minions(base, file_stores(base), keys)
         workers = build_workers(base, InlineWorkers(), files=files.server)
-        jobs = build_jobs(base, keys, lambda resource: None)
-        access = build_access(base, minions, jobs, SimpleNamespace(dispatcher=self.outbox), workers)
+        jobs = build_jobs(base, file_stores(base), keys, lambda resource: None)
+        access = build_access(base, file_stores(base), minions, jobs, SimpleNamespace(dispatcher=self.outbox), workers)
         render = build_pillar(base, workers, files, minions, access).renderer.render_file
         self.cache, self.operations = jobs.cache, access.operations
         self.area = build_automation(base, workers, self.operations, render, self.cache, lambda: self.leads)

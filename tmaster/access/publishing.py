@@ -53,12 +53,14 @@ class JobSubmitter:
             self._audit.allowed(operator, "publish", calls, **_facts(order), jid=None, minions=[])
             return PublishedJob(None, [], resolved.missing)
         job = self._job(operator, order, target)
-        self._delivery.admit(job, resolved.minions)
-        self._audit.allowed(operator, "publish", calls, **_facts(order), jid=job.jid, minions=resolved.minions)
-        # Saved before it is announced: a syndic looks a job up as soon as it hears of it.
-        await self._cache.save(job, resolved.minions, nocache=order.nocache)
-        self._announce(job, resolved)
-        await self._delivery.dispatch(self._confined(operator, order, job, resolved), resolved.minions)
+
+        async def record() -> None:
+            self._audit.allowed(operator, "publish", calls, **_facts(order), jid=job.jid, minions=resolved.minions)
+            # Saved before it is announced: a syndic looks a job up as soon as it hears of it.
+            await self._cache.save(job, resolved.minions, nocache=order.nocache)
+            self._announce(job, resolved)
+
+        await self._delivery.dispatch(self._confined(operator, order, job, resolved), resolved.minions, record)
         return PublishedJob(job.jid, resolved.minions, resolved.missing, self._delivery.away(resolved.minions))
 
     async def authorize(self, operator: Operator, order: JobRequest) -> tuple[Target, Resolved]:

@@ -12,7 +12,7 @@ from twisted.python.failure import Failure
 from tmaster.access import FunctionResult
 from tmaster.access.auth.backends import Check
 from tmaster.access.auth.operator import system_operator
-from tmaster.app.wiring.assembly import Assembly
+from tmaster.app.wiring.parts import Parts
 from tmaster.client import CallFailed, Event, Order, Published, Result
 from tmaster.errors import LimitExceeded
 from tmaster.fleet import events
@@ -44,7 +44,7 @@ class HeldJob(NamedTuple):
 class Api:
     """Call it on the reactor's thread. An asyncio task can await each Deferred that it returns."""
 
-    def __init__(self, parts: Assembly) -> None:
+    def __init__(self, parts: Parts) -> None:
         self._parts = parts
         self._lifetime = Lifetime()
         self._operator = system_operator(USER)

@@ -8,7 +8,6 @@ from typing import Any
 from twisted.internet.defer import Deferred, DeferredList
 from twisted.logger import Logger
 
-from tmaster.app.wiring.assembly import Substitutes, assemble
 from tmaster.automation.reactor.rules import read_rules
 from tmaster.config.model import Config, sections
 from tmaster.config.paths import derive_paths
@@ -38,13 +37,13 @@ def in_force(running: Config, written: Config, need_restart: Sequence[str]) -> C
     return dataclasses.replace(written, opts=opts, **changed)
 
 
-def check(running: Config, config: Config, reactor: Any) -> None:
+def check(running: Config, config: Config, build: Callable[[Config], object]) -> None:
     """Raises ConfigError for what loading cannot find. It blocks, and changes nothing."""
     # A master starts with these faults, as Salt's does. A reload must not bring in new ones.
     known = set(_faults(running))
     problems = [Problem(fault) for fault in _faults(config) if fault not in known]
     try:
-        assemble(config, reactor, Substitutes())  # Each area checks its own options as it is built.
+        build(config)  # Each area checks its own options as it is built.
     except ConfigError as error:
         problems += error.problems
     if problems:

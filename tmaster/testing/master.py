@@ -12,14 +12,15 @@ from twisted.internet.defer import Deferred
 from twisted.internet.testing import MemoryReactorClock
 from twisted.python.failure import Failure
 
-from tmaster.app.wiring.assembly import Substitutes
+from tmaster.app.wiring.parts import Substitutes
+from tmaster.config.loader import config_from_mapping
 from tmaster.content.pool.inline import InlineWorkers
 from tmaster.fleet.events import BusEvent
 from tmaster.runtime.threads import InlineThreads
 from tmaster.sansio.crypto.rsa import PrivateKey
 from tmaster.sansio.wire.codec import pack, unpack
 from tmaster.sansio.wire.envelope import CURRENT_VERSION
-from tmaster.services import MasterService
+from tmaster.services import MasterService, assemble
 
 from .minion import MemoryMinion, key_for
 from .network import MemoryTransport, Network, memory_ports
@@ -170,9 +171,10 @@ class MemoryMaster:
 
     def _build(self) -> MasterService:
         substitutes = Substitutes(InlineThreads(), InlineWorkers(), memory_ports, event_sockets=False)
-        service = MasterService(self.config, self.reactor, _substitutes=substitutes)
-        service._parts.base.events.subscribe(self.events.append)
-        return service
+        config = config_from_mapping(self.config)
+        self.parts = assemble(config, self.reactor, substitutes)  # For tmaster's own tests: it is not in the manual.
+        self.parts.base.events.subscribe(self.events.append)
+        return MasterService(config, self.reactor, _parts=self.parts)
 
     def _transport(self, address: str) -> MemoryTransport:
         return MemoryTransport(self.reactor, self.network, self.service.config.network.transport, address)

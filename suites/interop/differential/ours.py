@@ -10,6 +10,7 @@ from tmaster.app.wiring.base import Base
 from tmaster.app.wiring.files import build_files
 from tmaster.app.wiring.minions import build_minions
 from tmaster.app.wiring.pillar import build_pillar
+from tmaster.app.wiring.stores import file_stores
 from tmaster.app.wiring.workers import build_workers
 from tmaster.commands.requests.table import Minion
 from tmaster.config.loader import load_config
@@ -35,7 +36,9 @@ def compile_case(folder, request):
     clock, metrics = MemoryReactorClock(), Metrics()
     parts = (clock, metrics, Tasks(clock, metrics), EventBus(clock, metrics), *[InlineThreads()] * 4)
     base = Base(load_config(folder / "master"), *parts)
-    area = build_pillar(base, build_workers(base, InlineWorkers()), build_files(base), build_minions(base, NoKeys()))
+    area = build_pillar(
+        base, build_workers(base, InlineWorkers()), build_files(base), build_minions(base, file_stores(base), NoKeys())
+    )
     (command,) = (each for each in area.minion_commands if each.name == "_pillar")
 
     def ask(load):

@@ -14,6 +14,7 @@ from tmaster.app.wiring.base import Base
 from tmaster.app.wiring.files import build_files
 from tmaster.app.wiring.minions import build_minions
 from tmaster.app.wiring.pillar import build_pillar
+from tmaster.app.wiring.stores import file_stores
 from tmaster.app.wiring.workers import build_workers
 from tmaster.commands.requests.table import Minion, Packed
 from tmaster.commands.runners.pillar import PillarRunners
@@ -90,7 +91,7 @@ class PillarTestCase(SynchronousTestCase):
         events.subscribe(self.fired.append)
         base = Base(config, clock, self.metrics, Tasks(clock, self.metrics), events, *[threads] * 4)
         self.workers = build_workers(base, InlineWorkers())
-        self.minions = build_minions(base, self.keys)
+        self.minions = build_minions(base, file_stores(base), self.keys)
         self.files = build_files(base)
         self.area = build_pillar(base, self.workers, self.files, self.minions)
         service = OrderedService("minions", *self.minions.services)

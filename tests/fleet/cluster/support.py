@@ -73,10 +73,6 @@ class Member(MemoryMaster):
             self.service = self._build()
 
     @property
-    def parts(self):
-        return self.service._parts
-
-    @property
     def pki(self):
         return self.service.config.process.pki_dir
 

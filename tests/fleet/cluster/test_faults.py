@@ -22,7 +22,7 @@ class OutageTests(ClusterCase):
         self.cut_off(self.b)
         self.advance(0.5)
         self.assertEqual(
-            [each.parts.sharing.problems() for each in self.masters], [[], ["the database is out of reach"]]
+            [each.parts.cluster.link.problems() for each in self.masters], [[], ["the database is out of reach"]]
         )
         self.assertRaises(AssertionError, self.b.publish, "*", "test.ping")
         earlier = self.a.publish("*", "test.ping")
@@ -34,7 +34,7 @@ class OutageTests(ClusterCase):
         self.reconnect(self.b)
         self.assertRaises(KeyPending, self.b.wait, asking)
         self.assertNotIn(later, [job["jid"] for job in self.far.jobs])
-        self.assertEqual(self.b.parts.sharing.problems(), [])
+        self.assertEqual(self.b.parts.cluster.link.problems(), [])
         self.assertEqual([len(self.b.fired(f"salt/job/{jid}/ret/near")) for jid in (earlier, later)], [1, 1])
 
     def test_what_happens_while_the_database_is_down_is_neither_acknowledged_nor_lost(self):
@@ -45,7 +45,7 @@ class OutageTests(ClusterCase):
             self.b.delete_key("near")
             self.advance(2)
             self.assertNoResult(returning)
-            self.assertTrue(all(each.parts.sharing.problems() for each in self.masters))
+            self.assertTrue(all(each.parts.cluster.link.problems() for each in self.masters))
         finally:
             server().start()
         self.b.wait(returning)
@@ -55,7 +55,7 @@ class OutageTests(ClusterCase):
         self.assertEqual((self.ping(self.a, seconds=2), self.near.jobs), (["far"], []))
 
     def test_a_write_whose_answer_is_lost_counts_once(self):
-        database = self.b.parts.sharing.store.database
+        database = self.b.parts.cluster.store.database
         query, spoilt = database.query, {"store_jobs", "post_messages"}
 
         def losing_answers(statement, values=()):
@@ -76,7 +76,7 @@ class OutageTests(ClusterCase):
         self.assertEqual(spoilt, set())
 
     def test_a_publish_that_meets_a_failure_goes_out_once_afterwards(self):
-        database = self.b.parts.sharing.store.database
+        database = self.b.parts.cluster.store.database
         query, failures = database.query, [StorageError("database: the connection was closed")] * 3
 
         def failing(statement, values=()):
@@ -92,7 +92,7 @@ class OutageTests(ClusterCase):
         self.assertEqual((failures, len(self.a.fired("site/news"))), ([], 1))
 
     def test_a_read_that_fails_in_an_unforeseen_way_holds_up_no_later_job(self):
-        link = self.b.parts.sharing.link
+        link = self.b.parts.cluster.link
         broken = self.patch(link._feed, "pull", lambda: 1 / 0)
         self.assertIs(self.b.wait(link.catch_up()), False)
         broken.restore()
@@ -101,7 +101,7 @@ class OutageTests(ClusterCase):
         self.assertEqual(self.ping(self.b), ["far", "near"])
 
     def test_a_publish_gives_up_once_the_master_no_longer_follows(self):
-        self.b.wait(self.b.parts.sharing.link.unfollow())
+        self.b.wait(self.b.parts.cluster.link.stopService())
         self.b.publish("*", "test.ping")
         self.assertEqual(self.b.parts.base.metrics.counters["task_failures_total"].value("publish"), 1)
 
@@ -114,7 +114,7 @@ class OutageTests(ClusterCase):
         self.advance(5)
         self.assertEqual(sorted(self.b.runner("jobs.lookup_jid", jid)), ["far", "near"])
         self.assertEqual((len(self.b.fired("key")), self.ping(self.b)), (1, ["far"]))
-        self.assertEqual([each.parts.sharing.is_leader() for each in self.masters], [False, True])
+        self.assertEqual([each.parts.cluster.link.is_leader() for each in self.masters], [False, True])
 
     def test_a_master_stops_and_fails_to_start_without_the_database(self):
         self.cut_off(self.b)
@@ -125,9 +125,9 @@ class OutageTests(ClusterCase):
         self.assertIn("not permitted to log in", str(self.assertRaises(StorageError, self.b.start)))
 
     def test_requests_that_wait_for_the_database_are_bounded(self):
-        from tmaster.fleet.cluster import gate
+        from tmaster.fleet.cluster import waiting
 
-        self.patch(gate, "MAX_WAITING", 2)
+        self.patch(waiting, "MAX_WAITING", 2)
         self.cut_off(self.b)
         self.advance(0.5)
         asked = [self.far.request("_file_envs", timeout=5) for _ in range(3)]
@@ -139,14 +139,14 @@ class OutageTests(ClusterCase):
         self.assertEqual([self.b.wait(each) for each in asked], [["base"]] * 3)
 
     def test_strangers_leave_room_for_minions_and_keep_to_their_rate(self):
-        from tmaster.fleet.cluster import gate
+        from tmaster.fleet.cluster import waiting
 
-        self.patch(gate, "MAX_WAITING", 8)
+        self.patch(waiting, "MAX_WAITING", 8)
         self.cut_off(self.b)
         self.advance(0.5)
         answers, junk = [], pack({"enc": "aes", "version": 3, "load": bytes(250_000)})
         for _ in range(40):
-            self.b.parts.sharing._gate.request(Peer("192.0.2.7", 0), junk, answers.append)
+            self.b.parts.receiver.request(Peer("192.0.2.7", 0), junk, answers.append)
         self.assertIn(b"tmaster.limits.stranger_rate", answers[-1])
         asked = [self.far.request("_file_envs") for _ in range(6)]
         self.advance(0.5)
@@ -157,7 +157,7 @@ class OutageTests(ClusterCase):
     def test_a_request_at_the_edge_of_the_rate_is_not_served_meanwhile(self):
         self.cut_off(self.b)
         self.advance(0.5)
-        gate = self.b.parts.sharing._gate
+        gate = self.b.parts.receiver
         asked = self.far.request("_file_envs")
         self.advance(0.2)
         body, answers, stranger = gate._sealed[-1].body, [], Peer("192.0.2.7", 0)

@@ -45,8 +45,8 @@ class OneFleetTests(ClusterCase):
         self.assertEqual(self.a.keys("minions_pre"), ["far"])
 
     def test_a_master_that_has_not_heard_of_a_deletion_cannot_publish_past_it(self):
-        self.a.parts.sharing.link._hang_up()
-        self.b.parts.sharing.store.keys.remove(KeyState.ACCEPTED, "far")
+        self.a.parts.cluster.link._hang_up()
+        self.b.parts.cluster.store.keys.remove(KeyState.ACCEPTED, "far")
         self.assertEqual((self.ping(self.a), self.far.jobs), (["near"], []))
 
     def test_a_job_for_a_redeployed_id_reaches_only_the_new_key(self):
@@ -148,7 +148,7 @@ class SharedStateTests(ClusterCase):
 
     def test_of_two_keys_that_race_for_an_id_one_is_accepted(self):
         a, b = self.start(auto_accept=True)
-        b.parts.sharing.link._hang_up()
+        b.parts.cluster.link._hang_up()
         a.wait(a.minion("web").sign_in())
         self.assertRaises(KeyPending, b.wait, b.minion("web", key=key_for("successor")).sign_in())
         self.advance(0.5)

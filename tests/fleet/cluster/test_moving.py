@@ -47,7 +47,7 @@ class MovingTests(ClusterCase):
         for _ in range(2):
             self.assertEqual(self.store_command("export", old)[0], 0)
         old.start()
-        self.assertEqual(sorted(old.service._parts.keys.directory.accepted()), ["new", "web"])
+        self.assertEqual(sorted(old.parts.keys.directory.accepted()), ["new", "web"])
         cache = old.service.config.process.cachedir
         self.assertEqual([sorted(in_files(cache, jid)) for jid in (before, after)], [["db", "web"], ["new"]])
 

@@ -202,9 +202,12 @@ class CacheTests(JobsTestCase):
         for settings, kept in [({"keep_jobs_seconds": 60}, 0), ({"keep_jobs": 0.01}, 0), ({"keep_jobs_seconds": 0}, 1)]:
             self.build(**settings)
             self.save_job()
-            self.wait(self.cache.expire(self.clock.seconds() + 30))
+            self.clock.advance(30)
+            self.wait(self.cache.expire(self.clock.seconds()))
             self.assertIsNotNone(self.wait(self.cache.load(JID)))
-            self.wait(self.cache.expire(self.clock.seconds() + 61))
+            for _ in range(2):
+                self.clock.advance(16)
+                self.wait(self.cache.expire(self.clock.seconds()))
             self.assertEqual(len(self.wait(self.cache.search(JobFilter()))), kept)
 
     def test_mirror_gets_jobs_and_new_returns(self):

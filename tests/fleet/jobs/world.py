@@ -10,6 +10,7 @@ from twisted.trial.unittest import TestCase
 
 from tmaster.app.wiring.base import Base
 from tmaster.app.wiring.jobs import build_jobs
+from tmaster.app.wiring.stores import file_stores
 from tmaster.commands.requests.table import Minion
 from tmaster.config.loader import config_from_mapping
 from tmaster.fleet.events import EventBus
@@ -43,7 +44,7 @@ class JobsTestCase(TestCase):
             slow=threads,
         )
         keys = SimpleNamespace(accepted=lambda: {"web", "db", "relay"})
-        self.jobs = build_jobs(self.base, keys, {"switch": "web", "db": "web"}.get)
+        self.jobs = build_jobs(self.base, file_stores(self.base), keys, {"switch": "web", "db": "web"}.get)
         self.cache = self.jobs.cache
         for service in self.jobs.services:
             service.startService()

@@ -45,7 +45,7 @@ class Fleet(RuleBasedStateMachine):
         self.watch_publishes()
 
     def watch_publishes(self):
-        (ports,) = self.master.service._parts.ports
+        (ports,) = self.master.parts.ports
         publish = ports.outlet.publish
 
         def record(envelope, minions):
@@ -63,7 +63,7 @@ class Fleet(RuleBasedStateMachine):
         if old := self.minions.pop(host, None):
             (self.pki / "minions" / host).unlink()
             self.master.advance(0)
-            key = self.master.service._parts.keys.fleet.current  # The newest that it could have asked for.
+            key = self.master.parts.keys.fleet.current  # The newest that it could have asked for.
             self.revoked.append((old, self.master.reactor.seconds(), len(self.published), key))
         if comes_back:
             self.deployments += 1

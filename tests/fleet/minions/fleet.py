@@ -10,6 +10,7 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from tmaster.app.wiring.base import Base
 from tmaster.app.wiring.minions import build_minions
+from tmaster.app.wiring.stores import file_stores
 from tmaster.commands.requests.table import Minion, Packed
 from tmaster.config.loader import config_from_mapping
 from tmaster.fleet.events import EventBus
@@ -63,7 +64,7 @@ class FleetTestCase(SynchronousTestCase):
         self.clock, self.metrics, threads = MemoryReactorClock(), Metrics(), threads or InlineThreads()
         self.events = EventBus(self.clock, self.metrics)
         base = Base(config, self.clock, self.metrics, Tasks(self.clock, self.metrics), self.events, *[threads] * 4)
-        self.area = build_minions(base, self.keys)
+        self.area = build_minions(base, file_stores(base), self.keys)
         self.service = OrderedService("minions", *self.area.services)
         self.service.startService()
 

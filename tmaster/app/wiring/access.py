@@ -1,6 +1,6 @@
 """The access gate, and everything that goes through it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -30,15 +30,12 @@ from tmaster.runtime.tasks import Chore
 from tmaster.runtime.threads import Threads
 from tmaster.sansio.acl import Acl
 from tmaster.storage.files.disk import make_folder
-from tmaster.storage.files.peers import FilePeerStore
-from tmaster.storage.files.tokens import FileTokenStore
-from tmaster.storage.peers import PeerStore
-from tmaster.storage.tokens import TokenStore
 
 from .base import Area, Base
 from .delivery import DeliveryArea
 from .jobs import JobsArea
 from .minions import MinionsArea
+from .stores import Stores
 from .workers import WorkersArea
 
 
@@ -48,21 +45,18 @@ class AccessArea(Area):
     functions: Functions
     logins: Logins
     audit: AuditLog
-    is_running: Callable[[], bool]
 
 
 def build_access(
     base: Base,
+    stores: Stores,
     minions: MinionsArea,
     jobs: JobsArea,
     delivery: DeliveryArea,
     workers: WorkersArea,
-    tokens: TokenStore | None = None,
-    peers: PeerStore | None = None,
 ) -> AccessArea:
     config, process, clock = base.config.access, base.config.process, base.reactor
     order_masters = base.config.jobs.order_masters
-    peer_store = peers or FilePeerStore(process.cachedir)
     audit_file = AuditFile(process.state_dir / config.audit_file, config.audit_bytes) if config.audit_file else None
     audit = AuditLog(audit_file, clock, base.disk, base.tasks, base.metrics)
     user_keys = UserKeys(config, process.cachedir, process.user, base.slow)
@@ -72,7 +66,7 @@ def build_access(
         config,
         user_keys=user_keys,
         backend_for=lambda name: _backend(name, latest.access, latest.site_opts(), workers.site, base.slow),
-        tokens=tokens or FileTokenStore(process.cachedir),
+        tokens=stores.tokens,
         hash_type=process.hash_type,
         audit=audit,
         clock=clock,
@@ -103,11 +97,10 @@ def build_access(
         events=base.events,
         audit=audit,
     )
-    peer_commands = PeerCommands(config, operations, jobs.cache, peer_store, base.disk)
+    peer_commands = PeerCommands(config, operations, jobs.cache, stores.peers, base.disk)
 
     def start() -> None:
-        if tokens is None:  # A plain `salt-run auth.mk_token` writes there, and does not make it.
-            make_folder(process.cachedir / "tokens", 0o700)
+        make_folder(process.cachedir / "tokens", 0o700)  # `salt-run auth.mk_token` writes there, and does not make it.
         _warn_of_void_entries(config)
         origins.scan()
 
@@ -122,19 +115,17 @@ def build_access(
 
     async def expire_peer_records(now: float) -> None:
         if latest.jobs.keep_seconds:
-            await base.disk.run(peer_store.expire, now - latest.jobs.keep_seconds)
+            await base.disk.run(stores.peers.expire, stores.retention.cutoff(latest.jobs.keep_seconds))
 
-    lifecycle = Lifecycle("access", start=start, stop=caller.stop)
     return AccessArea(
         operations=operations,
         functions=functions,
         logins=logins,
         audit=audit,
-        is_running=lambda: bool(lifecycle.running),
         services=[
             Lifecycle("audit", start=audit_file.prepare if audit_file else None, stop=audit.flushed),
             user_keys,
-            lifecycle,
+            Lifecycle("access", start=start, stop=caller.stop),
         ],
         chores=[
             Chore("expire-tokens", process.loop_interval, logins.expire_tokens, once_per_cluster=True),

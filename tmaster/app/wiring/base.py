@@ -1,5 +1,6 @@
 """What every area is built from. Only wiring sees these bundles; classes name what they need."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +12,10 @@ from tmaster.config.model import Config
 from tmaster.fleet.events import EventBus
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Chore, Tasks
-from tmaster.runtime.threads import Threads
+from tmaster.runtime.threads import ThreadPoolService, Threads
+
+DISK_THREADS = 8
+SLOW_THREADS = 16
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,21 @@ class Base:
     publishing: Threads  # Signs publishes, which must not queue behind a fleet's pillars.
     disk: Threads  # Local reads and writes.
     slow: Threads  # Whatever waits on something else: git, PAM, LDAP.
+
+
+def build_base(config: Config, reactor: Any, substitute: Threads | None) -> tuple[Base, list[ThreadPoolService]]:
+    metrics = Metrics()
+    sizes = {"crypto": len(os.sched_getaffinity(0)), "publishing": 1, "disk": DISK_THREADS, "slow": SLOW_THREADS}
+    pools = {} if substitute else {name: ThreadPoolService(reactor, name, size) for name, size in sizes.items()}
+    threads = {name: substitute or pools[name] for name in sizes}
+    metrics.gauge(
+        "thread_calls",
+        "Calls that run in a thread or wait for one.",
+        lambda: {(name,): pool.unfinished for name, pool in pools.items()},
+        "pool",
+    )
+    base = Base(config, reactor, metrics, Tasks(reactor, metrics), EventBus(reactor, metrics), **threads)
+    return base, list(pools.values())
 
 
 @dataclass(kw_only=True)

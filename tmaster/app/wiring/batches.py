@@ -10,19 +10,19 @@ from tmaster.fleet.jobs.cache import JobCache
 from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
 from tmaster.sansio.targeting import Target
-from tmaster.storage.files.jobs_batches import BatchFiles
 
 from .base import Area, Base
+from .stores import Stores
 
 INDEX_SECONDS = 5
 
 
 def build_batches(
     base: Base,
+    stores: Stores,
     cache: JobCache,
     operations: Operations,
     connected: Callable[[], Set[str]],
-    files: BatchFiles | None = None,
 ) -> Area:
     async def publish(batch: StoredBatch, minions: list[str]) -> None:
         """With every right, as in Salt: whoever can write a batch's file can also read the master's user key."""
@@ -30,8 +30,9 @@ def build_batches(
         order = JobRequest(Target(minions, "list"), batch.fun, arg, batch.ret, batch.jid, timeout=batch.timeout)
         await operations.publish(system_operator(batch.user), order)
 
-    files = files or BatchFiles(base.config.process.cachedir, base.config.process.hash_type)
-    batches = Batches(files, cache, publish, connected, base.events, base.disk, base.tasks, base.reactor, base.metrics)
+    batches = Batches(
+        stores.batches, cache, publish, connected, base.events, base.disk, base.tasks, base.reactor, base.metrics
+    )
     return Area(
         services=[Lifecycle("batches", start=batches.start, stop=batches.stop)],
         chores=[Chore("adopt-batches", INDEX_SECONDS, batches.adopt_indexed)],

@@ -1,22 +1,20 @@
-"""From a saved job to the publish ports."""
+"""From a saved job to the publish ports. `fleet/delivery` has the map."""
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-
-from twisted.internet.defer import maybeDeferred
 
 from tmaster.fleet.delivery.dispatch import Dispatcher
 from tmaster.fleet.delivery.held import HeldJobs
 from tmaster.fleet.delivery.probe import Prober
-from tmaster.fleet.delivery.publisher import Publisher
+from tmaster.fleet.delivery.publisher import Carrier, Publisher
 from tmaster.fleet.delivery.resend import Resender
 from tmaster.fleet.delivery.roll_call import RollCall
 from tmaster.fleet.delivery.transmitter import Transmitter
 from tmaster.fleet.keys.eviction import Eviction
+from tmaster.fleet.keys.fleet import FleetKeys
 from tmaster.fleet.minions.departures import Departures
 from tmaster.fleet.minions.presence import Presence
 from tmaster.fleet.minions.presence_events import PresenceEvents
-from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
 from tmaster.sansio.wire.envelope import CURRENT_VERSION
 from tmaster.sansio.wire.peer import Outlet
@@ -26,12 +24,12 @@ from .base import Area, Base
 from .jobs import JobsArea
 from .keys import KeysArea
 from .minions import MinionsArea
-from .sharing import Sharing
+from .stores import Stores
 
 
 @dataclass(kw_only=True)
 class DeliveryArea(Area):
-    """Its listener stands between the request ports and the publish ports, and sends what still waits at a stop."""
+    """Its services stop before the publish ports, and send what still waits."""
 
     dispatcher: Dispatcher
     held: HeldJobs
@@ -42,86 +40,67 @@ class DeliveryArea(Area):
 
 
 def build_delivery(
-    base: Base, keys: KeysArea, minions: MinionsArea, jobs: JobsArea, outlets: Sequence[Outlet], sharing: Sharing
+    base: Base,
+    stores: Stores,
+    keys: KeysArea,
+    minions: MinionsArea,
+    jobs: JobsArea,
+    outlets: Sequence[Outlet],
+    *,
+    presence: Presence,
+    rotate: Callable[[], Awaitable[object]],
+    is_leader: Callable[[], bool],
+    shared_carrier: Callable[[FleetKeys, Transmitter], Carrier] | None,
 ) -> DeliveryArea:
-    config, clock, ring, events, metrics = base.config.keys, base.reactor, keys.directory, base.events, base.metrics
-    has_syndics = base.config.jobs.order_masters
-    presence = sharing.presence(outlets)
-    presence.subscribe(Departures(clock, metrics).note)
-    eviction = Eviction(clock, ring, presence, outlets)
-    all_outlets = [*outlets, *sharing.other_outlets()]
+    config, clock, events, metrics, tasks = base.config.keys, base.reactor, base.events, base.metrics, base.tasks
+    ring, fleet, rotation, has_syndics = keys.directory, keys.fleet, keys.rotation, base.config.jobs.order_masters
     transmitter = Transmitter(
         clock,
         config,
         lambda: keys.master_keys().key,
         ring,
-        keys.fleet,
-        keys.rotation,
+        fleet,
+        rotation,
         presence,
-        all_outlets,
+        outlets,
         base.publishing,
         metrics,
     )
-    hosts_of, carrier = minions.resources.hosts_of, sharing.carrier(transmitter)
+    carrier = shared_carrier(fleet, transmitter) if shared_carrier else transmitter
+    hosts_of = minions.resources.hosts_of
     publisher = Publisher(
-        clock, ring, keys.fleet, keys.rotation, hosts_of, carrier, base.tasks, metrics, has_syndics=has_syndics
+        clock, ring, fleet, rotation, rotate, hosts_of, carrier, tasks, metrics, has_syndics=has_syndics
     )
     prober = Prober(clock, publisher, metrics)
-    store, unread = sharing.held_store(), FileUnreadStore(base.config.process.state_dir)
-    resender = Resender(clock, ring, keys.fleet, presence, publisher, prober, unread, base.disk, events, metrics)
+    unread = FileUnreadStore(base.config.process.state_dir)
+    resender = Resender(clock, ring, fleet, presence, publisher, prober, unread, base.disk, events, metrics)
     held = HeldJobs(
-        clock, config, store, ring, presence, publisher, prober, resender, base.disk, base.tasks, events, metrics
+        clock, config, stores.held, ring, presence, publisher, prober, resender, base.disk, tasks, events, metrics
     )
-    roll_call = RollCall(
-        clock,
-        ring,
-        presence,
-        all_outlets,
-        lambda absent: prober.ask(absent if sharing.is_leader() else ()),
-        admits_old_minions=config.minimum_auth_version < CURRENT_VERSION,
-    )
-    presence.is_complete = lambda: sharing.knows_everyone() and roll_call.is_complete()
+    dispatcher = Dispatcher(config, ring, presence, publisher, held, tasks, has_syndics=has_syndics)
+    admits_old_minions = config.minimum_auth_version < CURRENT_VERSION
+    roll_call = RollCall(clock, ring, presence, prober, is_leader, admits_old_minions=admits_old_minions)
+    presence.subscribe(Departures(clock, metrics).note)
+    jobs.returns.intercept(resender.intercept)
 
-    def on_return(minion: str, jid: str) -> bool:
-        resender.returned(minion, jid)
-        return prober.intercept(minion, jid)
-
-    def start() -> None:
-        resender.start()
-        held.start()
-
-    async def drain() -> None:
-        await held.stop()
-        prober.stop()
-        eviction.stop()
-        await publisher.when_idle()
-        if len(publisher):
-            await maybeDeferred(keys.rotation_service.rotate)
-            await publisher.when_idle()
-        await resender.stop()
-
-    jobs.returns.intercept(on_return)
-    confirm = sharing.confirmation(publisher)
+    chores = [
+        Chore("roll-call", 1, roll_call.check),
+        Chore("resends", 1, resender.check),
+        Chore("held-jobs", 1, held.check),
+    ]
+    if config.presence_events:
+        announcer = PresenceEvents(presence, events)
+        chores += [
+            Chore("presence-changes", 1, announcer.report_changes, once_per_cluster=True),
+            Chore("presence", base.config.process.loop_interval, announcer.report, once_per_cluster=True),
+        ]
     return DeliveryArea(
-        dispatcher=Dispatcher(config, ring, presence, publisher, held, has_syndics=has_syndics, confirm=confirm),
+        dispatcher=dispatcher,
         held=held,
         presence=presence,
         publisher=publisher,
         prober=prober,
         resender=resender,
-        listeners=[Lifecycle("delivery", start=start, stop=drain)],
-        chores=[
-            Chore("roll-call", 1, roll_call.check),
-            Chore("resends", 1, resender.check),
-            Chore("held-jobs", 1, held.check),
-            *(_presence_chores(base, presence) if config.presence_events else ()),
-        ],
+        services=[resender, publisher, Eviction(clock, ring, presence, outlets), prober, held, dispatcher],
+        chores=chores,
     )
-
-
-def _presence_chores(base: Base, presence: Presence) -> list[Chore]:
-    events = PresenceEvents(presence, base.events)
-    return [
-        Chore("presence-changes", 1, events.report_changes, once_per_cluster=True),
-        Chore("presence", base.config.process.loop_interval, events.report, once_per_cluster=True),
-    ]

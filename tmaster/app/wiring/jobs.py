@@ -11,14 +11,12 @@ from tmaster.fleet.jobs.senders import Senders
 from tmaster.fleet.jobs.unfinished import RECORD_SECONDS, UnfinishedRunners
 from tmaster.fleet.jobs.waiting import ReturnWaiter
 from tmaster.fleet.keys.directory import KeyDirectory
-from tmaster.runtime.damage import DamageLog
 from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
 from tmaster.storage.files.disk import make_folder
-from tmaster.storage.files.jobs import FileJobStore
-from tmaster.storage.jobs import JobStore
 
 from .base import Area, Base
+from .stores import Stores
 
 CHECKPOINT_SECONDS = 15
 
@@ -30,14 +28,13 @@ class JobsArea(Area):
     waiter: ReturnWaiter
 
 
-def build_jobs(
-    base: Base, keys: KeyDirectory, owner_of: Callable[[str], str | None], store: JobStore | None = None
-) -> JobsArea:
+def build_jobs(base: Base, stores: Stores, keys: KeyDirectory, owner_of: Callable[[str], str | None]) -> JobsArea:
     """`owner_of` names the minion that registered a resource."""
     process, config, clock = base.config.process, base.config.jobs, base.reactor
-    damage = DamageLog(clock, base.metrics.counter("job_cache_damaged_total", "Reads that met a damaged file."))
-    store = store or FileJobStore(process.cachedir, process.state_dir, process.hash_type, clock.seconds, damage.note)
-    cache = JobCache(config, process.id, store, base.disk, clock, base.metrics)
+    store, damage = stores.jobs, stores.job_damage
+    cache = JobCache(
+        config, process.id, store, base.disk, clock, base.metrics, stores.retention.cutoff, stores.jid_slot
+    )
     returns = Returns(cache, base.events, clock, base.metrics)
     waiter = ReturnWaiter(cache, base.events, clock)
     unfinished = UnfinishedRunners(cache, runner_returns=base.config.access.runner_returns)

@@ -13,15 +13,17 @@ from tmaster.fleet.keys.enrolment import Enrolment
 from tmaster.fleet.keys.fleet import FleetKeys
 from tmaster.fleet.keys.ring import KeyRing
 from tmaster.fleet.keys.rotation import Rotation
+from tmaster.fleet.keys.secrets import LocalSecrets
+from tmaster.runtime.clock import wall_time
 from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
 from tmaster.runtime.watcher import Watcher
 from tmaster.sansio.wire.envelope import CURRENT_VERSION
 from tmaster.storage.files.master_keys import MasterKeys, load_master_keys
-from tmaster.storage.key_store import KeyStore
+from tmaster.storage.files.secrets import FileSecretStore
 
 from .base import Area, Base
-from .sharing import RotationService, Sharing
+from .stores import Stores
 
 
 @dataclass(kw_only=True)
@@ -30,22 +32,23 @@ class KeysArea(Area):
     master_keys: Callable[[], MasterKeys]  # Loaded at start, once the folders are ours.
     fleet: FleetKeys
     rotation: Rotation
-    rotation_service: RotationService  # Starts after all that listens to the directory.
     enrolment: Enrolment
 
     def master_public_pem(self) -> str:
         return self.master_keys().public_pem
 
+    def master_fingerprint(self) -> str:
+        return self.master_keys().key.public.fingerprint
 
-def build_keys(base: Base, sharing: Sharing) -> KeysArea:
+
+def build_keys(base: Base, stores: Stores) -> KeysArea:
     config, process, clock = base.config.keys, base.config.process, base.reactor
     master_keys = cache(partial(load_master_keys, process, config))
-    store = sharing.key_store()
     watcher = Watcher(base.reactor, "key-watcher")
-    ring = KeyRing(clock, store, watcher, base.disk, base.tasks, base.events, base.metrics)
+    ring = KeyRing(clock, stores.keys, watcher, base.disk, base.tasks, base.events, base.metrics)
     autosign = Autosign(config, process.pki_dir)
-    fleet, rotation = sharing.fleet_keys(), Rotation()
-    rotation_service = sharing.rotation_service(lambda: master_keys().key.public.fingerprint, ring, fleet, rotation)
+    fleet = FleetKeys(config.publish_session, stores.accepted_at)
+    rotation = Rotation(rotate_aes_key=config.rotate_aes_key)
 
     def start() -> None:
         master_keys()
@@ -56,12 +59,16 @@ def build_keys(base: Base, sharing: Sharing) -> KeysArea:
         master_keys=master_keys,
         fleet=fleet,
         rotation=rotation,
-        rotation_service=rotation_service,
         enrolment=Enrolment(clock, config, ring, autosign, base.disk, base.metrics),
         services=[Lifecycle("master-keys", start=start), watcher, Lifecycle("keys", start=ring.start)],
-        chores=_chores(base, ring, store, autosign),
+        chores=_chores(base, ring, stores, autosign),
         minion_commands=key_commands(ring, may_revoke=config.allow_minion_key_revoke),
     )
+
+
+def local_secrets(base: Base, keys: KeysArea, file: FileSecretStore) -> LocalSecrets:
+    shared = keys.directory, keys.fleet, keys.rotation
+    return LocalSecrets(base.reactor, keys.master_fingerprint, *shared, file, base.disk, base.tasks, base.metrics)
 
 
 def _warn_of_weak_settings(config: KeysConfig) -> None:
@@ -71,14 +78,14 @@ def _warn_of_weak_settings(config: KeysConfig) -> None:
         Logger().warn("with open_mode, anyone who reaches the master can take any minion's place")
 
 
-def _chores(base: Base, ring: KeyRing, store: KeyStore, autosign: Autosign) -> list[Chore]:
+def _chores(base: Base, ring: KeyRing, stores: Stores, autosign: Autosign) -> list[Chore]:
     config, interval = base.config.keys, base.config.process.loop_interval
-    lifetime = config.pending_key_seconds
+    store, cutoff, lifetime = stores.keys, stores.retention.cutoff, config.pending_key_seconds
     chores = [
         Chore("key-recheck", 1, ring.recheck),
         Chore("key-rescan", interval, ring.rescan),
-        Chore("key-expiry", interval, lambda now: base.disk.run(store.prune, now - lifetime if lifetime else 0)),
-        Chore("autosign-expiry", interval, lambda now: base.disk.run(autosign.expire_markers, now)),
+        Chore("key-expiry", interval, lambda now: base.disk.run(store.prune, cutoff(lifetime) if lifetime else 0)),
+        Chore("autosign-expiry", interval, lambda now: base.disk.run(autosign.expire_markers, wall_time(base.reactor))),
     ]
     if config.key_cache:
         chores.append(

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from twisted.application.service import IService
-
 from tmaster.commands.requests.mine import mine_commands, resource_commands
 from tmaster.fleet.keys.directory import KeyDirectory
 from tmaster.fleet.minions.data import MinionData
@@ -13,10 +11,10 @@ from tmaster.fleet.minions.resources import Resources
 from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
 from tmaster.runtime.watcher import Watcher
-from tmaster.storage.files.minions import FileMinionChanges, FileMinionStore
-from tmaster.storage.minions import MinionChanges, MinionStore
+from tmaster.storage.files.minions import FileMinionChanges
 
 from .base import Area, Base
+from .stores import Stores
 
 _SWEEP_SECONDS = 300
 
@@ -29,17 +27,11 @@ class MinionsArea(Area):
     resources: Resources
 
 
-def build_minions(
-    base: Base, keys: KeyDirectory, storage: tuple[MinionStore, MinionChanges] | None = None
-) -> MinionsArea:
+def build_minions(base: Base, stores: Stores, keys: KeyDirectory) -> MinionsArea:
     """Its services start after the keys'."""
-    config, process = base.config.minions, base.config.process
-    services: list[IService] = []
-    if storage is None:
-        services.append(watcher := Watcher(base.reactor, "minion-data-watcher"))
-        storage = FileMinionStore(process.cachedir, process.state_dir), FileMinionChanges(process.cachedir, watcher)
-    store, changes = storage
-
+    config, store = base.config.minions, stores.minions
+    watcher = Watcher(base.reactor, "minion-data-watcher")
+    changes = FileMinionChanges(base.config.process.cachedir, watcher)
     data = MinionData(config, store, changes, keys, base.reactor, base.disk, base.tasks, base.metrics)
     resources = Resources(store, data, keys, base.reactor, base.slow, base.tasks, config.grains_bytes)
     resolver = TargetResolver(config, keys, data, resources, base.slow)
@@ -56,7 +48,7 @@ def build_minions(
         mine=mine,
         resources=resources,
         services=[
-            *services,
+            watcher,
             Lifecycle("minion-data", start=data.start, stop=data.stop),
             Lifecycle("resources", start=resources.start),
         ],

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from tmaster.app import preflight
 from tmaster.app.accounts import account_to_become
-from tmaster.app.wiring.assembly import Substitutes, assemble
 from tmaster.config.model import Config
 from tmaster.errors import ConfigError
+from tmaster.services import assemble
 
 from .report import CheckReport, Severity
 
@@ -31,7 +31,7 @@ def build_master(config: Config, report: CheckReport) -> dict[str, list[str]]:
     from twisted.internet import reactor
 
     try:
-        functions = assemble(config, reactor, Substitutes()).access.functions
+        functions = assemble(config, reactor).access.functions
     except ConfigError as error:
         report.add_problems(Severity.ERROR, error.problems)
         return {"runner": [], "wheel": []}

@@ -9,6 +9,7 @@ from collections.abc import Awaitable, Callable
 from inspect import isawaitable
 from typing import Any
 
+from twisted.application.service import Service
 from twisted.internet.defer import Deferred, succeed
 from twisted.internet.interfaces import IDelayedCall, IReadDescriptor
 from twisted.internet.task import LoopingCall, deferLater
@@ -36,7 +37,11 @@ _LINGER_SECONDS = 0.02  # Under load, one read then serves many writes.
 NewsListener = Callable[[News], Awaitable[object] | None]
 
 
-class ClusterLink:
+class ClusterLink(Service):
+    """It follows the news while it runs. `Membership` has it join before that, and leave afterwards."""
+
+    name = "cluster-link"
+
     def __init__(
         self,
         reactor: Any,
@@ -65,7 +70,7 @@ class ClusterLink:
         self._member_listeners: list[Callable[[], object]] = []
         self._waiters: list[Deferred[bool]] = []
         self._reading: Deferred[None] | None = None
-        self._is_following = self._is_wanted = self._is_lost = False
+        self._is_wanted = self._is_lost = False
         self._current_at = self._beat_at = self._leads_until = -math.inf
         self._failures = 0
         self.run = database.run
@@ -95,14 +100,17 @@ class ClusterLink:
         self.members = self._shared_log.beat(self._master_id)
         self._loop.start(POLL_SECONDS, now=False)
 
-    def follow(self) -> None:
+    def startService(self) -> None:
         """The first read waits for the reactor, so that the whole master has started."""
-        self._is_following = True
+        super().startService()
         self._first_read = self._reactor.callLater(0, self.wake)
 
-    async def unfollow(self) -> None:
-        self._is_following = False
-        self.is_closing = True  # After a start that failed, nothing else has said so.
+    def begin_closing(self) -> None:
+        self.is_closing = True
+
+    async def stopService(self) -> None:
+        super().stopService()
+        self.begin_closing()  # After a start that failed, nothing else has said so.
         if self._first_read and self._first_read.active():
             self._first_read.cancel()
         if self._reading is not None:
@@ -133,7 +141,7 @@ class ClusterLink:
 
     def catch_up(self) -> Deferred[bool]:
         """True once all that is committed by now has been acted on. False if the next attempt fails."""
-        if not self._is_following:
+        if not self.running:
             return succeed(False)
         waiter: Deferred[bool] = Deferred()
         self._waiters.append(waiter)
@@ -143,7 +151,7 @@ class ClusterLink:
 
     def wake(self) -> None:
         self._is_wanted = True
-        if self._reading is None and self._is_following:
+        if self._reading is None and self.running:
             done: Deferred[None] = Deferred()
             self._reading = done
             self._tasks.spawn("cluster", self._read_while_wanted()).chainDeferred(done)
@@ -158,7 +166,7 @@ class ClusterLink:
 
     async def _read_while_wanted(self) -> None:
         try:
-            while self._is_wanted and self._is_following:
+            while self._is_wanted and self.running:
                 self._is_wanted = False
                 if not await self._read():
                     return

@@ -40,20 +40,24 @@ class Messages:
         self._threads = threads
         self._tasks = tasks
         self._log = ThrottledLog(clock, Logger())
-        self._handlers: dict[str, Handler] = {}
+        self._handlers: dict[str, list[Handler]] = {}
         self._waiting: deque[Message] = deque()
         self._waiting_bytes = 0
         self._queued = self._posted = self._ticket = 0
         self._waiters: deque[tuple[int, Deferred[None]]] = deque()  # Each with the count of messages that it awaits.
         self._is_posting = False
         self._linger: Deferred[None] | None = None
-        self.on_return: Callable[[ReturnWrite, bool], object] = lambda write, is_ours: None
+        self._return_listeners: list[Callable[[ReturnWrite, bool], object]] = []
         self._dropped = metrics.counter("cluster_messages_dropped_total", "Messages that no other master got.")
         metrics.gauge("cluster_messages_waiting", "Messages that wait for the database.", lambda: len(self._waiting))
         link.on_current(self._hear)
 
     def handle(self, kind: str, handler: Handler) -> None:
-        self._handlers[kind] = handler
+        self._handlers.setdefault(kind, []).append(handler)
+
+    def on_return(self, listener: Callable[[ReturnWrite, bool], object]) -> None:
+        """The listener gets each return whose event is still to be fired here, and whether this master stored it."""
+        self._return_listeners.append(listener)
 
     def say(self, message: Message) -> bool:
         """False if there is no room. Events get half, so that they cannot crowd out the rest."""
@@ -123,16 +127,21 @@ class Messages:
     async def _hear(self, news: News) -> None:
         for _, write in news.recovered:
             if isinstance(write, ReturnWrite) and write.details:
-                self.on_return(write, True)
+                self._announce_return(write, is_ours=True)
         for message in news.messages:
             try:
-                if not isinstance(message, Message):
-                    if isinstance(message.write, ReturnWrite):
-                        self.on_return(message.write, False)
-                elif (handler := self._handlers.get(message.kind)) and isawaitable(work := handler(message)):
-                    await work
+                if isinstance(message, Message):
+                    for handler in self._handlers.get(message.kind, ()):
+                        if isawaitable(work := handler(message)):
+                            await work
+                elif isinstance(message.write, ReturnWrite):
+                    self._announce_return(message.write, is_ours=False)
             except Exception:  # noqa: BLE001 (the messages after it must still be heard)
                 self._tasks.report(Failure(), "cluster")
+
+    def _announce_return(self, write: ReturnWrite, *, is_ours: bool) -> None:
+        for listener in self._return_listeners:
+            listener(write, is_ours)
 
 
 def _unless_publish(message: Message) -> Message:

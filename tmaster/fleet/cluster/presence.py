@@ -1,12 +1,14 @@
 """Who is connected to any master. Each tells the others of its own connections."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 
+from twisted.application.service import Service
 from twisted.internet.interfaces import IReactorTime
 
 from tmaster.fleet.minions.presence import Presence
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.timer import Debouncer
+from tmaster.sansio.wire.addresses import KnownAddresses
 from tmaster.sansio.wire.codec import pack, unpack
 from tmaster.sansio.wire.peer import Outlet, Peer
 from tmaster.storage.postgres.feed import News
@@ -30,11 +32,22 @@ class _Elsewhere(Peer):
         """Its own master does that."""
 
 
-class SharedPresence(Presence):
-    """It also stands for the other masters' publish ports, since a balancer may send a subscription to any."""
+class SharedPresence(Presence, Service):
+    """It counts the other masters' subscribers too, since a balancer may send a subscription to any."""
 
-    def __init__(self, clock: IReactorTime, link: ClusterLink, messages: Messages, metrics: Metrics) -> None:
-        super().__init__(metrics)
+    name = "cluster-presence"
+
+    def __init__(
+        self,
+        clock: IReactorTime,
+        link: ClusterLink,
+        messages: Messages,
+        outlets: Sequence[Outlet],
+        addresses: KnownAddresses,
+        metrics: Metrics,
+    ) -> None:
+        super().__init__(outlets, metrics)
+        self._addresses = addresses
         self._link = link
         self._messages = messages
         self._others: dict[int, dict[str, Peer]] = {}  # By run.
@@ -44,29 +57,26 @@ class SharedPresence(Presence):
         self._touched: set[str] = set()
         self._soon = Debouncer(clock, _GATHER_SECONDS, self._report)
         self._must_report_all = True
-        self.outlets: Sequence[Outlet] = ()  # This master's.
-        self.on_silence: Callable[[], object] = lambda: None  # A master may have gone with something unsaid.
-        self.on_address: Callable[[str], object] = lambda address: None  # Of a minion that is connected elsewhere.
+        self._loss_listeners: list[Callable[[], object]] = []
         messages.handle(_PRESENCE, self._hear)
         messages.handle(_ROLL_CALL, lambda message: self._report_all_soon())
         link.on_members(self._check_members)
         link.on_current(self._check)
 
-    def stop(self) -> None:
+    def stopService(self) -> None:
+        super().stopService()
         self._soon.cancel()
 
-    def knows_everyone(self) -> bool:
-        return self._link.members.alive.keys() - {self._link.run} <= self._others.keys()
+    def on_master_lost(self, listener: Callable[[], object]) -> None:
+        """It may have gone with something unsaid."""
+        self._loss_listeners.append(listener)
 
-    @property
+    def is_complete(self) -> bool:
+        all_have_reported = self._link.members.alive.keys() - {self._link.run} <= self._others.keys()
+        return all_have_reported and super().is_complete()
+
     def anonymous_subscribers(self) -> int:
-        return sum(self._anonymous.values())
-
-    def publish(self, envelope: bytes, minions: Collection[str] | None) -> None:
-        """Each master sends to its own."""
-
-    def exclude(self, minion: str) -> None:
-        """Likewise."""
+        return super().anonymous_subscribers() + sum(self._anonymous.values())
 
     def attach(self, peer: Peer, minion: str) -> None:
         super().attach(peer, minion)
@@ -90,11 +100,8 @@ class SharedPresence(Presence):
         if news.had_gap:
             self._must_report_all = True
             self._messages.say(Message(_ROLL_CALL, ""))
-        if self._must_report_all or self._own_anonymous != self._count_anonymous():
+        if self._must_report_all or self._own_anonymous != super().anonymous_subscribers():
             self._report()
-
-    def _count_anonymous(self) -> int:
-        return sum(outlet.anonymous_subscribers for outlet in self.outlets)
 
     def _report(self) -> None:
         changes = {minion: self._own_connection(minion) for minion in self._touched}
@@ -103,7 +110,7 @@ class SharedPresence(Presence):
             self._own.pop(minion, None)
             if connection:
                 self._own[minion] = connection
-        is_whole, self._own_anonymous = self._must_report_all, self._count_anonymous()
+        is_whole, self._own_anonymous = self._must_report_all, super().anonymous_subscribers()
         body = pack([is_whole, self._own_anonymous, self._own if is_whole else changes])
         self._must_report_all = not self._messages.say(Message(_PRESENCE, "", body))
 
@@ -122,7 +129,7 @@ class SharedPresence(Presence):
             if connection:  # First, so that a minion which stays is not reported lost.
                 peers[minion] = _Elsewhere(*connection)
                 self.attach(peers[minion], minion)
-                self.on_address(peers[minion].address)
+                self._addresses.add(peers[minion].address)
             if before:
                 self.detach(before)
 
@@ -132,6 +139,7 @@ class SharedPresence(Presence):
             del self._anonymous[run]
             for peer in self._others.pop(run).values():
                 self.detach(peer)
-            self.on_silence()
+            for listener in self._loss_listeners:
+                listener()
         if alive - self._others.keys():
             self._messages.say(Message(_ROLL_CALL, ""))

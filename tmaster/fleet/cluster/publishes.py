@@ -8,11 +8,8 @@ it. Otherwise that master catches up and addresses the job anew, so no job reach
 import contextlib
 from collections.abc import Awaitable, Callable
 
-from twisted.internet.defer import Deferred
-from twisted.internet.interfaces import IReactorTime
-
 from tmaster.errors import StorageError
-from tmaster.fleet.delivery.publisher import Addressed, Publisher
+from tmaster.fleet.delivery.publisher import Addressed
 from tmaster.fleet.delivery.transmitter import Transmitter
 from tmaster.fleet.keys.fleet import FleetKeys
 from tmaster.sansio.wire.codec import pack, unpack
@@ -22,18 +19,19 @@ from tmaster.storage.postgres.log import PUBLISH, Message
 from .link import ClusterLink
 from .messages import Messages
 
-CONFIRM_SECONDS = 2.0
 _SERIALS_PER_POSITION = 1000  # Which makes them nanoseconds, as a single master's are.
 
 
 class SharedCarrier:
+    is_shared = True
+
     def __init__(
         self,
         link: ClusterLink,
         messages: Messages,
+        push_keys: Callable[[], Awaitable[object]],
         fleet: FleetKeys,
         transmitter: Transmitter,
-        push_keys: Callable[[], Awaitable[object]],
     ) -> None:
         self._link = link
         self._messages = messages
@@ -67,8 +65,3 @@ class SharedCarrier:
             first = message.position * _SERIALS_PER_POSITION
             jobs = [Addressed(Job.from_wire(job), recipients and set(recipients)) for job, recipients in wire]
             await self._transmitter.send(jobs, epoch, range(first, first + len(jobs)))
-
-
-def confirm(clock: IReactorTime, publisher: Publisher) -> Deferred[None]:
-    """A caller is told of its job once the other masters can send it too, or once it is clear that it has to wait."""
-    return publisher.when_idle().addTimeout(CONFIRM_SECONDS, clock, lambda result, seconds: None)

@@ -6,10 +6,11 @@ is no longer owed. So it is sent at most once, whatever happens to the master, a
 
 import builtins
 import math
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from dataclasses import replace
 from typing import Any
 
+from twisted.application.service import Service
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
@@ -18,7 +19,7 @@ from tmaster.errors import BadMessage, LimitExceeded, StorageError
 from tmaster.fleet.events import BusEvent, EventBus
 from tmaster.fleet.keys.directory import Change, KeyChange, KeyDirectory
 from tmaster.fleet.minions.presence import Presence
-from tmaster.runtime.clock import elapsed
+from tmaster.runtime.clock import elapsed, wall_time
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import Threads
@@ -53,7 +54,8 @@ def hold_seconds(job: Job, longest: float) -> float:
     return seconds
 
 
-class HeldJobs:
+class HeldJobs(Service):
+    name = "held-jobs"
     _log = Logger()
 
     def __init__(
@@ -82,6 +84,7 @@ class HeldJobs:
         self._disk = disk
         self._events = events
         self._jobs: dict[str, StoredHeldJob] = {}
+        self._deadlines: dict[str, float] = {}  # Each `expires` in the reactor's time, where no jump moves it.
         self._alive: set[str] = set()
         self._revoked: set[str] = set()
         self._asked: dict[str, tuple[float, float]] = {}  # When a connected minion was probed, and the next pause.
@@ -94,34 +97,38 @@ class HeldJobs:
         presence.subscribe(self._on_presence)
         events.subscribe(self._on_minion_event, "salt/minion/")
 
-    def start(self) -> None:
+    def startService(self) -> None:
+        super().startService()
         jobs, problems = self._store.load()
-        self._jobs = {held.job.jid: held for held in jobs}
+        for held in jobs:
+            self._remember(held.job.jid, held)
         for problem in problems:
             self._unreadable.inc()
             self._log.error("a held job is left out: {problem}", problem=problem)
         if self._revoked:
             self._soon.start()
 
-    async def stop(self) -> None:
+    async def stopService(self) -> None:
+        super().stopService()
         self._soon.flush()
         async with self._changing:
             self._soon.cancel()
 
-    def require_room(self, job: Job) -> None:
-        if job.jid not in self._jobs and len(self._jobs) >= self._config.held_jobs:
-            raise LimitExceeded(f"{len(self._jobs)} jobs are held already (tmaster.limits.held_jobs)")
-
-    async def hold(self, job: Job, minions: Collection[str], seconds: float) -> None:
-        now = self._clock.seconds()
+    async def hold(
+        self, job: Job, minions: Collection[str], seconds: float, record: Callable[[], Awaitable[object]]
+    ) -> None:
+        """`record` is called once the job is admitted, and before anyone can be sent it."""
         owed = {minion: fingerprint for minion in minions if (fingerprint := self._keys.fingerprint(minion))}
         async with self._changing:
-            self.require_room(job)
             earlier = self._jobs.get(job.jid)  # A batch publishes one jid many times.
             if earlier and (earlier.job.fun, earlier.job.arg) != (job.fun, job.arg):
                 raise BadMessage(f"another job is held under the id {job.jid}")
             if earlier:
                 job, owed = replace(job, tgt=[], tgt_type="list"), earlier.owed | owed
+            elif len(self._jobs) >= self._config.held_jobs:
+                raise LimitExceeded(f"{len(self._jobs)} jobs are held already (tmaster.limits.held_jobs)")
+            await record()
+            now = wall_time(self._clock)
             await self._commit([StoredHeldJob(job, now, now + seconds, owed, earlier.version if earlier else 0)])
         self._prober.ask(owed, unless_within=0)
 
@@ -129,9 +136,7 @@ class HeldJobs:
         """Takes in another master's change."""
         async with self._changing:
             if jid not in self._jobs or self._jobs[jid].version < version:
-                self._jobs.pop(jid, None)
-                if held:
-                    self._jobs[jid] = held
+                self._remember(jid, held)
 
     def list(self) -> builtins.list[dict[str, Any]]:
         now = self._clock.seconds()
@@ -148,7 +153,7 @@ class HeldJobs:
                 "minions": minions,
             }
             for jid, held in self._jobs.items()
-            if now < held.expires and (minions := sorted(self._still_owed(held)))
+            if now < self._deadlines[jid] and (minions := sorted(self._still_owed(held)))
         ]
 
     async def cancel(self, jid: str) -> bool:
@@ -173,7 +178,7 @@ class HeldJobs:
                 self._asked[minion] = (now, min(2 * pause, LONGEST_PAUSE_SECONDS))
                 self._prober.ask([minion])
         async with self._changing:
-            expired = [held for held in self._jobs.values() if now >= held.expires]
+            expired = [held for jid, held in self._jobs.items() if now >= self._deadlines[jid]]
             try:
                 await self._commit([replace(held, owed={}) for held in expired])
             except Conflict:
@@ -222,8 +227,9 @@ class HeldJobs:
             revoked = set(self._revoked)
             now = self._clock.seconds()
             changed, due = [], []
-            for held in self._jobs.values():
-                if now < held.expires and not (alive | revoked).isdisjoint(held.owed):
+            deadlines = dict(self._deadlines)
+            for jid, held in self._jobs.items():
+                if now < deadlines[jid] and not (alive | revoked).isdisjoint(held.owed):
                     leaving = (alive | revoked) & held.owed.keys()
                     changed.append(replace(held, owed={id: key for id, key in held.owed.items() if id not in leaving}))
                     due.append(replace(held, owed={id: held.owed[id] for id in leaving - revoked}))
@@ -237,8 +243,9 @@ class HeldJobs:
             self._revoked -= revoked
             for held in due:
                 if minions := set(self._still_owed(held)):
-                    delivery = Delivery(held.job, minions, exclusive=True, expires=held.expires, repeatable=False)
-                    self._publisher.send(delivery)
+                    expires = deadlines[held.job.jid]
+                    delivery = Delivery(held.job, minions, exclusive=True, expires=expires, repeatable=False)
+                    self._publisher.send(delivery, has_room=True)
 
     async def _commit(self, jobs: Collection[StoredHeldJob]) -> None:
         if not jobs:
@@ -248,7 +255,13 @@ class HeldJobs:
         except OSError as error:
             raise StorageError(f"cannot store a held job: {error}") from None
         for held in jobs:
-            if held.owed:
-                self._jobs[held.job.jid] = held
-            else:
-                self._jobs.pop(held.job.jid, None)
+            self._remember(held.job.jid, held)
+
+    def _remember(self, jid: str, held: StoredHeldJob | None) -> None:
+        if held is None or not held.owed:
+            self._jobs.pop(jid, None)
+            self._deadlines.pop(jid, None)
+            return
+        if jid not in self._jobs or self._jobs[jid].expires != held.expires:
+            self._deadlines[jid] = self._clock.seconds() + held.expires - wall_time(self._clock)
+        self._jobs[jid] = held

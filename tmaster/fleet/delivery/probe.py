@@ -8,6 +8,7 @@ import datetime
 import math
 from collections.abc import Callable, Iterable
 
+from twisted.application.service import Service
 from twisted.internet.interfaces import IReactorTime
 
 from tmaster.runtime.clock import elapsed
@@ -23,7 +24,9 @@ REPEAT_SECONDS = 2.0
 USEFUL_SECONDS = 30.0
 
 
-class Prober:
+class Prober(Service):
+    name = "prober"
+
     def __init__(self, clock: IReactorTime, publisher: Publisher, metrics: Metrics) -> None:
         self._clock = clock
         self._publisher = publisher
@@ -59,7 +62,8 @@ class Prober:
             listener(minion)
         return True
 
-    def stop(self) -> None:
+    def stopService(self) -> None:
+        super().stopService()
         self._soon.cancel()
 
     def _send(self) -> None:

@@ -2,10 +2,11 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from twisted.application.service import Service
 from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
@@ -24,6 +25,7 @@ from . import narrowing
 
 MAX_WAITING = 10_000
 LONGEST_WAIT_SECONDS = 600.0  # Only a lost database takes that long, and by then nobody expects the job.
+SHARE_SECONDS = 2.0
 _BATCH = 16
 
 
@@ -45,17 +47,22 @@ class Addressed(NamedTuple):
 
 
 class Carrier(Protocol):
+    is_shared: bool  # It hands jobs to the other masters of a cluster too.
+
     async def carry(self, jobs: list[Addressed], sent: Callable[[int], None]) -> None:
         """Calls `sent` with the epoch of the key as the jobs go out. If it does not, they are addressed anew."""
 
 
-class Publisher:
+class Publisher(Service):
+    name = "publisher"
+
     def __init__(
         self,
         clock: IReactorTime,
         keys: KeyDirectory,
         fleet: FleetKeys,
         rotation: Rotation,
+        rotate: Callable[[], Awaitable[object]],
         hosts_of: Callable[[Iterable[str]], Collection[str]],
         carrier: Carrier,
         tasks: Tasks,
@@ -66,6 +73,7 @@ class Publisher:
         self._clock = clock
         self._keys = keys
         self._rotation = rotation
+        self._rotate = rotate
         self._hosts_of = hosts_of
         self._carrier = carrier
         self._tasks = tasks
@@ -84,16 +92,25 @@ class Publisher:
     def __len__(self) -> int:
         return len(self._waiting)
 
+    async def stopService(self) -> None:
+        """Sends what still waits, even if that takes a rotation which is not due."""
+        super().stopService()
+        await self._when_idle()
+        if self._waiting:
+            await self._rotate()
+            await self._when_idle()
+
     def on_sent(self, listener: Callable[[Delivery, int], object]) -> None:
         """The listener also gets the epoch of the key."""
         self._listeners.append(listener)
 
-    def require_room(self) -> None:
-        if len(self._waiting) >= MAX_WAITING:
+    def require_room(self, promised: int = 0) -> None:
+        if len(self._waiting) + promised >= MAX_WAITING:
             raise LimitExceeded(f"{MAX_WAITING} jobs are waiting to be published")
 
-    def send(self, delivery: Delivery) -> None:
-        self.require_room()
+    def send(self, delivery: Delivery, *, has_room: bool = False) -> None:
+        if not has_room:
+            self.require_room()
         if delivery.expires == math.inf:
             delivery.give_up_at = self._clock.seconds() + LONGEST_WAIT_SECONDS
         self._waiting.append(delivery)
@@ -102,7 +119,12 @@ class Publisher:
     def withdraw(self, jid: str) -> None:
         self._waiting = deque(delivery for delivery in self._waiting if delivery.job.jid != jid)
 
-    def when_idle(self) -> Deferred[None]:
+    async def when_shared(self) -> None:
+        """In a cluster: until the other masters can send what is queued too, or it is clear that it has to wait."""
+        if self._carrier.is_shared:
+            await self._when_idle().addTimeout(SHARE_SECONDS, self._clock, lambda result, seconds: None)
+
+    def _when_idle(self) -> Deferred[None]:
         """Fires when all is sent that can be without a rotation."""
         return self._idle.wait(unless=not self._pumping)
 

@@ -16,6 +16,7 @@ Minions repeat their start events when the master restarts, so doubts are settle
 import math
 from dataclasses import dataclass, field, replace
 
+from twisted.application.service import Service
 from twisted.internet.interfaces import IReactorTime
 from twisted.internet.task import deferLater
 
@@ -53,7 +54,9 @@ class _Sent:
     away: set[str] = field(default_factory=set)  # They seemed so when it went out, but may only have been slow.
 
 
-class Resender:
+class Resender(Service):
+    name = "resender"
+
     def __init__(
         self,
         clock: IReactorTime,
@@ -90,7 +93,8 @@ class Resender:
         keys.subscribe(self._on_key_change)
         events.subscribe(self._on_minion_event, "salt/minion/")
 
-    def start(self) -> None:
+    def startService(self) -> None:
+        super().startService()
         self._first_epoch = self._fleet.first_epoch
         self._rotated_at = self._fleet.rotated_at
         for unread in self._store.take():
@@ -98,7 +102,6 @@ class Resender:
                 self._restore(unread)
 
     async def settle_doubts(self) -> None:
-        """Call it as the master begins to stop, while minions can still answer."""
         for _ in range(LAST_CALL_SECONDS * 10):
             if not (doubtful := self._in_doubt()):
                 break
@@ -106,8 +109,9 @@ class Resender:
             await deferLater(self._clock, 0.1)
         self._soon.flush()
 
-    async def stop(self) -> None:
-        """Call it when nothing more is published, and no sign-in is answered."""
+    async def stopService(self) -> None:
+        """It stops when nothing more is published, and no minion can authenticate."""
+        super().stopService()
         self._soon.cancel()
         for sent, again in self._again.items():
             sent.waiting.update(dict.fromkeys(again.minions - again.first_sent.keys(), 0))
@@ -119,6 +123,11 @@ class Resender:
         ]
         if unread:
             await self._disk.run(self._store.save, unread)
+
+    def intercept(self, minion: str, jid: str) -> bool:
+        """Sees every return. True for the answer to a probe, which goes no further."""
+        self.returned(minion, jid)
+        return self._prober.intercept(minion, jid)
 
     def returned(self, minion: str, jid: str) -> None:
         if (sendings := self._sent.get(jid)) is None:
@@ -284,3 +293,16 @@ class Resender:
     def _near_a_rotation(self) -> list[_Sent]:
         latest = self._rotated_at + REMEMBER_SECONDS
         return [sent for sendings in self._sent.values() for sent in sendings if sent.at < latest]
+
+
+class LastCall(Service):
+    """Settles the doubts as the master begins to stop, while the ports are open and minions can still answer."""
+
+    name = "last-call"
+
+    def __init__(self, resender: Resender) -> None:
+        self._resender = resender
+
+    async def stopService(self) -> None:
+        super().stopService()
+        await self._resender.settle_doubts()

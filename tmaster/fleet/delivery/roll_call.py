@@ -4,14 +4,15 @@ On ZeroMQ and WebSocket a minion shows itself only by its requests, and after a 
 """
 
 import math
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable
 
 from twisted.internet.interfaces import IReactorTime
 
 from tmaster.fleet.keys.directory import KeyDirectory
 from tmaster.fleet.minions.presence import Presence
 from tmaster.runtime.clock import elapsed
-from tmaster.sansio.wire.peer import Outlet
+
+from .probe import Prober
 
 GRACE_SECONDS = 2.0  # A starting minion subscribes, and then asks for its pillar.
 ANSWER_SECONDS = 8.0
@@ -24,21 +25,22 @@ class RollCall:
         clock: IReactorTime,
         keys: KeyDirectory,
         presence: Presence,
-        outlets: Sequence[Outlet],
-        ask: Callable[[Set[str]], object],
+        prober: Prober,
+        is_leader: Callable[[], bool],
         *,
         admits_old_minions: bool,
     ) -> None:
         self._clock = clock
         self._keys = keys
         self._presence = presence
-        self._outlets = outlets
-        self._ask = ask
+        self._prober = prober
+        self._is_leader = is_leader
         self._admits_old_minions = admits_old_minions
         self._noticed_at: float | None = None
         self._called_at = -math.inf
         self._silent = 0  # Subscribers that did not answer the last call: strangers, or revoked minions.
         self._pause = ANSWER_SECONDS
+        presence.count_as_complete_when(self._is_complete)
 
     def check(self, now: float) -> None:
         """Call it about once a second."""
@@ -53,9 +55,10 @@ class RollCall:
             if is_new or (self._noticed_at is None and elapsed(self._called_at, now) >= self._pause):
                 self._pause = ANSWER_SECONDS * 2 if is_new else min(2 * self._pause, LONGEST_PAUSE_SECONDS)
                 self._noticed_at, self._called_at, self._silent = None, now, unidentified
-                self._ask(self._keys.accepted() - self._presence.connected())
+                if self._is_leader():
+                    self._prober.ask(self._keys.accepted() - self._presence.connected())
 
-    def is_complete(self) -> bool:
+    def _is_complete(self) -> bool:
         unidentified = self._unidentified()
         if self._admits_old_minions:  # Their returns prove no id, so a silent subscriber may be one of them.
             return unidentified == 0
@@ -63,4 +66,4 @@ class RollCall:
         return unidentified == 0 or (unidentified <= self._silent and answers_are_in)
 
     def _unidentified(self) -> int:
-        return max(0, sum(outlet.anonymous_subscribers for outlet in self._outlets) - self._presence.subscribed_apart)
+        return max(0, self._presence.anonymous_subscribers() - self._presence.subscribed_apart)

@@ -21,6 +21,8 @@ from .publisher import Addressed
 class Transmitter:
     """It is the carrier of a single master. Calls must not overlap."""
 
+    is_shared = False
+
     def __init__(
         self,
         clock: IReactorTime,
@@ -63,7 +65,7 @@ class Transmitter:
 
     def _note_audience(self, recipients: Collection[str] | None) -> None:
         connected, now = self._presence.connected(), self._clock.seconds()
-        if recipients is None or any(outlet.anonymous_subscribers for outlet in self._outlets):
+        if recipients is None or self._presence.anonymous_subscribers():
             self._rotation.published(connected if self._presence.is_complete() else self._keys.accepted(), now)
         else:
             self._rotation.published({minion for minion in recipients if minion in connected}, now)

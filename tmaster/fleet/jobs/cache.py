@@ -1,7 +1,7 @@
 """Jobs and their returns. Whatever is awaited here is on disk, where stock tools look, when the wait ends."""
 
 import os
-from collections.abc import Awaitable, Collection
+from collections.abc import Awaitable, Callable, Collection
 from typing import Protocol
 
 from twisted.internet.defer import Deferred, succeed
@@ -11,7 +11,9 @@ from twisted.internet.task import deferLater
 from tmaster.config.jobs import JobsConfig
 from tmaster.errors import BadMessage
 from tmaster.fleet.events import stamp_at
+from tmaster.fleet.retention import Cutoff
 from tmaster.runtime.batcher import Batcher
+from tmaster.runtime.clock import wall_time
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.threads import Threads
 from tmaster.runtime.turns import Turns
@@ -26,6 +28,7 @@ from .ids import jid_at, time_of
 EXPIRY_SLICE = 200
 # Under load, a sync and a trip to a thread are then shared by many returns. A lone return does not wait.
 _LINGER_SECONDS = 0.008
+_DATABASE_LINGER_SECONDS = 0.04  # A transaction costs as much as some dozens of small returns.
 _CREDENTIALS = frozenset({"key", "token", "password", "tok"})
 
 
@@ -40,6 +43,8 @@ class ExternalJobCache(Protocol):
 
 
 class JobCache:
+    """In a cluster `jid_slot` gives the last two digits of every jid, so that no two masters make the same."""
+
     def __init__(
         self,
         config: JobsConfig,
@@ -48,22 +53,25 @@ class JobCache:
         threads: Threads,
         clock: IReactorTime,
         metrics: Metrics,
+        cutoff: Cutoff,
+        jid_slot: Callable[[], int] | None = None,
     ) -> None:
         self._config = config
+        self._cutoff = cutoff
+        self._jid_slot = jid_slot
         self._master_id = master_id
         self._store = store
         self._threads = threads
         self._clock = clock
         self._keep_seconds = config.keep_seconds
+        linger_seconds = _DATABASE_LINGER_SECONDS if jid_slot else _LINGER_SECONDS
         self._writes: Batcher[Write, bool] = Batcher(
-            "the job cache", threads, store.write, linger=lambda: deferLater(clock, self.linger_seconds)
+            "the job cache", threads, store.write, linger=lambda: deferLater(clock, linger_seconds)
         )
         self._scanning = Turns(1)  # So that a long scan takes one thread, however many callers wait.
         self._mirrors: list[ExternalJobCache] = []
         self._last_microsecond = 0
-        self.linger_seconds = _LINGER_SECONDS
-        self.keeps_events = False  # Whether the store wants each return's event with it.
-        self.jid_slot: int | None = None  # The last two digits of every jid, so that no two masters make the same.
+        self._keeps_events = jid_slot is not None  # The other masters fire each return's event from the store.
         self._saved = metrics.counter("jobs_saved_total", "Jobs written to the job cache.")
         self._expired = metrics.counter("jobs_expired_total", "Jobs removed from the job cache.")
         metrics.gauge("job_cache_writes_waiting", "Jobs and returns waiting to be stored.", lambda: len(self._writes))
@@ -76,9 +84,9 @@ class JobCache:
 
     def new_jid(self) -> str:
         """Always higher than the last, even if the clock goes back."""
-        self._last_microsecond = max(self._last_microsecond + 1, int(self._clock.seconds() * 1_000_000))
-        if self.jid_slot is not None:
-            self._last_microsecond += (self.jid_slot - self._last_microsecond) % 100
+        self._last_microsecond = max(self._last_microsecond + 1, int(wall_time(self._clock) * 1_000_000))
+        if self._jid_slot:
+            self._last_microsecond += (self._jid_slot() - self._last_microsecond) % 100
         jid = jid_at(self._last_microsecond)
         return f"{jid}_{os.getpid()}" if self._config.unique_jid else jid
 
@@ -115,7 +123,7 @@ class JobCache:
                 out if isinstance(out, str) else "",
                 time_of(self.new_jid()) if self._config.job_cache_store_endtime else "",
                 syndic,
-                self._event_details(load) if self.keeps_events and is_event else b"",
+                self._event_details(load) if self._keeps_events and is_event else b"",
             )
         )
         return Deferred.fromCoroutine(self._mirror_return(written, load, packed_return)) if self._mirrors else written
@@ -146,7 +154,7 @@ class JobCache:
     async def expire(self, now: float) -> None:
         while self._keep_seconds:
             async with self._scanning:
-                removed = await self._threads.run(self._store.expire, now - self._keep_seconds, EXPIRY_SLICE)
+                removed = await self._threads.run(self._store.expire, self._cutoff(self._keep_seconds), EXPIRY_SLICE)
             self._expired.inc(by=removed)
             if removed < EXPIRY_SLICE:
                 return
@@ -159,7 +167,7 @@ class JobCache:
         await self._threads.run(self._store.close)
 
     def _event_details(self, load: Load) -> bytes:
-        details = {**load, "_stamp": stamp_at(self._clock.seconds())}
+        details = {**load, "_stamp": stamp_at(wall_time(self._clock))}
         details.pop("return", None)
         return pack(details)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from twisted.application.service import Service
 from twisted.internet.interfaces import IReactorTime
 
 from tmaster.fleet.minions.presence import Presence
@@ -14,7 +15,9 @@ from .directory import Change, KeyChange, KeyDirectory
 PAUSE_SECONDS = 0.5
 
 
-class Eviction:
+class Eviction(Service):
+    name = "eviction"
+
     def __init__(self, clock: IReactorTime, keys: KeyDirectory, presence: Presence, outlets: Sequence[Outlet]) -> None:
         self._presence = presence
         self._outlets = outlets
@@ -22,7 +25,8 @@ class Eviction:
         self._soon = Debouncer(clock, PAUSE_SECONDS, self._close)
         keys.subscribe(self._on_key_change)
 
-    def stop(self) -> None:
+    def stopService(self) -> None:
+        super().stopService()
         self._soon.flush()
 
     def _on_key_change(self, key: KeyChange) -> None:

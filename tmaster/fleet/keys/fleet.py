@@ -30,9 +30,14 @@ def new_secrets(master: str, now: float) -> Secrets:
 
 
 class FleetKeys:
-    """Session keys are derived, not stored: every sign-in under one key gets the same, before and after a restart."""
+    """Session keys are derived, not stored: every sign-in under one key gets the same, before and after a restart.
 
-    def __init__(self, session_seconds: float) -> None:
+    They must differ each time that a key is accepted under an id. A single master counts revocations for that. A
+    cluster has `accepted_at`, the position at which the key was accepted, which every master knows.
+    """
+
+    def __init__(self, session_seconds: float, accepted_at: Callable[[str], int] | None = None) -> None:
+        self._generation = accepted_at or (lambda minion: self._revocations.get(minion, 0))
         self._session_seconds = session_seconds
         self._sessions: dict[str, Session] = {}
         self._rotation_listeners: list[Callable[[], object]] = []
@@ -78,6 +83,9 @@ class FleetKeys:
     def rotate(self, now: float) -> None:
         self._replace_publish_keys(self.next_publish_keys(), self.epoch + 1, now)
 
+    def adopt(self, secrets: Secrets) -> None:
+        self._replace_publish_keys(secrets.publish_keys, secrets.epoch, secrets.rotated_at)
+
     def next_publish_keys(self) -> list[str]:
         return [new_key(), *(crypticle.key for crypticle in self.recent[: KEPT_PUBLISH_KEYS - 1])]
 
@@ -106,15 +114,17 @@ class FleetKeys:
             session = self._sessions[minion] = self._derive(minion, key, now)
         return session
 
-    def revoke(self, minion: str) -> None:
+    def forget_session(self, minion: str) -> None:
         self._sessions.pop(minion, None)
+
+    def forget_sessions(self) -> None:
+        self._sessions.clear()
+
+    def revoke(self, minion: str) -> None:
+        self.forget_session(minion)
         self._revocations[minion] = self._revocations.pop(minion, 0) + 1
         if len(self._revocations) > MAX_REMEMBERED_REVOCATIONS:
             del self._revocations[next(iter(self._revocations))]
-
-    def _generation(self, minion: str) -> int:
-        """It differs each time that a key is accepted under the id."""
-        return self._revocations.get(minion, 0)
 
     def _derive(self, minion: str, key: PublicKey, now: float) -> Session:
         period, expires = 0, math.inf

@@ -45,7 +45,8 @@ class RotationPhase(enum.Enum):
 
 
 class Rotation:
-    def __init__(self) -> None:
+    def __init__(self, *, rotate_aes_key: bool = True) -> None:
+        self._rotate_aes_key = rotate_aes_key
         self.exposed: set[str] = set()  # Revoked ids that may hold the current key.
         self._first_request: float | None = None
         self._last_request = 0.0
@@ -69,10 +70,19 @@ class Rotation:
             self._first_request = now
         self._last_request = now
 
-    def revoked(self, minion: str) -> None:
+    def revoked(self, minion: str, now: float, *, is_back: bool = False) -> None:
+        """`is_back` is for old news: the id has an accepted key again."""
         self.exposed.add(minion)
         self._unaware.discard(minion)
         self._awaited.discard(minion)
+        if is_back:
+            self.accepted(minion)
+        if self._rotate_aes_key or len(self.exposed) > MAX_EXPOSED:
+            self.request(now)
+
+    def accepted(self, minion: str) -> None:
+        if not self._rotate_aes_key:  # No rotation will come to end its exclusion.
+            self.exposed.discard(minion)
 
     def publish_waits(self) -> None:
         self._barred = self._publish_waits = True

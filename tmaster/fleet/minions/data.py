@@ -139,6 +139,10 @@ class MinionData:
             await self._erase(minion)
         await self._mirror.sweep()
 
+    def stored_elsewhere(self, minion: str | None) -> None:
+        """Another master of the cluster has changed that minion's data. None stands for any."""
+        self._mirror.doubt(minion)
+
     def runner_finished(self, event: BusEvent) -> None:
         """`salt-run cache.clear_*` of 3006 and 3007 changes files that no watch covers, but it does fire an event."""
         by_tool = event.origin is Origin.TOOL and event.tag.endswith("/ret")

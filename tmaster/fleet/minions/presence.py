@@ -3,22 +3,32 @@
 from collections.abc import Callable, Iterable, Sequence, Set
 
 from tmaster.runtime.metrics import Metrics
-from tmaster.sansio.wire.peer import Peer
+from tmaster.sansio.wire.peer import Outlet, Peer
 
 
 class Presence:
-    def __init__(self, metrics: Metrics) -> None:
+    def __init__(self, outlets: Sequence[Outlet], metrics: Metrics) -> None:
+        self._outlets = outlets
         self._peers: dict[str, list[Peer]] = {}  # Every open connection on which the id was proven.
         self._connected: dict[str, Peer] = {}
         self._listeners: list[Callable[[str, bool], object]] = []
         self.subscribed_apart = 0  # Connected minions whose subscriptions the publish ports count as anonymous.
-        # Whether every subscriber is accounted for, so that whoever is not connected is away. The roll call says.
-        self.is_complete: Callable[[], bool] = lambda: False
+        self._is_complete: Callable[[], bool] = lambda: False
         metrics.gauge("minions_connected", "Minions that are connected.", lambda: len(self._connected))
 
     def connected(self) -> Set[str]:
         """A live view."""
         return self._connected.keys()
+
+    def anonymous_subscribers(self) -> int:
+        return sum(outlet.anonymous_subscribers for outlet in self._outlets)
+
+    def is_complete(self) -> bool:
+        """Whether every subscriber is accounted for, so that whoever is not connected is away."""
+        return self._is_complete()
+
+    def count_as_complete_when(self, condition: Callable[[], bool]) -> None:
+        self._is_complete = condition
 
     def address(self, minion: str) -> str | None:
         peer = self._connected.get(minion)

@@ -93,3 +93,10 @@ def make_folder(folder: Path, mode: int) -> None:
             raise
     else:
         folder.chmod(mode)
+
+
+def changed_at(path: Path) -> float | None:
+    try:
+        return path.stat().st_ctime
+    except FileNotFoundError:
+        return None

@@ -38,7 +38,7 @@ class _Gateway(Receiver, Protocol):
     def refusal(self, peer: Peer, error: TmasterError) -> bytes: ...
 
 
-class Gate:
+class WaitingRequests:
     """An operator's command passes, and fails by itself if it needs the database. So none runs long after its time."""
 
     def __init__(
