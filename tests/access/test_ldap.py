@@ -12,11 +12,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from ..ports import free_port, listening
 from ..waiting import block_until
+from tmaster.access.auth import ldap
+
 from .gate import HERE, PASSWORD, GateCase, login, need
 
 BASE = "dc=example,dc=test"
 OWN_DN = f"uid={{{{ username }}}},ou=people,{BASE}"
 SEARCH = {"binddn": f"uid=reader,ou=people,{BASE}", "bindpw": "reads", "filter": "uid={{ username }}"}
+DIRECTORY = {"accountattributename": "uid", "persontype": "account", "groupclass": "groupOfNames"}
 RIGHTS = {"ops%": ["test.*"], "bob": [{f"ldap(ou=hosts,{BASE})": ["test.*"]}]}
 
 SERVER = """
@@ -39,9 +42,10 @@ ENTRIES = {
     "ou=hosts": "objectClass: organizationalUnit",
     **{
         f"uid={name},ou=people": f"objectClass: account\nobjectClass: simpleSecurityObject\nuserPassword: {password}"
-        for name, password in {"ada": PASSWORD, "bob": PASSWORD, "reader": "reads"}.items()
+        for name, password in {"ada": PASSWORD, "bob": PASSWORD, "Zoë Ng": PASSWORD, "reader": "reads"}.items()
     },
     "cn=ops,ou=Groups": "objectClass: posixGroup\ngidNumber: 1\nmemberUid: ada",
+    "cn=Domain Admins,ou=Groups": "objectClass: groupOfNames\nmember: uid=Zoë Ng,ou=people," + BASE,
     "cn=named,ou=Groups": f"objectClass: groupOfNames\nmember: uid=ada,ou=people,{BASE}",
     "cn=WEB1.example.test,ou=hosts": "objectClass: computer",
     "cn=web2,ou=hosts": "objectClass: computer",
@@ -92,7 +96,13 @@ class LdapTests(GateCase):
         return token.get("groups", []) if token else None
 
     def test_each_way_to_bind(self):
-        for options in ({}, SEARCH, {"anonymous": True, "filter": "(uid={{ username }})"}):
+        for options in (
+            {},
+            SEARCH,
+            {"anonymous": True, "binddn": "", "filter": "(uid={{ username }})"},
+            {"anonymous": True},
+            {"anonymous": True, "auth_by_group_membership_only": True},
+        ):
             self.use(**options)
             self.assertEqual((self.groups(), self.groups("bob")), (["ops"], []), options)
             # This server takes an empty password for an anonymous login.
@@ -101,9 +111,24 @@ class LdapTests(GateCase):
         self.assertEqual(self.verdict(kwargs=login(eauth="ldap")), "sent")
         self.assert_kept_secret(PASSWORD)
 
+    def test_blanks_in_names_and_filters(self):
+        base, wanted = "dc=example, dc = test", "(& (objectClass=account)\n (uid={{ username }}) )\n"
+        for options in ({"binddn": f"uid={{{{ username }}}}, ou=people, {base}"}, SEARCH | {"filter": wanted}):
+            self.use(basedn=base, **options)
+            self.assertEqual((self.groups(), self.groups("Zoë Ng")), (["ops"], []), options)
+        self.use(**SEARCH, basedn=base, activedirectory=True, **DIRECTORY)
+        self.assertEqual(self.groups("Zoë Ng"), ["Domain Admins"])
+
+    def test_the_first_server_that_answers(self):
+        with socket.socket() as closed:
+            closed.bind((HERE, 0))
+            down, up = (f"ldap://{HERE}:{port}" for port in (closed.getsockname()[1], self.port))
+            for uri in (f"{down} {up}", f"{down}/,{up}/", [down, up], f"{up}/{BASE}  {down}"):
+                self.use(**SEARCH, uri=uri, port=1)
+                self.assertEqual((self.groups(), self.groups(password="wrong")), (["ops"], None), uri)
+
     def test_groups_by_member(self):
-        directory = {"accountattributename": "uid", "persontype": "account", "groupclass": "groupOfNames"}
-        self.use(**SEARCH, activedirectory=True, **directory)
+        self.use(**SEARCH, activedirectory=True, **DIRECTORY)
         self.assertEqual((self.groups(), self.groups("bob")), (["named"], []))
         ipa = {"group_basedn": BASE, "group_filter": f"(member={OWN_DN})", "accountattributename": "member"}
         self.use(**SEARCH, freeipa=True, **ipa)
@@ -124,6 +149,9 @@ class LdapTests(GateCase):
         self.use(starttls=True)
         self.assertIsNone(self.groups())
         self.assertIn("certificate verify failed", self.audit()[-1]["reason"])
+        (self.root / "ldap.conf").write_text(f"# Ours\r\ntls_cacert\t{self.root}/cert.pem\r\n")
+        self.patch(ldap, "_LDAP_CONF", [self.root / "ldap.conf"])
+        self.assertEqual(self.groups(), ["ops"])
         self.use(trusted=True, uri=f"ldaps://localhost:{self.tls_port}")
         self.assertIsNone(self.groups())
         self.assertIn("mismatch", self.audit()[-1]["reason"])
