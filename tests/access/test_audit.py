@@ -1,9 +1,11 @@
 """The audit log, and what each operator may see."""
 
+import hashlib
+import json
 import stat
 
 from tmaster.access import JobRequest
-from tmaster.access.audit import REFUSALS_PER_MINUTE
+from tmaster.access.audit import LOOK_SECONDS, REFUSALS_PER_MINUTE
 from tmaster.errors import AuthorizationError, ConfigError
 from tmaster.fleet.events import BusEvent, Origin
 from tmaster.sansio.targeting import Target
@@ -39,6 +41,49 @@ class AuditTests(GateCase):
         self.assertLess(len(str(self.audit())), 4000)
         self.publish(arg=[[["x"] * 50] * 50] * 50)
         self.assertLess(len(str(self.audit()[-1])), 4000)
+
+    def test_a_line_does_not_grow_with_the_fleet(self):
+        self.start({"ada": [{"web*": [".*"]}]})
+        ids = [f"host{number:05}.example.com" for number in range(500)]
+        for id in ids:
+            self.keys.admit(id)
+        self.publish("host*")
+        self.publish(ids, tgt_type="list")
+        self.publish(",".join(ids), tgt_type="list")
+        self.publish(ids, tgt_type="list", kwargs=login())
+        digest = hashlib.sha256("".join(f"{id}\n" for id in ids).encode()).hexdigest()
+        for line in self.audit():
+            self.assertLess(len(json.dumps(line)), 2000)
+            self.assertEqual((line["minions"][0], line["minions_count"], line["minions_sha256"]), (ids[0], 500, digest))
+        self.assertEqual([line.get("target_sha256") for line in self.audit()], [None, digest, None, digest])
+        self.publish(arg=[{"k" * 2000 + str(number): "v" * 2000} for number in range(100)])
+        self.assertLess(len(json.dumps(self.audit()[-1])), 20_000)
+
+    def test_waiting_for_ones_own_job_leaves_no_line(self):
+        self.start({"ada": [".*"]})
+        jid = self.publish(kwargs=login())["load"]["jid"]
+        for _ in range(3):
+            self.publish(fun="saltutil.find_job", arg=[jid], kwargs=login())
+            self.publish(fun="saltutil.find_job", arg=[jid])
+        self.publish(fun="saltutil.find_job", arg=[jid], kwargs=login() | {"module_executors": ["sudo"]})
+        lines = [(line["user"], line["calls"][0]["fun"]) for line in self.audit()]
+        self.assertEqual(lines, [("ada", "test.ping"), ("root", "saltutil.find_job"), ("ada", "saltutil.find_job")])
+
+    def test_a_look_is_written_once_an_hour_for_each_caller_and_subject(self):
+        self.start({"*": ["@runner"]})
+        for name in ("jobs.lookup_jid", "my.deploy"):
+            self.functions.add_runner(name, lambda subject: None)
+
+        def written(fun, subject, user="ada"):
+            before = len(self.audit())
+            self.done(self.operations.run_runner(self.operator(user), fun, [subject]))
+            return len(self.audit()) - before
+
+        self.assertEqual([written("jobs.lookup_jid", subject) for subject in "1121"], [1, 0, 1, 0])
+        self.assertEqual(written("jobs.lookup_jid", "1", "bob"), 1)
+        self.assertEqual([written("my.deploy", subject) for subject in "11"], [1, 1])
+        self.clock.advance(LOOK_SECONDS)
+        self.assertEqual(written("jobs.lookup_jid", "1"), 1)
 
     def test_a_flood_of_refusals_is_counted(self):
         self.start()
@@ -100,6 +145,13 @@ class ViewTests(GateCase):
         view = self.done(self.operations.view(view.operator, view))
         self.assertEqual([self.shows(view, f"salt/job/{jid}/ret/db1") for jid in (1, 2)], [True, False])
         self.assertTrue(self.shows(self.view("@jobs"), "salt/job/2/ret/db1", user="root"))
+
+    def test_a_chosen_jid_does_not_open_the_job_that_gets_it_later(self):
+        view = self.view(".*")
+        for kind in ("job", "run"):
+            self.shows(view, "salt/job/1/new", user="ada")
+            self.assertFalse(self.shows(view, f"salt/{kind}/1/new", user="root"))
+            self.assertFalse(self.shows(view, f"salt/{kind}/1/ret", user="root"))
 
     def test_other_events(self):
         view = self.view({"web1": [".*"]}, {"web2": ["test.ping"]})

@@ -4,16 +4,17 @@ import datetime
 import ipaddress
 import os
 import shutil
+import socket
 import subprocess
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from ..ports import free_port, listening
-from ..waiting import block_until
 from tmaster.access.auth import ldap
 
+from ..ports import free_port, listening
+from ..waiting import block_until
 from .gate import HERE, PASSWORD, GateCase, login, need
 
 BASE = "dc=example,dc=test"

@@ -56,6 +56,13 @@ class PeerTests(GateCase):
         self.failureResultOf(self.publishing(arg=["x" * (2**20 + 1)]), BadMessage)
         self.assertEqual((self.delivery.jobs, {entry["outcome"] for entry in self.audit()}), ([], {"refused"}))
 
+    def test_find_job_needs_an_entry_and_the_minions_own_job(self):
+        self.start(peer={"web": ["test.echo"], "web1": ["saltutil.find_job"]})
+        own, other = (self.done(self.publishing(minion))["jid"] for minion in ("web1", "web2"))
+        self.assertEqual(self.done(self.publishing(fun="saltutil.find_job", arg=[own]))["minions"], ["db1"])
+        for minion in ("web1", "web2"):
+            self.failureResultOf(self.publishing(minion, fun="saltutil.find_job", arg=[other]), AuthorizationError)
+
     def test_several_functions(self):
         self.start(peer={"web1": ["test.*"]})
         self.done(self.publishing(fun="test.echo,test.arg", arg=["a", "1 b=2"]))

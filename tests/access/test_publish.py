@@ -10,6 +10,7 @@ from tmaster.access.auth.user_keys import UserKeys
 from tmaster.app.accounts import account_to_become, acting_as
 from tmaster.errors import LimitExceeded
 from tmaster.runtime.threads import InlineThreads
+from tmaster.sansio.acl import FIND_JOB
 
 from .gate import FLEET, PASSWORD, GateCase, login
 
@@ -89,6 +90,15 @@ class PublishTests(GateCase):
         self.assertEqual(self.tags("error"), ["salt/job/error"] * 3)
         self.assert_kept_secret(PASSWORD)
 
+    def test_expanded_matching(self):
+        rights = {"ada": [*WEB_ONLY, {"db*": ["test.ping"]}]}
+        self.start(rights)
+        self.assertEqual(self.verdict(kwargs=login()), "AuthorizationError")
+        self.reload(rights, **{"auth.enable_expanded_auth_matching": True})
+        self.assertEqual(self.verdict(kwargs=login()), "sent")
+        self.assertEqual(self.delivery.jobs[0].tgt, sorted(FLEET))
+        self.assertEqual(self.verdict(fun="test.echo", kwargs=login()), "AuthorizationError")
+
     def test_grain_rights_need_known_grains(self):
         self.start({"ada": [{"G@role:web": [".*"]}]}, minion_data_cache=False)
         self.assertEqual(self.verdict("db1", kwargs=login()), "AuthorizationError")
@@ -125,6 +135,61 @@ class PublishTests(GateCase):
         self.reload()
         self.assertEqual(self.verdict(kwargs=token), "AuthenticationError")
         self.assertEqual(self.verdict(key=key), "AuthenticationError")
+
+
+class FindJobTests(GateCase):
+    def job(self, tgt="web*", **load):
+        return self.publish(tgt, "test.sleep", [60], **load)["load"]["jid"]
+
+    def poll(self, *arg, tgt="web1", **load):
+        return self.verdict(tgt, FIND_JOB, arg, **{"kwargs": login(), **load})
+
+    def test_own_jobs_only(self):
+        for rights in (WEB_ONLY, ["test.*"], [*WEB_ONLY, FIND_JOB]):
+            self.start({"*": rights})
+            own, others = self.job(kwargs=login()), [self.job(), self.job(kwargs=login("bob")), "20200101000000000001"]
+            for arg in (own, f"jid={own}", {"jid": own, "__kwarg__": True}):
+                self.assertEqual(self.poll(arg), "sent", (rights, arg))
+            for other in others:
+                for arg in ([other], [], [own, f"jid={other}"], [f"jid={own}", f"jid={other}"], [other, f"jid={own}"]):
+                    self.assertEqual(self.poll(*arg), "AuthorizationError", (rights, arg))
+                for funs, args in (([FIND_JOB], [[other]]), ([FIND_JOB] * 2, [[own], [other]])):
+                    self.assertEqual(self.verdict("web1", funs, args, kwargs=login()), "AuthorizationError")
+
+    def test_who_could_see_the_job_anyway_may_ask(self):
+        self.start({"ada": [{"web*": ["saltutil.*"]}], "bob": [*WEB_ONLY, "@jobs"]})
+        jid = self.job("*")
+        self.assertEqual([self.poll(jid, tgt=id) for id in ("web1", "db1")], ["sent", "AuthorizationError"])
+        self.assertEqual(self.poll(jid, kwargs=login("bob")), "sent")
+
+    def test_a_poll_reaches_and_names_only_the_minions_of_the_job(self):
+        self.start({"ada": WEB_ONLY})
+        jid = self.job(kwargs=login())
+        for tgt, kind in (("*", "glob"), ("web1,web2,db1", "list"), ("web1,web2,ghost", "list")):
+            reply = self.publish(tgt, FIND_JOB, [jid], tgt_type=kind, kwargs=login())["load"]
+            self.assertEqual((reply["minions"], reply["missing"]), (["web1", "web2"], []))
+            self.assertEqual(self.delivery.jobs[-1].tgt, ["web1", "web2"])
+        self.assertEqual([self.poll(jid, tgt=id) for id in ("db1", "ghost")], ["no match"] * 2)
+
+    def test_a_poll_cannot_steer(self):
+        self.start({"ada": WEB_ONLY})
+        steering = login() | {"ret_kwargs": {"filename": "x"}}
+        self.assertEqual(self.poll(self.job(kwargs=login()), kwargs=steering), "AuthorizationError")
+
+    def test_a_poll_goes_on_to_the_minions_that_a_syndic_named(self):
+        self.start({"ada": WEB_ONLY}, order_masters=True)
+        jid = self.job(kwargs=login())
+        self.done(self.jobs.cache.save_syndic_minions(jid, "relay", ["web9"]))
+        self.assertEqual(self.poll(jid, tgt="web9,db9", tgt_type="list"), "sent")
+        self.assertEqual(self.delivery.jobs[-1].tgt, ["web9"])
+
+    def test_a_lower_master_tells_the_upper_masters_users_apart(self):
+        self.start()
+        ada, bob = ({"key": self.key(), "kwargs": {"auth_list": ["test.*"], "user": name}} for name in ("ada", "bob"))
+        own, roots = self.job(**ada), self.job()
+        self.assertEqual(self.poll(own, **ada), "sent")
+        self.assertEqual([self.poll(roots, **ada), self.poll(own, **bob)], ["AuthorizationError"] * 2)
+        self.assertEqual(self.poll("20200101000000000001", tgt="elsewhere", **ada), "no match")
 
 
 class SyndicTests(GateCase):

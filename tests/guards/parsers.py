@@ -121,7 +121,7 @@ def check_acl(data):
     except (YamlError, TypeError, ValueError):
         return
     acl, calls = Acl(entries), invocations("cmd.run", arguments)
-    allowed = acl.allows_job(calls, ["web1"], lambda target: ())
+    allowed = acl.allows_job(calls, ["web1"], dict.fromkeys(acl.targets(), frozenset()))
     assert not allowed or "*" in acl.targets(), "a minion outside every target is allowed"
     assert not acl.allows_function("runner", calls[0]) or "@" in repr(entries)
 

@@ -1,5 +1,7 @@
 """The grammar of access lists."""
 
+from collections import defaultdict
+
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from twisted.trial.unittest import SynchronousTestCase
@@ -13,8 +15,8 @@ def keywords(**values):
     return {**values, "__kwarg__": True}
 
 
-def allows(entries, fun, arg=(), minions=("web1",)):
-    return Acl(entries).allows_job(invocations(fun, arg), minions, lambda target: MEMBERS.get(target, ()))
+def allows(entries, fun, arg=(), minions=("web1",), **options):
+    return Acl(entries).allows_job(invocations(fun, arg), minions, defaultdict(set, MEMBERS), **options)
 
 
 class JobTests(SynchronousTestCase):
@@ -39,9 +41,17 @@ class JobTests(SynchronousTestCase):
         self.assertFalse(allows(["test.ping"], ["test.ping", "cmd.run"], [[], ["id"]]))
         self.assertFalse(allows(["test.ping"], ["saltutil.find_job", "cmd.run"], [["1"], ["id"]]))
 
-    def test_find_job_comes_with_any_right_to_publish(self):
-        self.assertTrue(allows([{"db*": "test.ping"}], "saltutil.find_job", ["1"]))
-        self.assertFalse(allows(["@runner"], "saltutil.find_job", ["1"]))
+    def test_expanded_matching_adds_up_the_entries_that_allow_the_call(self):
+        entries = [{"web*": ["test.*", "cmd.run"]}, {"db*": ["test.ping", {"cmd.run": {"args": ["id$"]}}]}]
+        for fun, arg, minions, expected in [
+            ("test.ping", [], ["web1", "db1"], True),
+            ("cmd.run", ["id"], ["web1", "db1"], True),
+            ("cmd.run", ["reboot"], ["web1", "db1"], False),
+            ("test.echo", [], ["web1", "db1"], False),
+            ("test.ping", [], ["web1", "mail"], False),
+            ("test.ping", [], [], False),
+        ]:
+            self.assertEqual(allows(entries, fun, arg, minions, expanded=True), expected, (fun, arg, minions))
 
     def test_arguments(self):
         entries = [{"*": [{"service.restart": [{"args": ["nginx", None]}, {"args": [80], "kwargs": {"a": "b.*"}}]}]}]

@@ -12,7 +12,7 @@ from tmaster.errors import AuthorizationError, BadMessage
 from tmaster.fleet.events import EventBus
 from tmaster.fleet.jobs.cache import JobCache
 from tmaster.fleet.jobs.waiting import OnReturn
-from tmaster.sansio.acl import ANY_TARGET, Invocation
+from tmaster.sansio.acl import Invocation
 
 from .calling import Caller
 from .gathering import Gatherer
@@ -22,6 +22,17 @@ from .visibility import View
 
 Args = Sequence[Any]
 Kwargs = Mapping[str, Any] | None
+
+# What dashboards and scripts call every few seconds. None changes anything, or shows pillar or files.
+_POLLED = {
+    "runner": {
+        *(f"jobs.{name}" for name in ("active", "exit_success", "last_run", "list_job", "list_jobs", "master")),
+        *("jobs.list_jobs_filter", "jobs.lookup_jid", "jobs.print_job", "held.list", "cluster.status"),
+        *(f"manage.{name}" for name in ("alived", "joined", "list_not_state", "list_state", "not_present", "present")),
+        *("batch.list_active", "batch.status", "master.minions", "master.preview", "master.status"),
+    },
+    "wheel": {"key.details", "key.finger", "key.list", "key.list_all", "minions.connected"},
+}
 
 _ALWAYS_OPTIONAL = {"match"}  # As in Salt, whose clients send it to every key function.
 
@@ -62,7 +73,12 @@ class Operations:
 
     async def preview(self, operator: Operator, order: JobRequest) -> PublishedJob:
         """Whom `publish` would reach, after the same checks. Nothing is sent."""
-        _, resolved = await self._publisher.authorize(operator, order)
+        resolved = (await self._publisher.authorize(operator, order)).resolved
+        return PublishedJob(None, resolved.minions, resolved.missing)
+
+    async def visible_targets(self, operator: Operator, order: JobRequest) -> PublishedJob:
+        """The part of `preview` that the operator may know. It does not say that `publish` would be allowed."""
+        resolved = await self._publisher.visible_targets(operator, order)
         return PublishedJob(None, resolved.minions, resolved.missing)
 
     async def gather(
@@ -84,7 +100,7 @@ class Operations:
 
     async def view(self, operator: Operator, earlier: View | None = None) -> View:
         """`earlier` is the view that this one replaces, whose jobs it goes on following."""
-        return View(operator, await self._publisher.members_of(operator.rights.targets() - {ANY_TARGET}), earlier)
+        return await self._publisher.view(operator, earlier)
 
     def start_function(
         self,
@@ -119,5 +135,6 @@ class Operations:
             raise AuthorizationError(reason)
         self._caller.admit(kind, operator)
         call = FunctionCall(kind, fun, operator, self._cache.new_jid(), self, self._events, optional | _ALWAYS_OPTIONAL)
-        self._audit.allowed(operator, kind, shown, jid=call.jid)
+        record = self._audit.looked if fun in _POLLED[kind] else self._audit.allowed
+        record(operator, kind, shown, jid=call.jid)
         return Started(call.jid, call.tag, self._caller.start(call, args, kwargs, on_bus))

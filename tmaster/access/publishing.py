@@ -1,6 +1,16 @@
-"""From an order to a job on its way: blacklist, targets, ACL, job cache, events, delivery."""
+"""From an order to a job on its way: blacklist, targets, ACL, audit log, job cache, events, delivery.
 
-from collections.abc import Collection, Iterable, Set
+The rules of the check:
+
+- A job is allowed whole or refused whole. It is never sent to the allowed part of its target.
+- Minions match a target for themselves, so a limited user's job is narrowed to the minions that were checked.
+- `saltutil.find_job` shows a running job with its arguments. Tools send it while they wait, so it needs no entry for a
+  job that the user may see. For any other job it needs the right to `saltutil.running`, which shows the same.
+- A preview leaves no trace, so its answer must not depend on any minion that the user cannot see.
+"""
+
+from collections.abc import Collection, Set
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from tmaster.access.audit import AuditLog
@@ -13,13 +23,29 @@ from tmaster.fleet.events import EventBus
 from tmaster.fleet.jobs.cache import JobCache
 from tmaster.fleet.minions.resolver import Resolved, TargetResolver
 from tmaster.fleet.minions.resources import Resources
-from tmaster.sansio.acl import ANY_TARGET, Invocation, invocations
+from tmaster.sansio.acl import ANY_TARGET, FIND_JOB, RUNNING, Invocation, invocations
 from tmaster.sansio.targeting.limits import BadTarget
 from tmaster.sansio.targeting.target import Target
-from tmaster.sansio.targeting.terms import DataTerm, MinionFacts, terms_of
+from tmaster.sansio.targeting.terms import DataTerm, ListTerm, MinionFacts, terms_of
 from tmaster.sansio.wire.job import Job
+from tmaster.storage.jobs import StoredJob
 
 from .orders import EXTRAS, JobRequest, PublishedJob
+from .visibility import View, is_own
+
+# A returner's or an executor's options can write any file, whatever the function.
+_STEERING = ("ret_kwargs", "module_executors", "executor_opts")
+_NO_FUNCTION = "the ACL does not allow this function with these arguments"
+_NO_TARGET = "the ACL does not allow this target"
+_NOT_OWN = f"{FIND_JOB} is for the user's own jobs, unless the ACL allows {RUNNING}"
+
+
+@dataclass(frozen=True, slots=True)
+class Authorized:
+    target: Target
+    resolved: Resolved
+    is_confined: bool  # The rights hold for these minions only.
+    is_waiting: bool  # It only asks after a job, and not one of another user.
 
 
 class JobSubmitter:
@@ -47,58 +73,108 @@ class JobSubmitter:
         self._audit = audit
 
     async def publish(self, operator: Operator, order: JobRequest) -> PublishedJob:
-        calls = invocations(order.fun, order.arg)
-        target, resolved = await self.authorize(operator, order)
+        allowed = await self.authorize(operator, order)
+        resolved = allowed.resolved
         if not resolved.minions and not self._order_masters:
-            self._audit.allowed(operator, "publish", calls, **_facts(order), jid=None, minions=[])
+            self._record(operator, order, allowed, None)
             return PublishedJob(None, [], resolved.missing)
-        job = self._job(operator, order, target)
+        job = self._job(operator, order, allowed.target)
 
         async def record() -> None:
-            self._audit.allowed(operator, "publish", calls, **_facts(order), jid=job.jid, minions=resolved.minions)
+            self._record(operator, order, allowed, job.jid)
             # Saved before it is announced: a syndic looks a job up as soon as it hears of it.
             await self._cache.save(job, resolved.minions, nocache=order.nocache)
             self._announce(job, resolved)
 
-        await self._delivery.dispatch(self._confined(operator, order, job, resolved), resolved.minions, record)
+        is_narrowed = allowed.is_confined and not self._order_masters  # Lower masters apply the ACL themselves.
+        sent = narrowing.only(job, resolved.minions) if is_narrowed else job
+        await self._delivery.dispatch(sent, resolved.minions, record)
         return PublishedJob(job.jid, resolved.minions, resolved.missing, self._delivery.away(resolved.minions))
 
-    async def authorize(self, operator: Operator, order: JobRequest) -> tuple[Target, Resolved]:
-        """The target to publish, and its minions. Raises AuthorizationError."""
-        calls = invocations(order.fun, order.arg)
-        if self._is_blacklisted(operator, calls):
-            self.refuse(operator, order, "publisher_acl_blacklist forbids it")
-        if operator.proof is Proof.PEER and any(call.fun.startswith("publish.") for call in calls):
-            self.refuse(operator, order, "a minion may not make another one publish")
-        calls = _needs(order)
-        allowed_on = [operator.rights.targets_for(call) for call in calls]
-        if not all(allowed_on):
-            self.refuse(operator, order, "the ACL does not allow this function with these arguments")
+    async def authorize(self, operator: Operator, order: JobRequest) -> Authorized:
+        """Raises AuthorizationError, and records that."""
+        rights, jid = operator.rights, _polled_jid(order)
+        polled = await self._cache.load(jid) if jid else None
+        is_poll = polled is not None and _may_poll(operator, polled)
+        needs = _steering(order) if is_poll else _needs(order)
+        if reason := await self._objection(operator, order):
+            self.refuse(operator, order, reason)
+        if jid and polled is None and ANY_TARGET in rights.targets() and not self._order_masters:
+            # A syndic hands each poll down, also to a master that had no minion for the job.
+            target, resolved = await self._resolve(operator, order)
+            if not resolved.minions:
+                return Authorized(target, resolved, is_confined=True, is_waiting=True)
+        if not all(map(rights.targets_for, needs)):
+            self.refuse(operator, order, _NOT_OWN if jid and not is_poll else _NO_FUNCTION)
         target, resolved = await self._resolve(operator, order)
-        members = await self.members_of(set().union(*(each for each in allowed_on if ANY_TARGET not in each)))
-        # A job for a resource runs on its host.
-        if not operator.rights.allows_job(calls, self._resources.hosts_of(resolved.minions), members.__getitem__):
-            self.refuse(operator, order, "the ACL does not allow this target", resolved.minions)
-        if order.jid and not operator.rights.unlimited:
-            earlier = await self._cache.load(order.jid)
-            if earlier and earlier.load.get("user") != operator.name:
-                self.refuse(operator, order, "the job id is another user's")
-        return target, resolved
+        if polled and is_poll and ANY_TARGET not in rights.targets():
+            target, resolved = _within(polled, resolved)
+        is_confined = not all(ANY_TARGET in rights.targets_for(call) for call in needs)
+        if is_confined and not self._covers(await self.view(operator), needs, resolved.minions):
+            self.refuse(operator, order, _NO_TARGET, resolved.minions)
+        is_waiting = bool(jid) and (polled is None or is_own(operator, polled.load.get("user")))
+        return Authorized(target, resolved, is_confined, is_waiting)
 
-    async def members_of(self, targets: Iterable[str]) -> dict[str, Set[str]]:
-        """The minions of an ACL's compound targets. A malformed one has none."""
+    async def visible_targets(self, operator: Operator, order: JobRequest) -> Resolved:
+        """Whom the job would reach if the fleet were only what the operator sees."""
+        needs, view = _needs(order), await self.view(operator)
+        if reason := await self._objection(operator, order):
+            raise AuthorizationError(reason)
+        if not all(map(operator.rights.targets_for, needs)):
+            raise AuthorizationError(_NO_FUNCTION)
+        target, resolved = await self._resolve(operator, order)
+        if not view.sees_all_minions:
+
+            def is_seen(name: str) -> bool:
+                return view.sees_minion(self._resources.owner_of(name) or name)
+
+            lists = (term for term in terms_of(target.parse({}), negated=False) if isinstance(term, ListTerm))
+            listed = dict.fromkeys(name for term in lists for name in term.names)
+            resolved = Resolved(list(filter(is_seen, resolved.minions)), [name for name in listed if not is_seen(name)])
+        if not self._covers(view, needs, resolved.minions):
+            raise AuthorizationError(_NO_TARGET)
+        return resolved
+
+    async def view(self, operator: Operator, earlier: View | None = None) -> View:
         members: dict[str, Set[str]] = {}
-        for target in targets:
+        for target in operator.rights.targets() - {ANY_TARGET}:
             try:
                 members[target] = set((await self._resolver.resolve(Target(target, "compound"), certain=True)).minions)
             except BadTarget:
                 members[target] = set()
-        return members
+        return View(operator, members, earlier)
 
     def refuse(self, operator: Operator, order: JobRequest, reason: str, minions: Collection[str] = ()) -> NoReturn:
         calls = invocations(order.fun, order.arg)
         self._audit.refused(operator, "publish", reason, calls, **_facts(order), minions=list(minions))
         raise AuthorizationError(reason)
+
+    async def _objection(self, operator: Operator, order: JobRequest) -> str | None:
+        """What forbids the job whatever the ACL and the target."""
+        blacklist, functions = (
+            self.config.publisher_acl_blacklist,
+            [order.fun] if isinstance(order.fun, str) else order.fun,
+        )
+        names = () if operator.proof in (Proof.SYSTEM, Proof.PEER) else (operator.name, operator.account)
+        if any(map(blacklist.bars_user, filter(None, names))) or any(map(blacklist.bars_function, functions)):
+            return "publisher_acl_blacklist forbids it"
+        if operator.proof is Proof.PEER and any(fun.startswith("publish.") for fun in functions):
+            return "a minion may not make another one publish"
+        earlier = await self._cache.load(order.jid) if order.jid and not operator.rights.unlimited else None
+        return "the job id is another user's" if earlier and earlier.load.get("user") != operator.name else None
+
+    def _covers(self, view: View, needs: list[Invocation], minions: list[str]) -> bool:
+        hosts = self._resources.hosts_of(minions)  # A job for a resource runs on its host.
+        return view.operator.rights.allows_job(needs, hosts, view.members, expanded=self.config.expanded_matching)
+
+    def _record(self, operator: Operator, order: JobRequest, allowed: Authorized, jid: str | None) -> None:
+        calls, facts = invocations(order.fun, order.arg), _facts(order)
+        if _steering(order) or order.fun not in (FIND_JOB, RUNNING):
+            self._audit.allowed(operator, "publish", calls, **facts, jid=jid, minions=allowed.resolved.minions)
+        elif allowed.is_waiting:
+            self._audit.count("publish")
+        else:
+            self._audit.looked(operator, "publish", calls, **facts, jid=jid, minions=allowed.resolved.minions)
 
     async def _resolve(self, operator: Operator, order: JobRequest) -> tuple[Target, Resolved]:
         target = self._resolver.expand(order.target)
@@ -107,13 +183,6 @@ class JobSubmitter:
             resolved = await self._resolver.resolve(self._resolver.exact(target), fun=order.fun, certain=True)
             return Target(resolved.minions, "list"), resolved
         return target, await self._resolver.resolve(target, fun=order.fun)
-
-    def _is_blacklisted(self, operator: Operator, calls: list[Invocation]) -> bool:
-        blacklist = self.config.publisher_acl_blacklist
-        names = () if operator.proof in (Proof.SYSTEM, Proof.PEER) else (operator.name, operator.account)
-        return any(name and blacklist.bars_user(name) for name in names) or any(
-            blacklist.bars_function(call.fun) for call in calls
-        )
 
     def _job(self, operator: Operator, order: JobRequest, target: Target) -> Job:
         extras: dict[str, Any] = {"master_id": self.config.master_id} if self.config.master_id else {}
@@ -129,12 +198,6 @@ class JobSubmitter:
         jid = order.jid or self._cache.new_jid()
         return Job(jid, order.fun, order.arg, target.to_wire(), target.kind, operator.name, ret, extras)
 
-    def _confined(self, operator: Operator, order: JobRequest, job: Job, resolved: Resolved) -> Job:
-        """Each minion that hears of a job matches it for itself, and may disagree with what the ACL was checked on."""
-        if self._order_masters or all(ANY_TARGET in operator.rights.targets_for(call) for call in _needs(order)):
-            return job
-        return narrowing.only(job, resolved.minions)
-
     def _announce(self, job: Job, resolved: Resolved) -> None:
         wire = job.to_wire()
         new = {name: wire[name] for name in ("jid", "tgt_type", "tgt", "user", "fun", "arg")}
@@ -144,9 +207,36 @@ class JobSubmitter:
 
 
 def _needs(order: JobRequest) -> list[Invocation]:
-    """What the ACL must allow. A returner's or an executor's options can write any file, whatever the function."""
-    steers = any(order.extras.get(name) for name in ("ret_kwargs", "module_executors", "executor_opts"))
-    return invocations(order.fun, order.arg) + ([Invocation("cmd.run")] if steers else [])
+    """What the ACL must allow."""
+    calls = invocations(order.fun, order.arg)
+    return [Invocation(RUNNING) if call.fun == FIND_JOB else call for call in calls] + _steering(order)
+
+
+def _steering(order: JobRequest) -> list[Invocation]:
+    return [Invocation("cmd.run")] if any(map(order.extras.get, _STEERING)) else []
+
+
+def _polled_jid(order: JobRequest) -> str | None:
+    """The jid that a `saltutil.find_job` asks after, if that is all that the order does."""
+    if order.fun == FIND_JOB:
+        match invocations(FIND_JOB, order.arg):
+            case [Invocation(args=[str(jid)], kwargs=rest)] | [Invocation(args=[], kwargs={"jid": str(jid), **rest})]:
+                return None if rest else jid
+    return None
+
+
+def _may_poll(operator: Operator, job: StoredJob) -> bool:
+    """A minion gets nothing that `peer` does not name."""
+    rights = operator.rights
+    targets = rights.targets_for(Invocation(FIND_JOB, [job.jid])) if operator.proof is Proof.PEER else rights.targets()
+    return bool(targets) and View(operator, {}).sees_job(job.load.get("user"))
+
+
+def _within(job: StoredJob, resolved: Resolved) -> tuple[Target, Resolved]:
+    """Leaves a poll only the job's minions, with those below syndics. A refusal would tell which others exist."""
+    its_own = set(job.minions).__contains__
+    minions, below = list(filter(its_own, resolved.minions)), list(filter(its_own, resolved.missing))
+    return Target(minions + below, "list"), Resolved(minions, below)
 
 
 def _rests_on_pillar(target: Target) -> bool:

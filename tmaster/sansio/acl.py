@@ -14,11 +14,13 @@ as in Salt, and leaves a warning.
 
 import fnmatch
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any
 
 ANY_TARGET = "*"
+FIND_JOB = "saltutil.find_job"
+RUNNING = "saltutil.running"
 
 # A minion takes such a string for a keyword argument, so the ACL must too. One of several lines it does not.
 _KEYWORD = re.compile(r"([^\d\W][\w.-]*)=(?!=)(.*)$")
@@ -91,9 +93,7 @@ class _Grant:
 
 
 class Acl:
-    def __init__(self, entries: Iterable[Any] = (), *, unlimited: bool = False, may_poll: bool = True) -> None:
-        """`may_poll` adds `saltutil.find_job` on any target, which tools need while they wait for a job."""
-        self._may_poll = may_poll
+    def __init__(self, entries: Iterable[Any] = (), *, unlimited: bool = False) -> None:
         self.entries = tuple(entries)  # As written, for syndics and for the `perms` of a login.
         self.unlimited = unlimited
         self.warnings: list[str] = []
@@ -113,23 +113,32 @@ class Acl:
         """The compound targets on which this call is allowed."""
         if self.unlimited:
             return {ANY_TARGET}
-        if call.fun == "saltutil.find_job" and self._may_poll and self._on_minions:
-            return {ANY_TARGET}
         return {grant.scope for grant in self._on_minions if grant.admits(call.fun, call)}
 
     def allows_job(
-        self, calls: Sequence[Invocation], minions: Collection[str], members: Callable[[str], Collection[str]]
+        self,
+        calls: Sequence[Invocation],
+        minions: Collection[str],
+        members: Mapping[str, Set[str]],
+        *,
+        expanded: bool = False,
     ) -> bool:
-        """Every call must be allowed. `members` gives the minions of a compound target."""
+        """Each call needs one entry that covers all the minions, or with `expanded` several that do so together.
+
+        `members` has the minions of each compound target.
+        """
 
         def allowed(call: Invocation) -> bool:
             targets = self.targets_for(call)
             if ANY_TARGET in targets:
                 return True
+            covered = [members[target] for target in targets]
+            if expanded:
+                covered = [set().union(*covered)]
             # No known minion proves nothing: below a syndic the target could mean anybody.
-            return bool(minions) and any(set(minions).issubset(members(target)) for target in targets)
+            return bool(minions) and any(set(minions) <= each for each in covered)
 
-        return bool(calls) and all(allowed(call) for call in calls)
+        return all(map(allowed, calls))
 
     def allows_function(self, kind: str, call: Invocation) -> bool:
         """`kind` is "runner" or "wheel"."""

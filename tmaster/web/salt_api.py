@@ -91,7 +91,7 @@ class SaltApi:
         order, links = JobRequest(Target(request.parts.get("id", "*")), "grains.items"), {}
         if "limit" in request.query:
             limit, after = request.count("limit", 0, 1, MAX_PAGE), request.query.get("after", "")
-            matched = (await self._operations.preview(request.operator, order)).minions
+            matched = (await self._operations.visible_targets(request.operator, order)).minions
             rest = sorted(minion for minion in matched if minion > after)
             links = _next_page(request, {"limit": limit, "after": rest[limit - 1]} if len(rest) > limit else None)
             order = JobRequest(Target(rest[:limit], "list"), "grains.items")

@@ -32,7 +32,9 @@ _ENVELOPE = frozenset(
 class PublishRequest:
     credentials: PresentedCredentials
     order: JobRequest
-    auth_list: list[Any]  # From a syndic: the rights of whoever published on the upper master.
+    # From a syndic: who published on the upper master, and with which rights. An empty list means all.
+    upper_user: str
+    auth_list: list[Any]
 
     @classmethod
     def parse(cls, load: Load) -> "PublishRequest":
@@ -49,7 +51,7 @@ class PublishRequest:
             nocache=bool(extra.get("nocache")),
         )
         credentials = PresentedCredentials.from_load({**extra, "key": load.get("key"), "user": load.get("user")})
-        return cls(credentials, order, optional(extra, "auth_list", list, []))
+        return cls(credentials, order, str(extra.get("user") or ""), optional(extra, "auth_list", list, []))
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +108,9 @@ class OperatorCommands:
         try:
             operator = await self._authenticate(request.credentials, address)
             if request.auth_list and operator.rights.unlimited:
-                operator = dataclasses.replace(operator, rights=Acl(request.auth_list))
+                # Under the syndic's own name, each limited user of the upper master would own all of root's jobs.
+                name = request.upper_user or "syndic:unknown"
+                operator = dataclasses.replace(operator, name=name, rights=Acl(request.auth_list))
             return _sent(request.order, await self._operations.publish(operator, request.order))
         except AuthenticationError:
             return self._refused(address, request, "Authentication")

@@ -121,7 +121,7 @@ class PeerCommands:
     async def _run(self, minion: Minion, call: PeerCall) -> Any:
         allowed = peer_entries(self.config.peer_run, minion.id)
         operator = _operator(minion, [{"@runner": allowed}])
-        # The arguments of a minion that has no rights are not worth parsing: the gate refuses it anyway.
+        # The arguments of a minion that has no rights are not worth parsing: it is refused anyway.
         args, kwargs = await self._threads.run(call.arguments) if allowed else ([], {})
         return (await self._operations.run_runner(operator, call.fun, args, kwargs)).value
 
@@ -133,7 +133,7 @@ class PeerCommands:
 
 def _operator(minion: Minion, entries: list[Any]) -> Operator:
     """The prefix keeps a minion's jobs apart from those of a user with the same name."""
-    return Operator(f"minion:{minion.id}", Acl(entries, may_poll=False), Proof.PEER, minion.address)
+    return Operator(f"minion:{minion.id}", Acl(entries), Proof.PEER, minion.address)
 
 
 def _full(data: Load) -> Load:
