@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from tmaster.access.auth import Proof
 from tmaster.access.functions import FunctionCall, Functions, UnknownFunction
 from tmaster.content.pool import NoSuchFunction
 from tmaster.content.pool.site import Site
@@ -39,7 +40,8 @@ class SiteRunners:
             "site.progress": lambda event: call.fire(str(event["suffix"]), dict(event["data"])),
         }
         try:
-            outcome = await self._site.run(order, deadline=self._deadline, handlers=handlers)
+            for_minion = call.operator.proof is Proof.PEER
+            outcome = await self._site.run(order, deadline=self._deadline, handlers=handlers, for_minion=for_minion)
         except NoSuchFunction as error:
             raise UnknownFunction(str(error)) from None
         call.retcode = outcome.retcode if isinstance(outcome.retcode, int) else 1

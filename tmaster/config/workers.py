@@ -24,11 +24,14 @@ class WorkersConfig:
     most: int = option(
         0,
         integer(),
-        "The most worker processes, counting those that wait on something slow. 0 is 30 more than `cores`.",
+        "The most worker processes. 0 is `cores` and one for each 128 MiB of memory, from 40 to 256.",
         name="tmaster.limits.workers",
     )
     waiting: int = option(
-        20_000, integer(1), "Calls that may wait for a worker. More are refused.", name="tmaster.limits.worker_queue"
+        20_000,
+        integer(1),
+        "Calls of one kind that may wait for a worker. More are refused, unless a minion waits for them.",
+        name="tmaster.limits.worker_queue",
     )
     deadline: float = option(
         120,
@@ -59,9 +62,9 @@ class WorkersConfig:
         name="tmaster.salt_helper.python",
     )
     most_helpers: int = option(
-        20,
-        integer(2),
-        "The most Salt helper processes. Half of them may run runners.",
+        0,
+        integer(),
+        "The most Salt helper processes. 0 is one for each 400 MiB of memory, from 20 to 128.",
         name="tmaster.limits.salt_helpers",
     )
 

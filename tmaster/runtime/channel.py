@@ -1,6 +1,8 @@
 """The worker's end of its pipes. The Salt helper loads this file too, so it imports nothing of tmaster's.
 
-A frame is a four-byte length and a msgpack list that starts with its kind. A worker runs one call at a time.
+A frame is a four-byte length and that many bytes. A message is a msgpack list that starts with its kind. The master
+sends each in one frame. A worker sends frames of PIECE_BYTES and then a shorter one, since Twisted's
+Int32StringReceiver takes quadratic time over a long frame. A worker runs one call at a time.
 
     master:  ["settings", name, value]   ["call", task, payload]   ["answer", value]   ["refusal", kind, message]
     worker:  ["ready"]   ["result", value]   ["error", kind, message]   ["ask", name, payload]
@@ -21,22 +23,16 @@ FROM_MASTER = 3
 TO_MASTER = 4
 LIFELINE = 5  # Never written to. It closes when the master dies.
 LENGTH_BYTES = 4
-MAX_FRAME_BYTES = 256 * 2**20
+PIECE_BYTES = 32 * 2**10
+MAX_MESSAGE_BYTES = 256 * 2**20
 MAX_LOG_CHARACTERS = 20_000
 NICENESS = 5
-
-_OPEN = "/proc/self/fd"
-
-
-def frame(packed: bytes) -> bytes:
-    return len(packed).to_bytes(LENGTH_BYTES, "big") + packed
 
 
 def settle(memory_bytes: int) -> None:
     """Caps this process, and makes it lead a group that ends with the master, however the master ends."""
     os.setsid()
     _give_way()
-    close_inherited(above=LIFELINE)
     for descriptor in (FROM_MASTER, TO_MASTER, LIFELINE):
         os.set_inheritable(descriptor, False)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -48,15 +44,6 @@ def settle(memory_bytes: int) -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_DATA)
     if memory_bytes and (hard == resource.RLIM_INFINITY or memory_bytes < hard):
         resource.setrlimit(resource.RLIMIT_DATA, (memory_bytes, hard))
-
-
-def close_inherited(above: int) -> None:
-    """A library in the master, such as a PAM module, may have left a descriptor open across `exec`."""
-    listed = os.listdir(_OPEN) if os.path.isdir(_OPEN) else range(os.sysconf("SC_OPEN_MAX"))
-    for descriptor in map(int, listed):
-        with contextlib.suppress(OSError):  # It is not open.
-            if descriptor > above and os.get_inheritable(descriptor):
-                os.close(descriptor)
 
 
 def _give_way() -> None:
@@ -87,10 +74,12 @@ class Channel:
 
     def send(self, *message: Any) -> None:
         packed = self._pack(message)
-        if len(packed) > MAX_FRAME_BYTES:
-            raise ValueError(f"the result is larger than {MAX_FRAME_BYTES} bytes")
+        if len(packed) > MAX_MESSAGE_BYTES:
+            raise ValueError(f"the result is larger than {MAX_MESSAGE_BYTES} bytes")
         with self._sending:
-            self._output.write(frame(packed))
+            for start in range(0, len(packed) + 1, PIECE_BYTES):
+                piece = packed[start : start + PIECE_BYTES]
+                self._output.write(len(piece).to_bytes(LENGTH_BYTES, "big") + piece)
             self._output.flush()
 
     def conclude(self, memory_bytes: int, *message: Any) -> None:

@@ -13,13 +13,14 @@ from twisted.internet.defer import Deferred
 from tmaster.config.git import GitSource
 from tmaster.content.fileserver.cues import HOOK_PAUSE_SECONDS
 from tmaster.content.fileserver.gitfs import UPDATE_TAG
-from tmaster.content.git import processes
 from tmaster.content.git.mirror import HOLD_SECONDS
+from tmaster.content.pool.pool import START_SECONDS, TICK_SECONDS, WorkerPool
 from tmaster.fleet.events import Origin
 from tmaster.worker.git.trees import GitError
 
+from ...waiting import sleep, until
 from ..fileserver.site import need, write
-from ..pool.support import is_running, until
+from ..pool.support import is_running
 from .servers import https_server, proxy_server, self_signed, silent_server, ssh_key, ssh_server
 from .upstream import GitTestCase
 
@@ -126,19 +127,21 @@ class SshTests(FetchTestCase):
 
 class FaultTests(FetchTestCase):
     async def test_hanging_server_delays_no_other_remote(self):
-        self.patch(processes, "QUICK_PROCESSES", 1)
-        hanging = f"http://127.0.0.1:{silent_server(self)}/states"
-        remotes = [hanging, {self.upstream.url: [{"update_interval": 3600}]}]
-        self.start(**self.gitfs(remotes, fileserver_events=True))
+        hanging = [f"http://127.0.0.1:{silent_server(self)}/{name}" for name in ("states", "formula")]
+        remotes = [*hanging, {self.upstream.url: [{"update_interval": 3600}]}]
+        options = self.gitfs(remotes, fileserver_events=True, tmaster={"limits": {"git_fetch_seconds": 10}})
+        self.start(**options)
         waiting = Deferred.fromCoroutine(self.download("file"))
-        self.clock.advance(processes.QUICK_SECONDS)
+        while len(self.clock.processes) < 3:
+            self.clock.advance(TICK_SECONDS)
+            await sleep(0.001)
         await self.next_report()
         self.assertNoResult(waiting)
         self.clock.advance(HOLD_SECONDS)
         self.assertEqual(self.successResultOf(waiting), b"text")
-        self.reload(**self.gitfs(remotes))
+        self.reload(**options)
         self.assertEqual(self.get("file"), b"text")
-        self.clock.advance(600)
+        self.clock.pump([TICK_SECONDS] * round((START_SECONDS + 10) / TICK_SECONDS))
         self.assertLogged("tmaster.limits.git_fetch_seconds")
 
     async def test_last_good_commit_outlasts_faults_and_restarts(self):
@@ -148,7 +151,7 @@ class FaultTests(FetchTestCase):
         self.upstream.commit({"file": "newer"})
         os.kill(self.clock.processes[0].pid, signal.SIGKILL)
         self.assertFalse(await self.area.server.update())
-        self.assertLogged("ended early")
+        self.assertLogged("was ended by signal 9")
         self.assertEqual((self.get("file"), self.metrics.gauges["git_failing_remotes"].read()), (b"text", 1))
 
         [copy] = (self.dir / "cache/tmaster/git/files").iterdir()
@@ -189,11 +192,11 @@ class FaultTests(FetchTestCase):
     async def test_a_fetch_counts_though_tidying_up_after_it_fails(self):
         from tmaster.worker.git import fetcher
 
-        def run(_, request, seconds):
+        async def call(_, task, request, deadline):
             fetcher.fetch(request["folder"], GitSource(**request["source"]), check=False)
             raise GitError("it took too long")
 
-        self.patch(processes.Fetchers, "run", run)
+        self.patch(WorkerPool, "call", call)
         self.start(**self.gitfs([self.upstream.url]))
         self.assertEqual(self.get("file"), b"text")
         self.assertLogged("it took too long")

@@ -5,9 +5,6 @@ import textwrap
 from pathlib import Path
 from shutil import rmtree
 
-from twisted.internet import reactor
-from twisted.internet.task import deferLater
-
 from tmaster.app.wiring.base import Base
 from tmaster.config.loader import config_from_mapping
 from tmaster.fleet.events import EventBus
@@ -33,12 +30,6 @@ def base_of(folder, clock, **options):
     metrics, threads = Metrics(), InlineThreads()
     events = EventBus(clock, metrics)
     return Base(config_from_mapping(options), clock, metrics, Tasks(clock, metrics), events, *[threads] * 4)
-
-
-async def until(condition):
-    """The test's timeout ends the wait."""
-    while not condition():
-        await deferLater(reactor, 0.01)
 
 
 def is_running(pid):

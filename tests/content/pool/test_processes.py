@@ -15,9 +15,11 @@ from tmaster.content.pool import WorkerError
 from tmaster.content.pool.pool import PoolLimits, WorkerPool
 from tmaster.content.pool.process import Program, worker_program
 from tmaster.errors import AuthorizationError, LimitExceeded
+from tmaster.runtime.channel import PIECE_BYTES
 from tmaster.runtime.metrics import Metrics
 
-from .support import is_running, until
+from ...waiting import until
+from .support import is_running
 from .tasks import TASKS
 
 PARENT = """
@@ -79,6 +81,18 @@ class ProcessTests(TestCase):
         asked = self.pool.call("ask", ["nested", 4], handlers={"nested": refuse})
         self.assertEqual(await self.failure(AuthorizationError, asked), "not you")
 
+    async def test_a_result_that_fills_its_last_piece(self):
+        for spare in range(8, 16):
+            value = bytes(2 * PIECE_BYTES - spare)
+            self.assertEqual(await self.pool.call("echo", value), value)
+
+    async def test_a_worker_keeps_nothing_that_the_master_left_inheritable(self):
+        with open(__file__) as left_open:
+            os.set_inheritable(left_open.fileno(), True)
+            files = await self.pool.call("open_files", None)
+        self.assertEqual([name for name in files if not name.startswith(("pipe:", "/proc/"))], [os.devnull])
+        self.assertEqual(len({name for name in files if name.startswith("pipe:")}), 5)
+
     async def test_a_failing_task_leaves_its_worker_usable(self):
         observer = EventLoggingObserver.createWithCleanup(self, globalLogPublisher)
         pid = await self.pool.call("pid", None)
@@ -115,7 +129,9 @@ class ProcessTests(TestCase):
         await until(lambda: not is_running(child))
 
     async def test_a_program_that_cannot_start(self):
+        before = set(os.listdir("/proc/self/fd"))
         await self.failure(WorkerError, self.pool_of(Program(["/nonexistent/python"])).call("echo", 1))
+        self.assertLessEqual(set(os.listdir("/proc/self/fd")), before)
 
     async def test_workers_and_their_children_end_with_a_killed_master(self):
         environment = {**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}

@@ -40,7 +40,6 @@ from .process import (
     release_free_memory,
     reuse_large_buffers,
 )
-from .spawning import install_spawning
 
 TRIM_SECONDS = 20
 
@@ -91,7 +90,6 @@ def run_as_daemon(config: Config, options: Options, master: DaemonService, metri
     pidfile = None if runner.get("pidfile") == str(config.process.pidfile) else config.process.pidfile
     after_fork = [file.start] if isinstance(file, SyslogHandler) else []
     after_fork.append(SteadyTimers(reactor, metrics).install)
-    install_spawning(reactor)
     daemon = Daemon(config, master, account, log, PidFile(pidfile), after_fork)
     daemon.setName("tmaster")
     return daemon

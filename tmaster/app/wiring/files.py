@@ -23,7 +23,7 @@ from tmaster.content.fileserver.uploads import Uploads
 from tmaster.content.fileserver.witness import Mounts
 from tmaster.content.git.mirrors import Mirrors
 from tmaster.content.git.pillar import GitPillar
-from tmaster.content.git.processes import Fetchers
+from tmaster.content.git.salt_copies import SaltCopies
 from tmaster.errors import ConfigError, Problem
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.service import Lifecycle, OrderedService
@@ -31,6 +31,7 @@ from tmaster.runtime.tasks import Chore
 from tmaster.runtime.watcher import Watcher
 
 from .base import Area, Base
+from .workers import GitPools
 
 _ABANDONED_DOWNLOAD_SECONDS = 120
 _log = Logger()
@@ -52,7 +53,8 @@ def build_files(base: Base) -> FilesArea:
     disk = FolderReader(watcher, ReadingThreads(mounts, base.disk, base.slow), mounts, hash_type, log)
     roots = Roots(config.files, _policy(config), disk, base.events)
     minionfs = MinionFs(config.files, pushed, disk)
-    gitfs, git_pillar, git_service = _build_git(base)
+    pools = GitPools(base)
+    gitfs, git_pillar, git_service = _build_git(base, pools)
     backends = config.files.fileserver_backend
     server = FileServer({"roots": roots, "gitfs": gitfs, "minionfs": minionfs}, backends, base.disk)
 
@@ -79,7 +81,7 @@ def build_files(base: Base) -> FilesArea:
         services=[
             watcher,
             git_service,
-            Lifecycle("file-cues", start=cues.start, stop=cues.stop),
+            cues,
             Lifecycle("file-downloads", stop=downloads.close),
         ],
         chores=[
@@ -87,7 +89,7 @@ def build_files(base: Base) -> FilesArea:
             Chore("file-downloads", _ABANDONED_DOWNLOAD_SECONDS, downloads.sweep),
         ],
         minion_commands=commands.table(),
-        reloaders=[reload],
+        reloaders=[pools.reconfigure, reload],
     )
 
 
@@ -100,22 +102,20 @@ def check_files(config: Config) -> None:
         _log.warn("`depth` is not honoured for {remote!r}: its whole history is fetched", remote=remote)
 
 
-def _build_git(base: Base) -> tuple[GitFs, GitPillar, OrderedService]:
-    config, folder = base.config, base.config.process.state_dir / "git"
-    fetchers = Fetchers(base.reactor)
-    for_files = Mirrors(folder / "files", fetchers, base.disk, base.reactor, base.tasks, base.metrics)
-    for_pillar = Mirrors(folder / "pillar", fetchers, base.disk, base.reactor, base.tasks, base.metrics)
+def _build_git(base: Base, pools: GitPools) -> tuple[GitFs, GitPillar, OrderedService]:
+    config, folder, fetchers = base.config, base.config.process.state_dir / "git", pools.fetchers
+
+    def mirrors(name: str, salts_name: str) -> Mirrors:
+        salts = config.process.cachedir / salts_name
+        copies = SaltCopies(salts, pools.helpers, base.disk, base.reactor, base.tasks) if pools.helpers else None
+        return Mirrors(folder / name, fetchers, copies, base.disk, base.reactor, base.tasks, base.metrics)
+
+    for_files, for_pillar = mirrors("files", "gitfs"), mirrors("pillar", "git_pillar")
     blobs = Blobs(folder / "blobs", config.process.hash_type, base.disk, fetchers)
     base.metrics.gauge(
         "git_failing_remotes", "Remotes whose latest fetch failed.", lambda: for_files.failing() + for_pillar.failing()
     )
-    service = OrderedService(
-        "git",
-        Lifecycle("git-fetchers", start=fetchers.start, stop=fetchers.stop),
-        Lifecycle("git-blobs", start=blobs.start),
-        Lifecycle("gitfs", start=for_files.start, stop=for_files.stop),
-        Lifecycle("git-pillar", start=for_pillar.start, stop=for_pillar.stop),
-    )
+    service = OrderedService("git", fetchers, *filter(None, [pools.helpers]), blobs, for_files, for_pillar)
     gitfs = GitFs(config.files, config.git, for_files, blobs, base.disk, base.events)
     return gitfs, GitPillar(config.git, for_pillar, base.disk), service
 

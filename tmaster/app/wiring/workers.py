@@ -1,10 +1,12 @@
 """Worker processes, site code and the Salt helper."""
 
+import contextlib
 import logging
 import math
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 from twisted.logger import Logger
 
@@ -22,10 +24,15 @@ from tmaster.runtime.service import Lifecycle
 
 from .base import Area, Base
 
-SPARE_WORKERS = 30
+# By default a pool may grow to a quarter of the machine's memory, reckoned at these sizes of a process.
+WORKER_BYTES, WORKERS_AT_LEAST, WORKERS_AT_MOST = 32 * 2**20, 40, 256
+HELPER_BYTES, HELPERS_AT_LEAST, HELPERS_AT_MOST = 100 * 2**20, 20, 128
 HELPER_IDLE_SECONDS = 1800  # Salt takes seconds to start.
 
 _ALONE = PoolLimits(cores=1, most=1, waiting=1, deadline=math.inf, idle_seconds=0)
+# Quick fetches queue for two processes. A hanging server delays no other.
+_GIT = PoolLimits(cores=2, most=20, waiting=100_000, deadline=math.inf, idle_seconds=5, asleep_after=1)
+_GIT_TASKS = {f"git.{name}": f"tmaster.worker.git.fetcher:{name}_task" for name in ("fetch", "export")}
 
 
 @dataclass(kw_only=True)
@@ -55,11 +62,8 @@ def build_workers(base: Base, workers: Workers | None = None, *, files: FileServ
         return site_on([front.alike(one) for front, one in zip(fronts, pools, strict=True)]), pools
 
     def configure(latest: Config) -> None:
-        site = {"folders": site_folders(config, folder), "mirror": str(folder), "why_no_salt": why_no_salt}
         for front in fronts:
-            front.configure("opts", latest.site_opts())
-            front.configure("site", {**site, "config_file": str(latest.source or "")})
-            front.configure("log_level", _log_level(latest))
+            _configure(front, base.config, latest, why_no_salt)
 
     def warn_of_missing_salt() -> None:
         if config.salt_helper and config.salt_python and not python:
@@ -79,15 +83,49 @@ def build_workers(base: Base, workers: Workers | None = None, *, files: FileServ
     )
 
 
+class GitPools:
+    """Apart from the workers, since a fetch must have no cap on its memory and run no custom module."""
+
+    def __init__(self, base: Base) -> None:
+        self._first = config = base.config
+        self.fetchers = WorkerPool(base.reactor, base.metrics, "git_fetchers", worker_program(0, _GIT_TASKS), _GIT)
+        self.helpers = None
+        if python := find_salt(config.workers)[0]:
+            limits = replace(_GIT, deadline=config.git.fetch_seconds)
+            self.helpers = WorkerPool(base.reactor, base.metrics, "git_helpers", helper_program(python, 0), limits)
+        self.reconfigure(config)
+
+    def reconfigure(self, config: Config) -> None:
+        if self.helpers:
+            _configure(self.helpers, self._first, config, "")
+
+
+def _configure(workers: Workers, first: Config, latest: Config, why_no_salt: str) -> None:
+    folder = first.process.state_dir / "site"
+    site = {"folders": site_folders(first.workers, folder), "mirror": str(folder), "why_no_salt": why_no_salt}
+    workers.configure("opts", latest.site_opts())
+    workers.configure("site", {**site, "config_file": str(latest.source or "")})
+    workers.configure("log_level", _log_level(latest))
+
+
 def _limits(whole: Config) -> tuple[PoolLimits, PoolLimits]:
     config = whole.workers
     cores = config.cores or len(os.sched_getaffinity(0))
-    most = config.most or cores + SPARE_WORKERS
-    helper_cores = min(cores, config.most_helpers // 2)
+    share = _memory_bytes() // 4
+    most = config.most or cores + min(max(share // WORKER_BYTES, WORKERS_AT_LEAST), WORKERS_AT_MOST)
+    most_helpers = config.most_helpers or min(max(share // HELPER_BYTES, HELPERS_AT_LEAST), HELPERS_AT_MOST)
     return (
-        PoolLimits(min(cores, most), most, config.waiting, config.deadline, config.idle_seconds),
-        PoolLimits(helper_cores, config.most_helpers, config.waiting, config.deadline, HELPER_IDLE_SECONDS),
+        PoolLimits(cores, most, config.waiting, config.deadline, config.idle_seconds),
+        PoolLimits(cores, most_helpers, config.waiting, config.deadline, HELPER_IDLE_SECONDS),
     )
+
+
+def _memory_bytes() -> int:
+    """The machine's, or the container's."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with contextlib.suppress(OSError, ValueError):  # There is no such limit.
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return memory
 
 
 def _log_level(config: Config) -> int:

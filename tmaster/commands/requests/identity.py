@@ -102,7 +102,7 @@ class Verifier:
         else:
             session = session or self._session(minion, now)
             self._check_tok(peer, minion, session, tok)
-            caller = Minion(minion, session.fingerprint, peer.address, peer)
+            caller = Minion(minion, session.fingerprint, peer.address, peer, nonce)
         return Proven(caller, load, nonce, crypticle, session, signature)
 
     def check_freshness(self, proven: Proven, version: int, *, repeats_nonce: bool) -> None:

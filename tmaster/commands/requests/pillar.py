@@ -14,11 +14,11 @@ MAX_ENVIRONMENT_LENGTH = 255
 
 def pillar_commands(service: PillarService) -> MinionCommands:
     async def pillar(caller: Minion, subject: Subject) -> Packed:
-        return Packed(await service.serve(subject, caller.fingerprint))
+        return Packed(await service.serve(caller, caller.nonce, subject))
 
-    async def tops(caller: Minion, opts: Load) -> Any:
+    async def tops(caller: Minion, opts: Load) -> Packed:
         grains = opts.pop("grains", None) or {}
-        return await service.tops(Subject(caller.id, grains), caller.fingerprint, opts)
+        return Packed(await service.tops(caller, Subject(caller.id, grains), opts))
 
     # Stock refuses with an empty map, which a minion would take for its pillar.
     refusal = {"_errors": ["The master could not compile the pillar. Please see master log for details."]}

@@ -17,6 +17,7 @@ class Minion(NamedTuple):
     fingerprint: str  # Of the accepted key.
     address: str
     peer: Peer | None = None  # The connection that waits for the answer.
+    nonce: str = ""  # Of this request.
 
     def has_left(self) -> bool:
         """Whether the answer can no longer reach it.

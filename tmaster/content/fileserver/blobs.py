@@ -6,7 +6,9 @@ import shutil
 from functools import partial
 from pathlib import Path
 
-from tmaster.content.git.processes import Fetchers
+from twisted.application.service import Service
+
+from tmaster.content.pool import Workers
 from tmaster.runtime.cache import ENTRY_BYTES, Cache
 from tmaster.runtime.tasks import SingleFlight
 from tmaster.runtime.threads import Threads
@@ -21,10 +23,11 @@ UNPACK_IN_THREAD_BYTES = 4 * 1024 * 1024
 _UNPACK_SECONDS = 300
 
 
-class Blobs:
+class Blobs(Service):
     """A blob can only be unpacked whole, so a large one is unpacked once, into `folder`, and streamed from there."""
 
-    def __init__(self, folder: Path, hash_type: str, threads: Threads, fetchers: Fetchers) -> None:
+    def __init__(self, folder: Path, hash_type: str, threads: Threads, fetchers: Workers) -> None:
+        self.setName("git-blobs")
         self._folder = folder
         self._hash_type = hash_type
         self._threads = threads
@@ -33,7 +36,8 @@ class Blobs:
         self._large: Cache[str, tuple[str, Content]] = Cache(DISK_BYTES)
         self._loading: SingleFlight[str, Content] = SingleFlight()
 
-    def start(self) -> None:
+    def startService(self) -> None:
+        super().startService()
         shutil.rmtree(self._folder, ignore_errors=True)
 
     async def content(self, repository: str, blob: str) -> Content:
@@ -52,8 +56,8 @@ class Blobs:
             return loaded
         path, size = loaded
         if size > UNPACK_IN_THREAD_BYTES:
-            request = {"task": "export", "folder": repository, "blob": blob, "destination": path}
-            await self._fetchers.run(request, _UNPACK_SECONDS)
+            request = {"folder": repository, "blob": blob, "destination": path}
+            await self._fetchers.call("git.export", request, deadline=_UNPACK_SECONDS, for_minion=True)
         content = OnDisk(path, size, self._hash_type, self._threads)
         for dropped, _ in self._large.put(blob, (path, content), size):
             with contextlib.suppress(OSError):

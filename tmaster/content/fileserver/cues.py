@@ -3,6 +3,7 @@
 from collections.abc import Callable, Coroutine
 from typing import Any
 
+from twisted.application.service import Service
 from twisted.internet.interfaces import IDelayedCall, IReactorTime
 
 from tmaster.content.git.pillar import GitPillar
@@ -15,7 +16,7 @@ from .server import FileServer
 HOOK_PAUSE_SECONDS = 5
 
 
-class UpdateCues:
+class UpdateCues(Service):
     def __init__(
         self,
         server: FileServer,
@@ -25,6 +26,7 @@ class UpdateCues:
         clock: IReactorTime,
         tasks: Tasks,
     ) -> None:
+        self.setName("file-cues")
         self._server = server
         self._gitfs = gitfs
         self._git_pillar = git_pillar
@@ -35,13 +37,15 @@ class UpdateCues:
         self._pause: IDelayedCall | None = None
         self._hook_waiting = False
 
-    def start(self) -> None:
+    def startService(self) -> None:
+        super().startService()
         self._subscriptions = [
             self._events.subscribe(self._on_runner, "salt/run/"),
             self._events.subscribe(self._on_hook, UPDATE_TAG),
         ]
 
-    def stop(self) -> None:
+    def stopService(self) -> None:
+        super().stopService()
         while self._subscriptions:
             self._subscriptions.pop()()
         if self._pause:

@@ -72,7 +72,7 @@ class GitFs:
         self._indexes: Cache[tuple[str, str], _TreeIndex] = Cache(_MAX_INDEXED_NAMES)
         self._indexing: SingleFlight[tuple[str, str], _TreeIndex] = SingleFlight()
         self._completing: SingleFlight[_Snapshot, None] = SingleFlight()
-        mirrors.on_round = self._announce
+        mirrors.after_each_round(self._announce)
         self.configure(files, git)
 
     def configure(self, files: FilesConfig, git: GitConfig) -> None:
@@ -90,7 +90,7 @@ class GitFs:
             if path.startswith(mount.mountpoint) and (blob := (await self._index(mount)).blobs.get(path)):
                 try:
                     content = await self._blobs.content(mount.mirror.folder, blob.id)
-                except (GitError, OSError) as error:
+                except (TmasterError, OSError) as error:
                     raise _unreadable(mount, error) from None
                 return File("gitfs", path, f"{mount.mirror.folder}/{blob.id}", (blob.mode,), content)
         return None

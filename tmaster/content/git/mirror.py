@@ -8,12 +8,14 @@ from collections.abc import Callable, Sequence
 from twisted.internet.interfaces import IDelayedCall, IReactorTime
 
 from tmaster.config.git import GitSource, without_credentials
+from tmaster.content.pool import DeadlinePassed, Workers
+from tmaster.errors import TmasterError
 from tmaster.runtime.threads import Threads
 from tmaster.runtime.turns import Turns
 from tmaster.runtime.waiters import Waiters
-from tmaster.worker.git.trees import GitError, Refs
+from tmaster.worker.git.trees import Refs
 
-from .processes import Fetchers
+from .salt_copies import SaltCopies
 
 HOLD_SECONDS = 15  # Well within the time for which a minion waits for a reply.
 _FETCHES_PER_CHECK = 60  # Damage that only a pillar worker meets is not reported here.
@@ -38,7 +40,8 @@ class GitMirror:
         self,
         folder: str,
         source: GitSource,
-        fetchers: Fetchers,
+        fetchers: Workers,
+        salt_copies: SaltCopies | None,
         threads: Threads,
         clock: IReactorTime,
         report: Callable[["GitMirror", bool], None],
@@ -49,6 +52,7 @@ class GitMirror:
         self.error: str | None = None  # Of the latest fetch.
         self.suspect = False  # A read failed, so the next fetch checks the objects first.
         self._fetchers = fetchers
+        self._salt_copies = salt_copies
         self._threads = threads
         self._clock = clock
         self._report = report
@@ -112,19 +116,21 @@ class GitMirror:
 
     async def _fetch(self, seconds: float) -> None:
         suspect, self.suspect = self.suspect or self._begun % _FETCHES_PER_CHECK == 0, False
-        source = dataclasses.asdict(self.source)
+        request = {"folder": self.folder, "source": dataclasses.asdict(self.source), "check": suspect}
         error = None
         try:
-            await self._fetchers.run(
-                {"task": "fetch", "folder": self.folder, "source": source, "check": suspect}, seconds
-            )
-        except GitError as failure:
-            error = self._without_secrets(str(failure))
+            await self._fetchers.call("git.fetch", request, deadline=seconds)
+        except TmasterError as failure:
+            limit = " (tmaster.limits.git_fetch_seconds)" if isinstance(failure, DeadlinePassed) else ""
+            error = self._without_secrets(str(failure)) + limit
             self.suspect |= suspect
         # Also after a failure, which may have come later, in merging the packs.
         refs = await self._threads.run(Refs.load, self.folder)
         self.error = error or (None if refs else "the fetched refs cannot be read back")
-        if refs and refs != self.refs:
+        changed = bool(refs) and refs != self.refs
+        if self._salt_copies and (changed or not self.error):
+            await self._salt_copies.follow(self.source.url, changed)
+        if changed:
             self.refs = refs
         self._commits = {}
 

@@ -4,12 +4,14 @@ import shutil
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
+from twisted.application.service import Service
 from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IReactorTime
 from twisted.internet.task import LoopingCall
 from twisted.logger import Logger
 
 from tmaster.config.git import Remote, without_credentials
+from tmaster.content.pool import Workers
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
@@ -17,17 +19,26 @@ from tmaster.runtime.threads import Threads
 from tmaster.worker.git.trees import Refs
 
 from .mirror import GitMirror, folder_name
-from .processes import Fetchers
+from .salt_copies import SaltCopies
 
 
-class Mirrors:
+class Mirrors(Service):
     """There is one for the file server and one for pillar. `folder` is its alone."""
 
     def __init__(
-        self, folder: Path, fetchers: Fetchers, threads: Threads, clock: IReactorTime, tasks: Tasks, metrics: Metrics
+        self,
+        folder: Path,
+        fetchers: Workers,
+        salt_copies: SaltCopies | None,
+        threads: Threads,
+        clock: IReactorTime,
+        tasks: Tasks,
+        metrics: Metrics,
     ) -> None:
+        self.setName(f"git-{folder.name}")
         self._folder = folder
         self._fetchers = fetchers
+        self._salt_copies = salt_copies
         self._threads = threads
         self._clock = clock
         self._tasks = tasks
@@ -35,10 +46,13 @@ class Mirrors:
         self._fetches = metrics.counter("git_fetches_total", "Fetches of git remotes.", "result")
         self._mirrors: dict[str, GitMirror] = {}
         self._timers: list[LoopingCall] = []
-        self._running = False
         self._seconds = 0.0
         self.remotes: list[tuple[Remote, GitMirror]] = []
-        self.on_round: Callable[[bool], object] = lambda changed: None
+        self._listeners: list[Callable[[bool], object]] = []
+
+    def after_each_round(self, listener: Callable[[bool], object]) -> None:
+        """It is told whether any remote changed."""
+        self._listeners.append(listener)
 
     def configure(self, remotes: Iterable[Remote], fetch_seconds: float) -> None:
         """A remote that is still listed keeps its copy, and is served throughout."""
@@ -48,15 +62,23 @@ class Mirrors:
             name = folder_name(remote.source)
             if name not in self._mirrors:
                 self._mirrors[name] = earlier.get(name) or GitMirror(
-                    str(self._folder / name), remote.source, self._fetchers, self._threads, self._clock, self._report
+                    str(self._folder / name),
+                    remote.source,
+                    self._fetchers,
+                    self._salt_copies,
+                    self._threads,
+                    self._clock,
+                    self._report,
                 )
                 self._mirrors[name].source = remote.source
             self.remotes.append((remote, self._mirrors[name]))
-        if self._running:
+        if self._salt_copies:
+            self._salt_copies.doubt()
+        if self.running:
             self._schedule()
 
-    def start(self) -> None:
-        self._running = True
+    def startService(self) -> None:
+        super().startService()
         for mirror in self._mirrors.values():
             mirror.refs = Refs.load(mirror.folder)
         if self._folder.is_dir():
@@ -64,8 +86,8 @@ class Mirrors:
                 shutil.rmtree(unused, ignore_errors=True)
         self._schedule()
 
-    def stop(self) -> None:
-        self._running = False
+    def stopService(self) -> None:
+        super().stopService()
         self._cancel_timers()
 
     def failing(self) -> int:
@@ -77,8 +99,8 @@ class Mirrors:
         """For each: True if it changed, None if it did not, and False if the fetch failed."""
         running = {mirror: Deferred.fromCoroutine(self._fetch(mirror, hold_readers)) for mirror in set(mirrors)}
         results = {mirror: await result for mirror, result in running.items()}
-        if results and self._running:
-            self.on_round(any(results.values()))
+        for listener in self._listeners if results and self.running else ():
+            listener(any(results.values()))
         return results
 
     async def _fetch(self, mirror: GitMirror, hold_readers: bool) -> bool | None:
@@ -93,7 +115,7 @@ class Mirrors:
     def _report(self, mirror: GitMirror, changed: bool) -> None:
         if mirror.error is None:
             self._fetches.inc("changed" if changed else "unchanged")
-        elif self._running:
+        elif self.running:
             self._fetches.inc("failed")
             url = without_credentials(mirror.source.url)
             self._log.error("cannot fetch {remote!r}: {reason!r}", remote=url, reason=mirror.error)

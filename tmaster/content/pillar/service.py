@@ -2,6 +2,8 @@
 
 import dataclasses
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from twisted.internet.interfaces import IReactorTime
@@ -9,7 +11,7 @@ from twisted.logger import Logger
 
 from tmaster.config.files import EnvironmentRules
 from tmaster.config.pillar import PillarConfig
-from tmaster.content.pool import Workers
+from tmaster.content.pool import CallerLeft, Workers
 from tmaster.errors import AuthorizationError, LimitExceeded, StorageError, TmasterError
 from tmaster.fleet.events import EventBus
 from tmaster.fleet.minions.data import MinionData
@@ -20,6 +22,7 @@ from tmaster.worker.render.settings import Subject
 
 from .grains import GrainGuard
 from .habits import Habits
+from .resends import AskingMinion, Resends
 
 MAX_RENDERS_PER_MINION = 64  # Running or waiting, so that one minion cannot fill the workers' queue.
 
@@ -48,6 +51,8 @@ class PillarService:
         self._habits = Habits()
         events.subscribe(self._habits.on_minion_event, "salt/minion/")
         self._renders: Counter[str] = Counter()
+        self._pillar_resends = Resends(clock)
+        self._tops_resends = Resends(clock)
         self._log = ThrottledLog(clock, Logger())
         self._served = metrics.counter("pillars_total", "Pillars that minions asked for.", "result")
 
@@ -56,40 +61,57 @@ class PillarService:
         self._environments = environments
         self._announce = announce
 
-    async def serve(self, claimed: Subject, fingerprint: str) -> bytes:
+    async def serve(self, minion: AskingMinion, nonce: str, claimed: Subject) -> bytes:
         """The packed pillar. If there is none, it holds only `_errors`, so that the minion runs no states with it."""
         try:
-            grains = await self._guard.settle(claimed.id, fingerprint, claimed.grains)
-            packed, has_errors = await self.run("pillar", dataclasses.replace(claimed, grains=grains))
+            render = partial(self._pillar, claimed, minion.fingerprint)
+            return await self._pillar_resends.answer(minion, nonce, claimed, render)
         except TmasterError as error:
-            self._served.inc("failed")
-            self._log.error("no pillar for {minion!r}: {reason}", minion=claimed.id, reason=str(error))
+            if not isinstance(error, CallerLeft):
+                self._served.inc("failed")
+                self._log.error("no pillar for {minion!r}: {reason}", minion=claimed.id, reason=str(error))
             return pack({"_errors": [f"The master could not compile the pillar: {error}"]})
+
+    async def tops(self, minion: AskingMinion, claimed: Subject, opts: dict[str, Any]) -> bytes:
+        """Packed. Stock minions change the nonce when they send this again, so it cannot tell a resend."""
+        if not self._config.master_tops:
+            return pack({})
+        render = partial(self._tops, claimed, minion.fingerprint, opts)
+        return await self._tops_resends.answer(minion, "", (claimed, opts), render)
+
+    async def _pillar(self, claimed: Subject, fingerprint: str, may_begin: Callable[[], bool]) -> bytes:
+        grains = await self._guard.settle(claimed.id, fingerprint, claimed.grains)
+        packed, has_errors = await self.run("pillar", dataclasses.replace(claimed, grains=grains), may_begin)
         self._served.inc("errors" if has_errors else "ok")
         # A pillar that holds the minion's own additions must not become what targets are matched against.
         if not claimed.override and not claimed.on_demand and self._habits.is_own(claimed.id, claimed.pillarenv):
             await self._record(claimed.id, grains, packed, fingerprint)
         return bytes(packed)
 
-    async def tops(self, claimed: Subject, fingerprint: str, opts: dict[str, Any]) -> Any:
-        if not self._config.master_tops:
-            return {}
+    async def _tops(
+        self, claimed: Subject, fingerprint: str, opts: dict[str, Any], may_begin: Callable[[], bool]
+    ) -> bytes:
         grains = await self._guard.settle(claimed.id, fingerprint, claimed.grains)
-        return await self.run("tops", dataclasses.replace(claimed, grains=grains), opts=opts)
+        return pack(await self.run("tops", dataclasses.replace(claimed, grains=grains), may_begin, opts=opts))
 
     async def cached(self, minion: str) -> Subject | None:
         """A minion with the grains that it last reported, for an operator's questions."""
         grains = await self._data.grains(minion)
         return None if grains is None else Subject(minion, grains | self._guard.assigned(minion))
 
-    async def run(self, task: str, subject: Subject, **more: Any) -> Any:
-        """One of the tasks in `render/tasks.py`, within what that minion may read. Raises TmasterError."""
+    async def run(self, task: str, subject: Subject, may_begin: Callable[[], bool] | None = None, **more: Any) -> Any:
+        """One of `worker/pillar_tasks.py`, within what that minion may read. Raises TmasterError.
+
+        Only a minion's own requests have `may_begin`.
+        """
         payload = {"subject": vars(self._permitted(subject)), **more}
         if self._renders[subject.id] >= MAX_RENDERS_PER_MINION:
             raise LimitExceeded(f"{MAX_RENDERS_PER_MINION} renders for this minion are under way")
         self._renders[subject.id] += 1
         try:
-            return await self._workers.call(task, payload, key=subject.id, restartable=True)
+            return await self._workers.call(
+                task, payload, key=subject.id, for_minion=bool(may_begin), may_begin=may_begin
+            )
         finally:
             self._renders[subject.id] -= 1
             if not self._renders[subject.id]:

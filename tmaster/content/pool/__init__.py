@@ -1,7 +1,11 @@
-"""Templates and site code run in other processes, where they can be given a deadline."""
+"""The master's side of its child processes: workers, Salt helpers and git fetchers. `pool.py` has the rules.
+
+What runs inside them is in `tmaster.worker`. This package may import that, the file server, `runtime`, `storage`,
+`config` and `sansio`.
+"""
 
 from tmaster.worker.context import NeedsSalt, NoSuchFunction, WorkerError
 
-from .interface import Handler, Workers
+from .interface import CallerLeft, DeadlinePassed, Handler, Workers
 
-__all__ = ["Handler", "NeedsSalt", "NoSuchFunction", "WorkerError", "Workers"]
+__all__ = ["CallerLeft", "DeadlinePassed", "Handler", "NeedsSalt", "NoSuchFunction", "WorkerError", "Workers"]

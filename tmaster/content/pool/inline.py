@@ -23,17 +23,8 @@ class InlineWorkers:
         self._contexts: list[Context] = []  # One for each depth: a handler may call a task in its turn.
         self._handlers: list[Mapping[str, Handler]] = []
 
-    def call(
-        self,
-        task: str,
-        payload: Any,
-        *,
-        deadline: float | None = None,
-        key: str = "",
-        restartable: bool = False,
-        handlers: Mapping[str, Handler] | None = None,
-    ) -> Deferred[Any]:
-        return execute(self._run, task, payload, handlers or {})
+    def call(self, task: str, payload: Any, **options: Any) -> Deferred[Any]:
+        return execute(self._run, task, payload, options.get("handlers") or {})
 
     def configure(self, name: str, value: Any) -> None:
         self._settings[name] = pack(value)

@@ -9,11 +9,19 @@ from twisted.logger import Logger
 
 from tmaster.errors import TmasterError
 from tmaster.sansio.wire.codec import pack
-from tmaster.worker.context import kind_of
+from tmaster.worker.context import WorkerError, kind_of
 
 Handler = Callable[[Any], Any]  # Answers `Context.ask`, with a value or an awaitable.
 
 _log = Logger()
+
+
+class DeadlinePassed(WorkerError):
+    """A call ran for too long, and its worker was killed."""
+
+
+class CallerLeft(WorkerError):
+    """A call was dropped before it began."""
 
 
 class Workers(Protocol):
@@ -23,16 +31,17 @@ class Workers(Protocol):
         payload: Any,
         *,
         deadline: float | None = None,
+        function: str = "",
         key: str = "",
-        restartable: bool = False,
+        for_minion: bool = False,
         handlers: Mapping[str, Handler] | None = None,
+        may_begin: Callable[[], bool] | None = None,
     ) -> Deferred[Any]:
-        """Runs a task of `render/table.py`. Fails with a TmasterError. Cancelling it ends the task.
+        """Runs a task of `worker/table.py`. Fails with a TmasterError. Cancelling it ends the task.
 
-        `deadline` is in seconds, and bounds the wait for a worker and then the run; the default is configured.
-        Calls with the same `key` (a minion, a file) are expected to take alike, so that slow ones can queue apart.
-        A `restartable` call that proves slow may be ended and run again later, when quick ones have no worker left.
-        `handlers` answer this call's `Context.ask`, ahead of those given to `serve`.
+        `deadline` bounds the run, in seconds. Calls of each `function`, and those `for_minion`, queue apart. Calls with
+        the same `key` (a minion, a file) are expected to take alike. `handlers` answer this call's `Context.ask`, ahead
+        of those given to `serve`. `may_begin` is asked when a worker is free, and can drop the call with CallerLeft.
         """
 
     def configure(self, name: str, value: Any) -> None:

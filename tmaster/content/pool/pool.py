@@ -1,17 +1,30 @@
-"""A pool of worker processes in which slow calls do not hold up quick ones.
+"""A pool of worker processes: for templates and custom modules, for the Salt helper, for git.
 
-- Workers start when they are needed, and leave when they have been idle.
-- `cores` quick calls run at once. A call stops counting as one when it is seen asleep, or has run for SLOW_SECONDS,
-  and the pool then grows, up to `most`.
-- A call whose key was slow last time waits apart, and never takes the last `cores` workers.
-- If calls that turned out slow hold even those, the youngest restartable one goes back to wait with the slow.
-- One task whose calls cannot be restarted gets half of the pool at most.
+The rules:
+
+1. A call that has begun runs once. Only its deadline, its caller or the master's stop ends it early.
+2. Overload delays. A call waits until its turn, and is dropped then if its caller has left. Only those that no
+   minion waits for are ever refused, when too many of their task wait already. The request ports bound the others.
+3. `cores` calls compute at once. One that is seen asleep, or has run for SLOW_SECONDS, stops counting, and so the pool
+   grows. Workers start on demand and leave when idle.
+4. Calls stand in lines, which take turns: one for each task or function, with those apart that a minion waits for, and
+   those whose key was quick or slow last time.
+5. No line takes the last workers: it leaves one free for every four that it holds, or for every two if its calls are
+   long, as runners are. Long calls that no minion waits for hold three quarters of the pool at most.
+6. A line runs 30 calls at once, which spares memory and the source that they wait for. It widens if it would not be
+   through before minions give up, and only while that does not slow its calls down.
+7. A call that a running call waits for, such as a template's runner, is nested. Each level of nesting may start one
+   process more than the level above it, so outer calls can never hold every worker that inner ones need.
+
+How it works: `_assign` starts whatever the rules allow, and runs whenever a call arrives or ends, and on each tick.
+Time is counted in those ticks. A worker runs one call at a time, during which it may ask the master questions;
+`_asker` tells `call` that it is being called to answer one.
 """
 
-import contextlib
 import math
 import signal
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,20 +33,28 @@ from twisted.internet.defer import Deferred, fail, gatherResults
 from twisted.logger import Logger
 
 from tmaster.errors import LimitExceeded, TmasterError
+from tmaster.runtime.cache import Cache
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.timer import Debouncer
 from tmaster.sansio.wire.codec import pack
 from tmaster.worker.context import WorkerError, error_of
 
-from .interface import Handler, answer
+from .interface import CallerLeft, DeadlinePassed, Handler, answer
 from .process import Program, WorkerProcess
-from .queue import CallQueue, QueuedTask
+from .queue import Line, Lines, QueuedTask
 
-TICK_SECONDS = 0.1
+TICK_SECONDS = 0.05
 SWEEP_SECONDS = 1.0
 SLOW_SECONDS = 1.0
 START_SECONDS = 30.0  # Up to this, the time that a worker takes to start is not held against its first call.
-MAX_WAITING_BYTES = 512 * 2**20
+MAX_DEPTH = 8
+MAX_WAITING_BYTES = 256 * 2**20  # Of one task.
+MAX_REMEMBERED_KEYS = 50_000
+
+# The call whose question is being answered. The list is emptied afterwards, since work that outlives the answer
+# keeps the context.
+_asker: ContextVar[list[QueuedTask] | None] = ContextVar("asker", default=None)
 
 
 @dataclass(frozen=True)
@@ -41,8 +62,9 @@ class PoolLimits:
     cores: int
     most: int
     waiting: int
-    deadline: float
+    deadline: float  # The default. A call with a later one is long.
     idle_seconds: float
+    asleep_after: float = 0  # Until then a call counts as computing, whatever it does.
 
 
 class WorkerPool(Service):
@@ -56,16 +78,18 @@ class WorkerPool(Service):
         self._log = ThrottledLog(reactor, Logger())
         self._settings: dict[str, bytes] = {}
         self._served: dict[str, Handler] = {}
-        self._queue = CallQueue()
+        self._lines = Lines()
+        self._was_slow: Cache[tuple[str, str], bool] = Cache(MAX_REMEMBERED_KEYS)
         self._alive: set[WorkerProcess] = set()
         self._busy: dict[WorkerProcess, QueuedTask] = {}
         self._idle: dict[WorkerProcess, float] = {}  # For how long. The last to arrive is used first.
-        self._tick: Any = None
-        self._sweep: Any = None
+        self._now = 0.0
+        self._tick = Debouncer(reactor, TICK_SECONDS, self._on_tick)
+        self._sweep = Debouncer(reactor, SWEEP_SECONDS, self._on_sweep)
         self._stopped = False
         self._calls = metrics.counter(f"{name}_calls_total", "Calls, by task and outcome.", "task", "outcome")
         self._lost = metrics.counter(f"{name}_lost_total", "Processes that died or were ended in a call.", "reason")
-        metrics.gauge(f"{name}_waiting", "Calls that wait for a process.", lambda: self._queue.count)
+        metrics.gauge(f"{name}_waiting", "Calls that wait for a process.", lambda: self._lines.waiting)
         metrics.gauge(f"{name}_processes", "Processes, by state.", self._census, "state")
 
     def call(
@@ -74,22 +98,24 @@ class WorkerPool(Service):
         payload: Any,
         *,
         deadline: float | None = None,
+        function: str = "",
         key: str = "",
-        restartable: bool = False,
+        for_minion: bool = False,
         handlers: Mapping[str, Handler] | None = None,
+        may_begin: Callable[[], bool] | None = None,
     ) -> Deferred[Any]:
-        if self._stopped:
-            return fail(WorkerError("the master is stopping"))
-        if self._queue.count >= self._limits.waiting or self._queue.bytes >= MAX_WAITING_BYTES:
-            self._calls.inc(task, "refused")
-            return fail(LimitExceeded(f"{self._queue.count} calls wait for a worker (tmaster.limits.worker_queue)"))
+        deadline = deadline or self._limits.deadline
         try:
             packed = pack(("call", task, payload))
+            line = self._line_for(task, function, key, deadline, for_minion)
         except (TypeError, ValueError) as error:
             return fail(WorkerError(f"the arguments of {task} cannot be sent: {error}"))
+        except TmasterError as error:
+            self._calls.inc(task, "refused")
+            return fail(error)
         result: Deferred[Any] = Deferred(lambda _: self._cancel(call))
-        call = QueuedTask(task, packed, deadline or self._limits.deadline, key, restartable, handlers, result)
-        self._queue.add(call)
+        call = QueuedTask(task, packed, deadline, key, line, handlers or {}, may_begin, result, self._now)
+        self._lines.add(call)
         self._assign()
         return result
 
@@ -117,85 +143,88 @@ class WorkerPool(Service):
     def stopService(self) -> Deferred[Any]:
         super().stopService()
         self._stopped = True
-        for timer in (self._tick, self._sweep):
-            if timer is not None:
-                timer.cancel()
-        self._tick = self._sweep = None
-        waiting, self._queue = list(self._queue), CallQueue()
-        running = [self._evict(worker) for worker in list(self._busy)]
+        self._tick.cancel()
+        self._sweep.cancel()
+        calls = [call for line in self._lines for call in line.waiting]
+        for call in calls:
+            self._lines.end(call)
+        while self._busy:
+            calls.append(self._evict(next(iter(self._busy))))
         self._idle.clear()
         for worker in self._alive:
             worker.kill()
-        for call in running + waiting:
+        for call in calls:
             self._fail(call, "stopped", WorkerError("the master is stopping"))
         return gatherResults([worker.exited for worker in self._alive])
 
     def _census(self) -> dict[tuple[str, ...], float]:
         return {("busy",): len(self._busy), ("idle",): len(self._idle)}
 
+    def _line_for(self, task: str, function: str, key: str, deadline: float, for_minion: bool) -> Line:
+        if self._stopped:
+            raise WorkerError("the master is stopping")
+        is_long, was_slow = deadline > self._limits.deadline, self._was_slow.get((task, key))
+        name = (task, function, for_minion, is_long, was_slow)
+        if asker := _asker.get():
+            outer = asker[0].line
+            if outer.depth == MAX_DEPTH:
+                raise LimitExceeded(f"templates and runners call each other more than {MAX_DEPTH} deep")
+            line = Line((*outer.name, *name), outer.depth + 1, is_long, outer.is_background, bool(was_slow))
+        else:
+            count = self._lines.calls_of[task]
+            if not for_minion and (count >= self._limits.waiting or self._lines.bytes_of[task] >= MAX_WAITING_BYTES):
+                raise LimitExceeded(f"{count} calls wait for a worker (tmaster.limits.worker_queue)")
+            line = Line(name, 0, is_long, is_long and not for_minion, bool(was_slow), tried_newest=self._now)
+        return self._lines.line_like(line)
+
     def _assign(self) -> None:
-        while self._queue.count and (call := self._next_call()) is not None:
+        if self._stopped:
+            return
+        while self._lines.waiting and (call := self._next_call()) is not None:
+            if call.may_begin and not call.may_begin():
+                self._lines.end(call)
+                self._fail(call, "dropped", CallerLeft(f"nobody waits for {call.task} any more"))
+                continue
             try:
                 worker = self._idle.popitem()[0] if self._idle else self._spawn()
             except OSError as error:
+                self._lines.end(call)
                 self._fail(call, "failed", WorkerError(f"cannot start a worker: {error}"))
                 continue
-            self._begin(worker, call)
-        self._set_timers()
-
-    def _set_timers(self) -> None:
-        for timer in (self._tick, self._sweep):
-            if timer is not None and timer.getTime() > self._reactor.seconds() + 2 * SWEEP_SECONDS:
-                timer.reset(0)  # The clock was set back.
-        if self._tick is None and self._needs_watching():
-            self._tick = self._reactor.callLater(TICK_SECONDS, self._on_tick)
-        if self._alive and self._sweep is None and not self._stopped:
-            self._sweep = self._reactor.callLater(SWEEP_SECONDS, self._on_sweep)
-
-    def _needs_watching(self) -> bool:
-        return any(self._queue.count or call.deadline < math.inf for call in self._busy.values())
+            self._busy[worker] = self._lines.start(call)
+            worker.begin(self._settings, call.packed)
+        if any(self._lines.waiting or call.deadline < math.inf for call in self._busy.values()):
+            self._tick.start()
+        if self._idle:
+            self._sweep.start()
 
     def _next_call(self) -> QueuedTask | None:
-        limits, running = self._limits, self._busy.values()
-        awake = [call for call in running if not call.asleep]
-        quick = sum(1 for call in awake if not call.expected_slow and call.seconds < SLOW_SECONDS)
-        if quick < limits.cores and self._queue.has_quick(self._has_share) and self._make_room():
-            return self._queue.take_quick(self._has_share, suspicious=len(running) > quick)
-        if len(awake) - quick < limits.cores and len(running) < max(limits.most - limits.cores, 1):
-            return self._queue.take_slow()
+        awake = [call for call in self._busy.values() if not call.asleep]
+        quick = sum(not call.line.was_slow and call.seconds < SLOW_SECONDS for call in awake)
+        for line in self._lines:
+            if (len(awake) - quick if line.was_slow else quick) >= self._limits.cores or not self._has_share(line):
+                continue
+            width = math.inf if line.depth else line.width  # The outer line bounds a nested one.
+            # Among minions of unknown pace, a quick one must not wait until a crowd of slow ones is through.
+            if line.oldest.key and self._now - line.tried_newest >= SLOW_SECONDS and line.running < 2 * width:
+                line.tried_newest = self._now
+                return next(reversed(line.waiting))
+            if line.running < width:
+                return line.oldest
         return None
 
-    def _has_share(self, call: QueuedTask) -> bool:
-        half = (self._limits.most + 1) // 2
-        return call.restartable or sum(other.task == call.task for other in self._busy.values()) < half
-
-    def _make_room(self) -> bool:
-        if len(self._busy) < self._limits.most:
-            return True
-        for worker, call in reversed(self._busy.items()):
-            if call.restartable and not call.expected_slow and call.seconds >= SLOW_SECONDS:
-                self._lost.inc("displaced")
-                self._evict(worker)
-                call.expected_slow, call.seconds = True, 0
-                self._queue.add(call)
-                return True
-        return False
+    def _has_share(self, line: Line) -> bool:
+        most = self._limits.most
+        free = most - len(self._busy)
+        if line.is_background:
+            free = min(free, max(most * 3 // 4, 1) - sum(call.line.is_background for call in self._busy.values()))
+        return line.running < (2 if line.is_long else 4) * (free + line.depth)
 
     def _spawn(self) -> WorkerProcess:
         worker = WorkerProcess(self._reactor, self._log, self._on_message, self._on_exit)
         worker.start(self._program)
         self._alive.add(worker)
         return worker
-
-    def _begin(self, worker: WorkerProcess, call: QueuedTask) -> None:
-        if worker.settings is not self._settings:
-            for name, packed in self._settings.items():
-                if worker.settings.get(name) is not packed:
-                    worker.send(packed)
-            worker.settings = self._settings
-        call.seconds, call.asleep = 0, False
-        self._busy[worker] = call
-        worker.send(call.packed)
 
     def _on_message(self, worker: WorkerProcess, message: list[Any]) -> None:
         call = self._busy.get(worker)
@@ -205,20 +234,21 @@ class WorkerPool(Service):
         elif message[0] == "ask":
             call.asking = Deferred.fromCoroutine(self._answer(worker, call, *message[1:]))
         else:
-            self._finish(worker, call, message)
+            self._finish(worker, message)
 
     async def _answer(self, worker: WorkerProcess, call: QueuedTask, name: str, payload: Any) -> None:
-        reply = await answer((call.handlers or {}).get(name) or self._served.get(name), name, payload)
+        _asker.set(asker := [call])
+        reply = await answer(call.handlers.get(name) or self._served.get(name), name, payload)
+        asker.clear()
         if self._busy.get(worker) is call:
             worker.send(reply)
 
-    def _finish(self, worker: WorkerProcess, call: QueuedTask, message: list[Any]) -> None:
-        del self._busy[worker]
+    def _finish(self, worker: WorkerProcess, message: list[Any]) -> None:
+        call = self._release(worker)
         if worker.retiring:
             worker.kill()
         else:
             self._idle[worker] = 0
-        self._queue.remember(call, slow=call.seconds >= SLOW_SECONDS)
         self._assign()  # First, so that the worker has its next call while the caller deals with this one.
         if message[0] == "result":
             self._calls.inc(call.task, "done")
@@ -237,59 +267,56 @@ class WorkerPool(Service):
             self._fail(call, "failed", WorkerError(f"the worker that ran {call.task} {ending}"))
             self._assign()
 
-    def _evict(self, worker: WorkerProcess) -> QueuedTask:
+    def _release(self, worker: WorkerProcess) -> QueuedTask:
         call = self._busy.pop(worker)
+        self._lines.end(call)
+        call.line.adapt_width(call, self._now)
+        if call.key:
+            self._was_slow.put((call.task, call.key), call.seconds >= SLOW_SECONDS)
+        return call
+
+    def _evict(self, worker: WorkerProcess) -> QueuedTask:
+        call = self._release(worker)
         worker.kill()
-        self._queue.remember(call, slow=call.seconds >= SLOW_SECONDS)
         if call.asking is not None:
             call.asking.cancel()
         return call
 
     def _cancel(self, call: QueuedTask) -> None:
-        for worker in [worker for worker, running in self._busy.items() if running is call]:
+        if call in call.line.waiting:
+            self._lines.end(call)
+        elif worker := next((worker for worker, running in self._busy.items() if running is call), None):
             self._evict(worker)
             self._assign()
-            return
-        with contextlib.suppress(KeyError, ValueError):
-            self._queue.remove(call)
+        self._calls.inc(call.task, "dropped")
 
     def _fail(self, call: QueuedTask, outcome: str, error: TmasterError) -> None:
-        self._calls.inc(call.task, outcome)
         if not call.result.called:  # Failing one call may have made its caller cancel another.
+            self._calls.inc(call.task, outcome)
             call.result.errback(error)
 
     def _on_tick(self) -> None:
-        self._tick = None
-        overdue = []
+        self._now += TICK_SECONDS
         for worker, call in list(self._busy.items()):
-            if not worker.ready and worker.starting_seconds < START_SECONDS:
-                worker.starting_seconds += TICK_SECONDS
+            if self._busy.get(worker) is not call:  # It was nested in one that has just passed its deadline.
                 continue
-            # Not on its first tick, when it may be just about to answer.
-            call.asleep = bool(call.seconds and self._queue.count) and worker.is_waiting()
+            if not worker.ready and call.starting_seconds < START_SECONDS:
+                call.starting_seconds += TICK_SECONDS
+                continue
+            # Never on its first tick, when it may be just about to answer.
+            call.asleep = bool(self._lines.waiting) and call.seconds > self._limits.asleep_after and worker.is_waiting()
             if call.seconds >= call.deadline:
-                overdue.append(self._evict(worker))
+                self._evict(worker)
+                self._lost.inc("deadline")
+                self._log.error("{task} of {key!r} passed its deadline", task=call.task, key=call.key)
+                self._fail(call, "overdue", DeadlinePassed(f"{call.task} did not finish in {call.deadline:g} seconds"))
             call.seconds += TICK_SECONDS
         self._assign()
-        for call in overdue:
-            self._lost.inc("deadline")
-            self._log.error("{task} of {key!r} passed its deadline", task=call.task, key=call.key)
-            self._fail(call, "overdue", WorkerError(f"{call.task} did not finish in {call.deadline:g} seconds"))
 
     def _on_sweep(self) -> None:
-        self._sweep = None
         for worker in list(self._idle):
             self._idle[worker] += SWEEP_SECONDS
             if self._idle[worker] > self._limits.idle_seconds:
                 del self._idle[worker]
                 worker.kill()
-        overdue = []
-        for call in self._queue:
-            call.seconds += SWEEP_SECONDS
-            if call.seconds > call.deadline:
-                overdue.append(call)
-        for call in overdue:
-            self._queue.remove(call)
         self._assign()
-        for call in overdue:
-            self._fail(call, "overdue", LimitExceeded(f"no worker was free for {call.deadline:g} seconds"))

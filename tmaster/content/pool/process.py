@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import pwd
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,10 +12,11 @@ from typing import Any
 from twisted.internet.defer import Deferred
 from twisted.internet.protocol import ProcessProtocol
 from twisted.logger import Logger, LogLevel
+from twisted.protocols.basic import Int32StringReceiver
 from twisted.python.failure import Failure
 
 from tmaster.errors import BadMessage
-from tmaster.runtime.channel import FROM_MASTER, LENGTH_BYTES, LIFELINE, MAX_FRAME_BYTES, TO_MASTER, frame
+from tmaster.runtime.channel import FROM_MASTER, LIFELINE, MAX_MESSAGE_BYTES, PIECE_BYTES, TO_MASTER
 from tmaster.runtime.interpreter import own_python
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.sansio.wire.codec import unpack
@@ -37,6 +39,28 @@ def worker_program(memory_mb: int, more_tasks: Mapping[str, str] | None = None) 
     return Program(*own_python(_BOOT, str(memory_mb * 2**20), *tasks))
 
 
+class _MessageReceiver(Int32StringReceiver):
+    """Joins the pieces of a worker's messages."""
+
+    MAX_LENGTH = PIECE_BYTES
+
+    def __init__(self, on_message: Callable[[bytes], None], on_excess: Callable[[], None]) -> None:
+        self._on_message = on_message
+        self._on_excess = on_excess
+        self._pieces: list[bytes] = []
+
+    def stringReceived(self, string: bytes) -> None:
+        self._pieces.append(string)
+        if len(string) < PIECE_BYTES:
+            pieces, self._pieces = self._pieces, []
+            self._on_message(b"".join(pieces))
+        elif len(self._pieces) * PIECE_BYTES > MAX_MESSAGE_BYTES:
+            self._on_excess()
+
+    def lengthLimitExceeded(self, length: int) -> None:
+        self._on_excess()
+
+
 class WorkerProcess(ProcessProtocol):
     """`on_message` gets results, errors and questions. `on_exit` is called once, with the way the process ended."""
 
@@ -49,12 +73,10 @@ class WorkerProcess(ProcessProtocol):
         on_message: Callable[["WorkerProcess", list[Any]], None],
         on_exit: Callable[["WorkerProcess", str], None],
     ) -> None:
-        self.settings: dict[str, bytes] = {}  # Those that it has been sent.
         self.exited: Deferred[None] = Deferred()
         self.pid = 0
         self.ready = False
         self.retiring = False
-        self.starting_seconds = 0.0
         self._reactor = reactor
         self._throttled = log
         self._on_message = on_message
@@ -62,19 +84,30 @@ class WorkerProcess(ProcessProtocol):
         self._process: Any = None
         self._reaping: Any = None
         self._ending = ""
-        self._received = bytearray()
+        self._settings: Mapping[str, bytes] = {}  # Those that it has been sent.
+        self._messages = _MessageReceiver(self._dispatch, self.kill)
         self._killed = False
 
     def start(self, program: Program) -> None:
         environment = {**os.environ, **program.environment}
+        if not os.access(environment.get("HOME", ""), os.X_OK):  # `twistd --uid` leaves root's, and git needs ours.
+            with contextlib.suppress(KeyError):
+                environment["HOME"] = pwd.getpwuid(os.getuid()).pw_dir
         self._process = self._reactor.spawnProcess(
             self, program.argv[0], list(program.argv), environment, childFDs=_DESCRIPTORS
         )
         self.pid = self._process.pid or 0
+        self._messages.makeConnection(self._process.pipes[FROM_MASTER])
+
+    def begin(self, settings: Mapping[str, bytes], call: bytes) -> None:
+        for name, packed in settings.items():
+            if self._settings.get(name) is not packed:
+                self.send(packed)
+        self._settings = settings
+        self.send(call)
 
     def send(self, packed: bytes) -> None:
-        if FROM_MASTER in self._process.pipes:
-            self._process.writeToChild(FROM_MASTER, frame(packed))
+        self._messages.sendString(packed)
 
     def is_waiting(self) -> bool:
         """Whether it sleeps at this moment, and so leaves its core to others."""
@@ -114,20 +147,12 @@ class WorkerProcess(ProcessProtocol):
     def childDataReceived(self, childFD: int, data: bytes) -> None:
         if childFD != TO_MASTER:
             self._log_output(childFD, data[:MAX_OUTPUT_BYTES].decode(errors="replace").strip())
-            return
-        received = self._received
-        received += data
-        while len(received) >= LENGTH_BYTES and not self._killed:
-            end = LENGTH_BYTES + int.from_bytes(received[:LENGTH_BYTES], "big")
-            if end > LENGTH_BYTES + MAX_FRAME_BYTES:
-                self.kill()
-            if len(received) < end:
-                return
-            packed = bytes(memoryview(received)[LENGTH_BYTES:end])
-            del received[:end]
-            self._dispatch(packed)
+        elif not self._killed:
+            self._messages.dataReceived(data)
 
     def _dispatch(self, packed: bytes) -> None:
+        if self._killed:
+            return
         try:
             message = unpack(packed)
         except BadMessage as error:

@@ -1,15 +1,48 @@
-"""The calls that wait for a worker, and the order in which they get one."""
+"""The calls that wait for a worker, in lines that take turns. `pool.py` says when a line may start one."""
 
-from collections import deque
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from twisted.internet.defer import Deferred
 
 from .interface import Handler
 
-MAX_SLOW_KEYS = 50_000
+USUAL_WIDTH = 30
+CATCH_UP_SECONDS = 100.0  # A stock minion of any line gives up after three tries of 60 seconds.
+
+
+@dataclass(slots=True, eq=False)
+class Line:
+    """Calls that are expected to take alike. It lasts while any of them waits or runs."""
+
+    name: tuple[object, ...]
+    depth: int  # How many running calls, one behind the other, wait for each of these.
+    is_long: bool
+    is_background: bool  # Long, and no minion waits for it.
+    was_slow: bool
+    waiting: OrderedDict["QueuedTask", None] = field(default_factory=OrderedDict)
+    running: int = 0
+    width: float = USUAL_WIDTH  # How many may run at once.
+    recent_seconds: float = 0  # A moving average of how long they take.
+    usual_seconds: float = 0  # The same, of those that began before the line widened.
+    tried_newest: float = 0  # When its newest call last went ahead of the others.
+
+    @property
+    def oldest(self) -> "QueuedTask":
+        return next(iter(self.waiting))
+
+    def adapt_width(self, ended: "QueuedTask", now: float) -> None:
+        self.recent_seconds += (ended.seconds - self.recent_seconds) / 8
+        if not ended.began_wide:
+            self.usual_seconds += (ended.seconds - self.usual_seconds) / 8
+        waited = now - self.oldest.queued_at if self.waiting else 0
+        needed = len(self.waiting) * self.recent_seconds / max(CATCH_UP_SECONDS - waited, CATCH_UP_SECONDS / 4)
+        # A source that slows down under more calls gains nothing from them, and each would near its deadline.
+        keeps_pace = self.recent_seconds <= min(1.5 * self.usual_seconds, ended.deadline / 4)
+        step = 0.5 if needed > self.width and keeps_pace else -0.5
+        self.width = max(min(self.width + step, self.running + USUAL_WIDTH), USUAL_WIDTH)
 
 
 @dataclass(slots=True, eq=False)
@@ -18,63 +51,54 @@ class QueuedTask:
     packed: bytes
     deadline: float
     key: str
-    restartable: bool
-    handlers: Mapping[str, Handler] | None
+    line: Line
+    handlers: Mapping[str, Handler]
+    may_begin: Callable[[], bool] | None
     result: Deferred[Any]
-    seconds: float = 0  # Spent waiting, and then running. Counted in ticks, so a clock that jumps does no harm.
-    expected_slow: bool = False
+    queued_at: float
+    starting_seconds: float = 0  # Spent on starting its worker.
+    seconds: float = 0  # Spent running.
+    began_wide: bool = False
     asleep: bool = False  # It was last seen waiting for something, and holds no core.
     asking: Deferred[Any] | None = None
 
 
-class CallQueue:
-    """Each task has a line, and the lines take turns. Calls whose key was slow last time have one line apart."""
-
+class Lines:
     def __init__(self) -> None:
-        self.count = 0
-        self.bytes = 0
-        self._lines: dict[str, deque[QueuedTask]] = {}
-        self._slow: deque[QueuedTask] = deque()
-        self._slow_keys: dict[tuple[str, str], None] = {}
-        self._from_back = False
+        self.waiting = 0
+        self.calls_of: Counter[str] = Counter()  # Waiting, by task.
+        self.bytes_of: Counter[str] = Counter()
+        self._lines: dict[tuple[object, ...], Line] = {}
 
-    def __iter__(self) -> Iterator[QueuedTask]:
-        for line in (*self._lines.values(), self._slow):
-            yield from line
+    def __iter__(self) -> Iterator[Line]:
+        """Those in which a call waits, from the one whose turn it is."""
+        return (line for line in self._lines.values() if line.waiting)
+
+    def line_like(self, new: Line) -> Line:
+        return self._lines.setdefault(new.name, new)
 
     def add(self, call: QueuedTask) -> None:
-        call.expected_slow = call.expected_slow or (call.task, call.key) in self._slow_keys
-        (self._slow if call.expected_slow else self._lines.setdefault(call.task, deque())).append(call)
-        self.count += 1
-        self.bytes += len(call.packed)
+        call.line.waiting[call] = None
+        self._count(call, 1)
 
-    def remove(self, call: QueuedTask) -> None:
-        (self._slow if call.expected_slow else self._lines[call.task]).remove(call)
-        self._left(call)
-
-    def has_quick(self, allowed: Callable[[QueuedTask], bool]) -> bool:
-        return any(line and allowed(line[0]) for line in self._lines.values())
-
-    def take_quick(self, allowed: Callable[[QueuedTask], bool], *, suspicious: bool) -> QueuedTask | None:
-        """While `suspicious` of a run of slow calls, every other turn goes to the newest, which may be quick."""
-        for task, line in self._lines.items():
-            if line and allowed(line[0]):
-                self._lines[task] = self._lines.pop(task)
-                self._from_back = suspicious and not self._from_back
-                return self._left(line.pop() if self._from_back else line.popleft())
-        return None
-
-    def take_slow(self) -> QueuedTask | None:
-        return self._left(self._slow.popleft()) if self._slow else None
-
-    def remember(self, call: QueuedTask, *, slow: bool) -> None:
-        self._slow_keys.pop((call.task, call.key), None)
-        if slow and call.key:
-            self._slow_keys[call.task, call.key] = None
-            if len(self._slow_keys) > MAX_SLOW_KEYS:
-                del self._slow_keys[next(iter(self._slow_keys))]
-
-    def _left(self, call: QueuedTask) -> QueuedTask:
-        self.count -= 1
-        self.bytes -= len(call.packed)
+    def start(self, call: QueuedTask) -> QueuedTask:
+        del call.line.waiting[call]
+        self._count(call, -1)
+        call.line.running += 1
+        call.began_wide = call.line.width > USUAL_WIDTH
+        self._lines[call.line.name] = self._lines.pop(call.line.name)
         return call
+
+    def end(self, call: QueuedTask) -> None:
+        """Whether it was waiting or running."""
+        line = call.line
+        if call in line.waiting:
+            self.start(call)
+        line.running -= 1
+        if not line.running and not line.waiting:
+            del self._lines[line.name]
+
+    def _count(self, call: QueuedTask, step: int) -> None:
+        self.waiting += step
+        self.calls_of[call.task] += step
+        self.bytes_of[call.task] += step * len(call.packed)

@@ -7,7 +7,7 @@ from typing import Any
 from tmaster.worker.context import NoSuchFunction
 from tmaster.worker.custom.helper import needs_salt
 
-from .interface import Handler, Workers
+from .interface import Workers
 
 
 @dataclass(frozen=True)
@@ -49,16 +49,13 @@ class Site:
             return False
         return True
 
-    async def run(
-        self, order: Mapping[str, Any], *, deadline: float | None = None, handlers: Mapping[str, Handler] | None = None
-    ) -> ModuleResult:
-        """`order` is what `render/site_tasks.py` takes."""
+    async def run(self, order: Mapping[str, Any], **options: Any) -> ModuleResult:
+        """`order` is what `worker/module_tasks.py` takes. The options are those of `Workers.call`."""
         kind, name = order["kind"], order["name"]
-        reply = await self._workers.call(f"site.{kind}", order, deadline=deadline, handlers=handlers)
+        reply = await self._workers.call(f"site.{kind}", order, function=name, **options)
+        if "return" not in reply and self._helper is not None and not reply.get("final"):
+            reply = await self._helper.call(kind, order, function=name, **options)
         if "return" in reply:
-            return ModuleResult(reply["return"], reply["retcode"])
-        if self._helper is not None and not reply.get("final"):
-            reply = await self._helper.call(kind, order, deadline=deadline)
             return ModuleResult(reply["return"], reply["retcode"])
         if "for_salt" in reply:
             raise needs_salt(kind, name, self.why_no_salt, reply["for_salt"])
@@ -73,7 +70,7 @@ class Site:
         """For a worker that has found that it cannot run the function itself."""
         if self._helper is None:
             raise needs_salt(order["kind"], order["name"], self.why_no_salt)
-        return (await self._helper.call(order["kind"], order))["return"]
+        return (await self._helper.call(order["kind"], order, function=order["name"]))["return"]
 
     async def salt_has(self, order: Mapping[str, Any]) -> bool:
         try:

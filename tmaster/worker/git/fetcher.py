@@ -1,18 +1,10 @@
-"""The process that fetches. A thread that hangs in libgit2 cannot be ended, but a process can.
-
-It reads one JSON request on each line, which keeps credentials out of its arguments, and answers each with a line.
-It ends, with anything that it started, as soon as its input closes.
-"""
+"""The tasks of the processes that fetch. A thread that hangs in libgit2 cannot be ended, but a process can."""
 
 import contextlib
 import fcntl
-import json
 import os
 import shutil
-import signal
 import subprocess
-import sys
-import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
@@ -22,7 +14,7 @@ import pygit2
 from pygit2.enums import CredentialType, FetchPrune, ReferenceType
 
 from tmaster.config.git import GitSource, without_credentials
-from tmaster.runtime.channel import close_inherited
+from tmaster.worker.context import Context
 
 from .reader import export_blob, opened
 from .trees import GitError, Refs
@@ -236,26 +228,29 @@ def _repack(repository: pygit2.Repository, folder: Path) -> None:
                 part.unlink(missing_ok=True)
 
 
-def _answer(request: dict[str, Any]) -> None:
-    error = None
+def fetch_task(context: Context, request: dict[str, Any]) -> None:
+    with _task(context):
+        fetch(request["folder"], GitSource(**request["source"]), request["check"])
+
+
+def export_task(context: Context, request: dict[str, Any]) -> None:
+    with _task(context):
+        export_blob(request["folder"], request["blob"], request["destination"])
+
+
+@contextlib.contextmanager
+def _task(context: Context) -> Iterator[None]:
+    """An error may quote credentials, so it goes unlogged to the master, which takes them out."""
+    context.kept(_set_up)
     try:
-        if request["task"] == "fetch":
-            fetch(request["folder"], GitSource(**request["source"]), request["check"])
-        else:
-            export_blob(request["folder"], request["blob"], request["destination"])
+        yield
     except Exception as failure:  # noqa: BLE001 (the master reports it)
-        error = str(failure)[:2000] or type(failure).__name__
-    print(json.dumps({"error": error}), flush=True)
+        raise GitError(str(failure)[:2000] or type(failure).__name__) from None
 
 
-def main() -> None:
-    os.setsid()  # No terminal for ssh to ask on, and one group to end.
-    close_inherited(above=2)
+def _set_up(context: Context) -> None:
     os.umask(0o077)
     pygit2.settings.server_connect_timeout = CONNECT_SECONDS * 1000
     pygit2.settings.server_timeout = SILENCE_SECONDS * 1000
     pygit2.settings.owner_validation = False  # A local remote may be another user's. libgit2 runs none of its hooks.
     pygit2.settings.enable_fsync_gitdir(True)
-    for line in sys.stdin:
-        threading.Thread(target=_answer, args=(json.loads(line),), daemon=True).start()
-    os.killpg(0, signal.SIGKILL)
