@@ -99,7 +99,12 @@ class PillarConfig:
     gpg_keydir: str | None = option(
         None, maybe(_folder), "GnuPG's home folder. The default is `gpgkeys` beside this file.", live=True
     )
-    gpg_decrypt_must_succeed: bool = option(True, flag, "Fail on a value that cannot be decrypted.", live=True)
+    gpg_decrypt_must_succeed: bool | None = option(
+        None,
+        lambda value: None if value is None else flag(value),
+        "Fail a file with a value that cannot be decrypted. The default is true, except for minions of Salt 3006.",
+        live=True,
+    )
 
     renderer: str = option("jinja|yaml", text, "The renderers of a file without a shebang.", live=True)
     renderer_whitelist: tuple[str, ...] = option([], list_of(text), "Run only these renderers.", live=True)
@@ -109,6 +114,7 @@ class PillarConfig:
     jinja_trim_blocks: bool = option(False, flag, "Sets `trim_blocks` in both.", live=True)
     jinja_lstrip_blocks: bool = option(False, flag, "Sets `lstrip_blocks` in both.", live=True)
     allow_undefined: bool = option(False, flag, "An undefined Jinja variable is empty, not an error.", live=True)
+    cmd_safe: bool = option(True, flag, "`cmd.run` and its kin use a shell only with `python_shell`.", live=True)
 
     pinned_grains: tuple[str, ...] = option(
         [],

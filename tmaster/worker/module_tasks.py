@@ -14,7 +14,7 @@ from tmaster.sansio.wire.codec import pack, unpack
 
 from .context import Context, WorkerError
 from .custom.loading import Function
-from .custom.master_grains import FUNCTIONS, master_grains
+from .custom.master_grains import MasterGrains
 from .custom.modules import CustomModules, ForSalt, Lookup, ModuleScope
 
 _log = logging.getLogger(__name__)
@@ -25,14 +25,14 @@ _LONG_LIVED = ("returner", "auth")
 
 def call(context: Context, order: dict[str, Any]) -> dict[str, Any]:
     """Gives `return` and `retcode`. Where it is for Salt to try, it gives `for_salt` or `absent`, with the cause."""
-    site, kind, name = context.kept(CustomModules), order["kind"], order["name"]
+    modules, kind, name = context.kept(CustomModules), order["kind"], order["name"]
     scope = context.kept(_long_lived_scope) if kind in _LONG_LIVED else _scope(context, order)
-    with site.entered(scope):
+    with modules.entered(scope):
         function = _locate(context, kind, name, scope)
         if isinstance(function, ForSalt):
             return {"for_salt": function.cause}
         if function is None:
-            reason, is_final = site.absence(kind, name)
+            reason, is_final = modules.absence(kind, name)
             return {"absent": reason, "final": is_final}
         if order.get("probe"):
             return {"return": True, "retcode": 0}
@@ -45,9 +45,9 @@ def call(context: Context, order: dict[str, Any]) -> dict[str, Any]:
 def _locate(context: Context, kind: str, name: str, scope: ModuleScope) -> Function | ForSalt | None:
     if kind == "process":
         return _process(name, scope.dunders["__opts__"])
-    site = context.kept(CustomModules)
-    found = site.locate(kind, name)
-    if kind == "module" and not callable(found) and site.function(name) is None:
+    modules = context.kept(CustomModules)
+    found = modules.locate(kind, name)
+    if kind == "module" and not callable(found) and modules.function(name) is None:
         return scope.dunders["__salt__"].native(name) or found
     return found
 
@@ -63,10 +63,10 @@ def _process(name: str, opts: Mapping[str, Any]) -> Function | ForSalt:
 
 def _invoke(function: Function, order: Mapping[str, Any]) -> Any:
     kwargs = order.get("kwargs", {})
-    if order.get("trim"):
+    if trim := kwargs if order.get("trim") is True else order.get("trim"):
         parameters = inspect.signature(function).parameters
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
-            kwargs = {key: value for key, value in kwargs.items() if key in parameters}
+            kwargs = {key: value for key, value in kwargs.items() if key in parameters or key not in trim}
     try:
         return function(*order.get("args", ()), **kwargs)
     except (TmasterError, MemoryError):
@@ -89,30 +89,34 @@ def _long_lived_scope(context: Context) -> ModuleScope:
 
 
 def _scope(context: Context, order: Mapping[str, Any]) -> ModuleScope:
-    site, opts = context.kept(CustomModules), unpack(pack(context.settings["opts"]))  # A deep copy.
-    grains = master_grains(opts)
+    modules, opts = context.kept(CustomModules), unpack(pack(context.settings["opts"]))  # A deep copy.
+    grains = MasterGrains(context)
     runners = _Runners(context, opts)
     is_runner = order["kind"] in ("runner", "wheel")
     dunders = {"salt": runners if is_runner else _MasterFunctions(context, opts, grains), "runners": runners}
     if job := order.get("job"):
         dunders |= {**job, "jid_event": _JobEvents(context)}  # type: ignore[dict-item]
-    return site.scope(opts=opts, grains=grains, pillar={}, **dunders)
+    return modules.scope(opts=opts, grains=grains, pillar={}, **dunders)
 
 
 class _Runners(Lookup):
     """The site's own, and through the master all others."""
 
     def __init__(self, context: Context, opts: dict[str, Any]) -> None:
-        site = context.kept(CustomModules)
+        modules = context.kept(CustomModules)
         # The master's `config.get` masks secrets for operators. Site code has them in `__opts__` anyway.
         own = {"config.get": self._option}
-        super().__init__(lambda name: own.get(name) or site.find("runner", name) or functools.partial(self._ask, name))
+        super().__init__(
+            lambda name: own.get(name) or modules.find("runner", name) or functools.partial(self._ask, name)
+        )
         self._context, self._opts = context, opts
 
     def __contains__(self, name: object) -> bool:
-        site, name = self._context.kept(CustomModules), str(name)
+        modules, name = self._context.kept(CustomModules), str(name)
         return bool(
-            site.find("runner", name) or self._context.ask("site.has_runner", name) or site.salt.has("runner", name)
+            modules.find("runner", name)
+            or self._context.ask("site.has_runner", name)
+            or modules.helper.has("runner", name)
         )
 
     def get(self, name: str, default: Any = None) -> Any:
@@ -140,17 +144,18 @@ class _MasterFunctions(Lookup):
     """`__salt__` where no minion is meant."""
 
     def __init__(self, context: Context, opts: dict[str, Any], grains: dict[str, Any]) -> None:
-        site = context.kept(CustomModules)
-        super().__init__(lambda name: site.function(name) or self.native(name) or site.salt.function(name))
+        modules = context.kept(CustomModules)
+        super().__init__(
+            lambda name: modules.function(name) or self.native(name) or modules.helper.proxy("module", name)
+        )
         self._context, self._opts, self._grains = context, opts, grains
 
     def __contains__(self, name: object) -> bool:
-        site, name = self._context.kept(CustomModules), str(name)
-        return bool(site.function(name) or self.native(name) or site.salt.has("module", name))
+        modules, name = self._context.kept(CustomModules), str(name)
+        return bool(modules.function(name) or self.native(name) or modules.helper.has("module", name))
 
     def native(self, name: str) -> Function | None:
         own: dict[str, Callable[..., Any]] = {
-            **FUNCTIONS,
             "event.send": lambda tag, data=None, **more: self._fire({**(data or {}), **more}, tag),
             "event.fire": self._fire,
             "event.fire_master": self._fire,
@@ -161,7 +166,7 @@ class _MasterFunctions(Lookup):
     def _functions(self) -> Mapping[str, Function]:
         from .pillar_tasks import salt_functions  # It brings Jinja, which most runners and returners do without.
 
-        return salt_functions(self._context, self._opts, self._grains, {})
+        return salt_functions(self._context, self._opts, self._grains)
 
     def _fire(self, data: Mapping[str, Any], tag: str) -> bool:
         self._context.ask("site.event", {"tag": tag, "data": data})

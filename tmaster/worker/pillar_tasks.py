@@ -9,7 +9,7 @@ from tmaster.errors import LimitExceeded, TmasterError
 from tmaster.sansio.wire.codec import pack
 
 from .context import Context
-from .custom.master_grains import master_grains
+from .custom.master_grains import MasterGrains
 from .render.compiler import Compiler
 from .render.engine import RenderEngine
 from .render.explain import Explanation
@@ -73,11 +73,13 @@ def master_tops(context: Context, payload: dict[str, Any]) -> dict[Any, Any]:
     for name, arguments in engine.config.master_tops.items():
         try:
             with scope.dunders():
-                function = engine.site.top(name)
+                function = engine.modules.top(name)
                 if function is None and name == "ext_nodes":
                     found = ext_nodes(arguments, scope.subject.id)
                 else:
-                    found = (function or engine.site.salt.top(name))(opts=minion_opts, grains=scope.grains)
+                    found = (function or engine.modules.helper.proxy("top", f"{name}.top"))(
+                        opts=minion_opts, grains=scope.grains
+                    )
             tops = merge(tops, found, merge_lists=True)
         except MemoryError:
             raise
@@ -89,9 +91,9 @@ def master_tops(context: Context, payload: dict[str, Any]) -> dict[Any, Any]:
 def render_file(context: Context, payload: dict[str, Any]) -> Any:
     """A file of the master's own, such as a reaction. It imports from beside itself, and then from the file server."""
     engine = context.kept(RenderEngine)
-    scope = RenderScope(
-        engine, Subject(engine.master_id, {**master_grains(context.settings["opts"]), "id": engine.master_id})
-    )
+    grains = MasterGrains(context)
+    opts = engine.fresh_opts() | {"grains": grains}
+    scope = RenderScope(engine, Subject(engine.master_id, grains), opts=opts)
     path = payload["path"]
     env = path.partition("?saltenv=")[2] or "base"
     from_server = served(scope, env)
@@ -106,10 +108,6 @@ def render_file(context: Context, payload: dict[str, Any]) -> Any:
     return scope.render(source, how)
 
 
-def salt_functions(
-    context: Context, opts: dict[str, Any], grains: dict[Any, Any], pillar: dict[Any, Any]
-) -> Mapping[str, Any]:
+def salt_functions(context: Context, opts: dict[str, Any], grains: dict[Any, Any]) -> Mapping[str, Any]:
     """`__salt__` for site code that runs outside a pillar, such as a runner."""
-    scope = RenderScope(context.kept(RenderEngine), Subject(opts.get("id", ""), grains), opts=opts)
-    scope.pillar = pillar
-    return scope.salt
+    return RenderScope(context.kept(RenderEngine), Subject(opts.get("id", ""), grains), opts=opts).salt

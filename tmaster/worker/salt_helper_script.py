@@ -3,6 +3,7 @@
 It speaks the frames of `runtime/channel.py`. It is never imported, and must suit every Python that Salt 3006 does.
 """
 
+import contextvars
 import datetime
 import importlib
 import importlib.util
@@ -50,6 +51,20 @@ def plain(value: Any) -> Any:
     raise TypeError(f"cannot pack {type(value).__name__}")
 
 
+def pack(value: Any) -> bytes:
+    packb = importlib.import_module("msgpack").packb
+    return bytes(packb(value, default=plain, use_bin_type=True, unicode_errors="surrogateescape"))
+
+
+def stop_masking() -> None:
+    """Salt 3008's `pillar.get` and its kin give asterisks, except while Salt's own pillar compiler is at work.
+
+    The switch is replaced, not set, so that it also holds in threads that a module starts.
+    """
+    if importlib.util.find_spec("salt.utils.secret"):
+        salt("utils.secret").mask_pillar = contextvars.ContextVar("mask_pillar", default=False)
+
+
 class Helper:
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self.opts = dict(salt("config").master_config(self.config_file(settings["opts"], settings["site"])))
@@ -92,13 +107,13 @@ class Helper:
                     del sys.modules[name]
             importlib.invalidate_caches()
 
-    def opts_for(self, minion: Any) -> dict[str, Any]:
+    def opts_for(self, order: Mapping[str, Any]) -> dict[str, Any]:
         """The options of execution modules on the master, with a minion's grains or else the master's own."""
         if self.minion_opts is None:
             self.minion_opts = dict(salt("config").minion_config(self.opts["conf_file"], role="master"))
             self.minion_opts.update(self.opts, file_client="local", grains={}, pillar={})
-        if minion:
-            return {**self.minion_opts, **minion["opts"], "grains": minion["grains"], "pillar": minion["pillar"]}
+        if "minion_opts" in order:
+            return {**self.minion_opts, **order["minion_opts"], "grains": order["grains"], "pillar": order["pillar"]}
         if not self.minion_opts["grains"]:
             self.minion_opts["grains"] = dict(salt("loader").grains(dict(self.minion_opts)))
         return dict(self.minion_opts)
@@ -106,13 +121,14 @@ class Helper:
     def functions(self, order: Mapping[str, Any], context: dict[str, Any]) -> Any:
         kind, loader = order["kind"], salt("loader")
         if kind in ("runner", "wheel"):
-            opts = dict(self.opts)
+            opts = {**self.opts, "grains": self.opts_for({})["grains"]}
             if kind == "wheel":
                 return loader.wheels(opts, context=context)
             return loader.runner(opts, utils=loader.utils(opts), context=context)
-        opts = self.opts_for(order.get("minion"))
+        opts = self.opts_for(order)
         utils = loader.utils(opts)
-        modules = loader.minion_mods(opts, utils=utils, context=context)
+        # An external pillar has the master's id, but the functions that it calls have the minion's.
+        modules = loader.minion_mods({**opts, "id": opts.get("minion_id") or opts["id"]}, utils=utils, context=context)
         loaders = {
             "module": lambda: modules,
             "utils": lambda: utils,
@@ -125,7 +141,7 @@ class Helper:
         }
         return loaders[kind]()
 
-    def find(self, order: Mapping[str, Any], context: dict[str, Any]) -> Any:
+    def find(self, order: Mapping[str, Any], context: dict[str, Any], held: dict[str, Any]) -> Any:
         kind, name = order["kind"], order["name"]
         if kind == "process":
             module, _, attribute = name.rpartition(".")
@@ -147,28 +163,31 @@ class Helper:
             reason = functions.missing_fun_string(name) if key == name else f"{key!r} is not available."
             raise Refusal("NoSuchFunction", reason)
         if order.get("job"):
-            self.introduce_job(functions, order["job"], context)
-        context["functions"] = functions  # A loader that is collected takes its modules' dunders with it.
+            self.introduce_job(functions, order["job"], held)
+        held["functions"] = functions  # A loader that is collected takes its modules' dunders with it.
         return functions[key]
 
-    def introduce_job(self, functions: Any, job: Mapping[str, Any], context: dict[str, Any]) -> None:
+    def introduce_job(self, functions: Any, job: Mapping[str, Any], held: dict[str, Any]) -> None:
         """Salt's own client would do this, but would also fire `new` and `ret` and store the job, as the master has."""
         events = salt("utils.event")
-        context["bus"] = events.get_event("master", self.opts["sock_dir"], opts=self.opts, listen=False)
+        held["bus"] = events.get_event("master", self.opts["sock_dir"], opts=self.opts, listen=False)
         dunders = {f"__{key}__": value for key, value in job.items()}
-        dunders["__jid_event__"] = events.NamespacedEvent(context["bus"], job["tag"])
+        dunders["__jid_event__"] = events.NamespacedEvent(held["bus"], job["tag"])
         for name in list(functions):
             getattr(functions[name], "__globals__", {}).update(dunders)
 
     def call(self, order: Mapping[str, Any]) -> dict[str, Any]:
-        held: dict[str, Any] = {}
+        context, held = dict(order.get("context", {})), {}  # type: ignore[var-annotated]
         try:
-            function = self.find(order, held)
-            result = True if order.get("probe") else invoke(function, order)
+            function = self.find(order, context, held)
+            if "context" in order:
+                result: Any = invoke_for_worker(function, order, context)
+            else:
+                result = True if order.get("probe") else invoke(function, order)
         finally:
             if "bus" in held:
                 held["bus"].destroy()
-        retcode = held.get("retcode", 0)
+        retcode = context.get("retcode", 0)
         if order.get("job") and not retcode and isinstance(result, dict) and "data" in result:
             retcode = 0 if salt("utils.state").check_result(result["data"]) else 1
         return {"return": result, "retcode": retcode}
@@ -180,12 +199,13 @@ def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
 
 def invoke(function: Any, order: Mapping[str, Any]) -> Any:
     args, kwargs = list(order.get("args", ())), dict(order.get("kwargs", {}))
-    if order.get("trim") or order.get("job"):
+    trim = kwargs if order.get("trim") is True else order.get("trim") or ()
+    if trim or order.get("job"):
         parameters = parameters_of(function)
         if order.get("job") and "orchestration_jid" in parameters:
             kwargs.setdefault("orchestration_jid", order["job"]["jid"])
-        if order.get("trim") and not any(one.kind is one.VAR_KEYWORD for one in parameters.values()):
-            kwargs = {key: value for key, value in kwargs.items() if key in parameters}
+        if not any(one.kind is one.VAR_KEYWORD for one in parameters.values()):
+            kwargs = {key: kwargs[key] for key in kwargs if key in parameters or key not in trim}
     if order["kind"] == "pillar" and "extra_minion_data" not in parameters_of(function):
         kwargs.pop("extra_minion_data", None)
     if order["kind"] == "renderer" and isinstance(args[0], str):
@@ -198,6 +218,38 @@ def invoke(function: Any, order: Mapping[str, Any]) -> Any:
     return result.getvalue() if isinstance(result, io.StringIO) else result
 
 
+def invoke_for_worker(function: Any, order: Mapping[str, Any], context: dict[str, Any]) -> dict[str, Any]:
+    """Gives `value` or `error`, and under `changed` what the worker must change in place: see `custom/helper.py`."""
+    parts = {"args": order["args"], "kwargs": order["kwargs"], "context": context}
+    if "minion_opts" in order and hasattr(function, "loader"):
+        parts.update({name: function.loader.pack[f"__{name}__"] for name in ("grains", "pillar")})
+    before = {name: pack(order[name]) for name in parts}
+    try:
+        reply = {"value": invoke(function, order)}
+    except MemoryError:
+        raise
+    except Exception as error:  # noqa: BLE001 (the worker raises it)
+        reply = {"error": explained(error, order)}
+    if not survives_copying(context):
+        del parts["context"]
+    return {**reply, "changed": {name: part for name, part in parts.items() if pack(part) != before[name]}}
+
+
+def survives_copying(context: dict[str, Any]) -> bool:
+    try:
+        return bool(json.loads(json.dumps(context)) == context)
+    except (TypeError, ValueError):
+        return False
+
+
+def explained(error: BaseException, order: Mapping[str, Any]) -> str:
+    summary = f"{order['name']} raised {type(error).__name__}"
+    if order.get("secret"):  # The message may quote a password.
+        return summary
+    log.exception("the %s %s failed", order["kind"], order["name"])
+    return f"{summary}: {error}"
+
+
 def perform(channel: Any, get_helper: Any, order: Mapping[str, Any], memory_bytes: int) -> None:
     try:
         try:
@@ -208,12 +260,8 @@ def perform(channel: Any, get_helper: Any, order: Mapping[str, Any], memory_byte
         channel.conclude(memory_bytes, "result", result)
     except Refusal as refusal:
         channel.conclude(memory_bytes, "error", *refusal.args)
-    except (Exception, SystemExit) as error:
-        detail = ""
-        if not order.get("secret"):  # The message may quote a password.
-            log.exception("the %s %s failed", order["kind"], order["name"])
-            detail = f": {error}"
-        channel.conclude(memory_bytes, "error", "", f"{order['name']} raised {type(error).__name__}{detail}")
+    except (Exception, SystemExit) as error:  # noqa: BLE001 (the master raises it)
+        channel.conclude(memory_bytes, "error", "", explained(error, order))
 
 
 def main(memory_bytes: int) -> None:
@@ -223,11 +271,8 @@ def main(memory_bytes: int) -> None:
     frames.settle(memory_bytes)
     for name in ("config", "loader", "utils.event", "utils.state"):
         salt(name)
-    msgpack = importlib.import_module("msgpack")
-    channel = frames.Channel(
-        lambda value: msgpack.packb(value, default=plain, use_bin_type=True, unicode_errors="surrogateescape"),
-        lambda packed: salt("payload").loads(packed, encoding="utf-8"),
-    )
+    stop_masking()
+    channel = frames.Channel(pack, lambda packed: salt("payload").loads(packed, encoding="utf-8"))
     logging.getLogger().handlers[:] = [frames.LogForwarder(channel)]
     channel.send("ready")
     settings: dict[str, Any] = {}

@@ -19,11 +19,16 @@ STATES: Tree = {
             return __virtualname__
         def where():
             return salt.utils.dictupdate.merge({"id": __grains__["id"]}, {"role": __salt__["grains.get"]("role")})
+        def fill(given):
+            given["calls"].append(__context__.setdefault("calls", 0))
+            __context__["calls"] += 1
     """,
     "_pillar/cmdb.py": """
         import salt.utils.data
         def ext_pillar(minion_id, pillar, rack):
-            return {"cmdb": salt.utils.data.decode({"host": minion_id.encode(), "rack": rack})}
+            seen = [__salt__["pillar.get"]("login:password"), __salt__["config.get"]("id")]
+            del pillar["login"]["password"]
+            return {"cmdb": salt.utils.data.decode({"host": minion_id.encode(), "rack": rack, "seen": seen})}
     """,
     "_renderers/shout.py": """
         import salt.utils.stringutils
@@ -33,9 +38,13 @@ STATES: Tree = {
     "_runners/deploy.py": """
         def plain(size):
             return {"size": size, "up": __salt__["manage.present"](), "jid": len(__jid__)}
+        def grains():
+            return [__grains__["saltversion"][:4], __grains__["hall"]]
     """,
     "_runners/ask.py": """
         import salt.client
+        def grains():
+            return [__grains__["saltversion"][:4], __grains__["hall"]]
         def minion(id):
             __jid_event__.fire_event({"message": "asking"}, "progress")
             with salt.client.get_local_client(__opts__["conf_file"]) as client:
@@ -82,6 +91,9 @@ PILLARS: Tree = {
     "calls.sls": """
         plain: {{ salt['plain.where']() | json }}
         salty: {{ salt['merging.where']() | json }}
+        {% set given = {'calls': []} %}{% do salt['merging.fill'](given) %}{% do salt['merging.fill'](given) %}
+        filled: {{ given | json }}
+        login: {user: app, password: sesame}
         stock: {{ salt['test.fib'](10)[0] }}
         argument: '{{ salt['cmd.run']('umask', python_shell=True, umask='027') }}'
         filters: {{ [{'b': 'c'} | xml | regex_search('<b>c</b>'), ['| k |', '| 1 |'] | mysql_to_dict('k')] | json }}
@@ -130,6 +142,7 @@ def prepare(lab: Lab) -> Site:
     site = Site(
         lab,
         auto_accept=True,
+        grains={"hall": "east"},
         tmaster={"salt_helper": {"python": lab.stock("python")}, "site_code": {"saltenvs": ["base"]}},
         ext_pillar=[{"cmdb": {"rack": "r7"}}, {"extra_minion_data_in_pillar": {"include": "*"}}],
         peer_run={"web": ["deploy.*", "ask.*"]},
@@ -164,12 +177,14 @@ def pillar_uses_workers_and_salt_and_sees_edits(site: Site) -> None:
     expected = {
         "plain": {"id": "web", "under_salt": False},
         "salty": {"id": "web", "role": "front"},
+        "filled": {"calls": [0, 1]},
+        "login": {"user": "app"},
         "stock": 55,
         "argument": "0027",
         "filters": [["<b>c</b>"], {"1": {"k": 1}}],
         "shouted": "QUIET",
         "code": ["code", "web"],
-        "cmdb": {"host": "web", "rack": "r7"},
+        "cmdb": {"host": "web", "rack": "r7", "seen": ["sesame", "web"]},
         "aisle": 4,
     }
     equal(pillar(site), expected)
@@ -181,6 +196,8 @@ def pillar_uses_workers_and_salt_and_sees_edits(site: Site) -> None:
 @site_code.scenario()
 def runners_run_with_and_without_salt(site: Site) -> None:
     equal(site.ask("web", "publish.runner", "deploy.plain", "arg=3"), {"size": 3, "up": ["web"], "jid": 20})
+    for runner in ("deploy.grains", "ask.grains"):
+        equal(site.ask("web", "publish.runner", runner), [site.lab.line, "east"], f"the grains of {runner}")
     with site.events() as events:
         equal(site.ask("web", "publish.runner", "ask.minion", "arg=web"), {"web": "hello"})
         events.wait("salt/run/*/progress", message="asking")

@@ -67,6 +67,10 @@ class TopTests(PillarTestCase):
 
 
 class IncludeTests(PillarTestCase):
+    def test_a_leading_slash_means_the_root(self):
+        files = {"top.sls": "base: {'*': [/a, /etc/hosts]}", "a.sls": "include: [/d/b]", "d/b.sls": "b: 1"}
+        self.assertEqual(self.pillar(files), {"b": 1, "_errors": [missing("/etc/hosts")]})
+
     def test_the_includer_wins_unless_told_otherwise(self):
         files = {"top.sls": TOP, "a.sls": "include: [b]\nx: {v: a, a: 1}", "b.sls": "include: [a]\nx: {v: b, b: 1}"}
         self.assertEqual(self.pillar(files), {"x": {"v": "a", "a": 1, "b": 1}})

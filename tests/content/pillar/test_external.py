@@ -32,6 +32,18 @@ class ExternalTests(PillarTestCase):
         self.configure(ext_pillar=[{"own": "w"}])
         self.assertEqual(self.rendered("a: 1", extra_minion_data={"x": 2})["w"], ["web1", "boss_master", 1, {"x": 2}])
 
+    def test_a_key_that_any_of_them_removes_stays_removed(self):
+        write(self.dir / "extmods", {"pillar/own.py": "def ext_pillar(id, pillar, key): del pillar[key]"})
+        self.configure(ext_pillar=[{"own": "a"}, {"cmd_json": """echo '{"e": 1}'"""}, {"own": "b"}])
+        self.assertEqual(self.rendered("{a: 1, b: 1, c: 1}"), {"c": 1, "e": 1})
+
+    def test_no_pillar_is_served_past_a_custom_one_that_could_not_run(self):
+        write(self.dir / "extmods", {"pillar/own.py": "import salt\ndef ext_pillar(id, pillar, key): del pillar[key]"})
+        self.configure(ext_pillar=[{"own": "secret"}])
+        ((key, (error,)),) = self.rendered("secret: 1").items()
+        self.assertEqual(key, "_errors")
+        self.assertRegex(error, "'own' could not be run: .* needs Salt")
+
     def test_an_embedders(self):
         self.configure(ext_pillar=[{"placed": {"n": 2}}])
         self.area.embedded.add("unplaced", lambda id, pillar, grains: succeed({"last": [pillar["n"], grains["os"]]}))

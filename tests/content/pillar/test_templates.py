@@ -176,6 +176,14 @@ class GpgTests(PillarTestCase):
         self.configure(gpg_keydir=self.home, decrypt_pillar=["door"], tmaster={"pillar": {"override_last": True}})
         self.assertEqual(self.pillar(pillar_override={"door": self.sealed}), {"door": self.sealed})
 
+    def test_a_value_that_does_not_open_fails_its_file_as_in_the_minions_release(self):
+        self.write({"top.sls": TOP, "a.sls": "#!yaml|gpg\n" + self.text})
+        kept, lost = {"door": self.sealed.rstrip("\n")}, {"_errors": [failed("a")]}
+        for option, old, new in ((None, kept, lost), (True, lost, lost), (False, kept, kept)):
+            self.configure(gpg_keydir=self.dir / "no-keys", gpg_decrypt_must_succeed=option)
+            self.assertEqual([self.pillar(grains={"saltversion": v}) for v in ("3006.9", "3007.1")], [old, new])
+        self.assertIn("It stays encrypted", self.log.text)
+
 
 class Server(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
@@ -241,11 +249,27 @@ class FunctionTests(PillarTestCase):
         write(self.dir / "states", {"map.sls": "id: {{ grains.id }}"})
         self.assertEqual(self.value("salt.slsutil.renderer('salt://map.sls')"), {"id": "web1"})
 
-    def test_match_uses_the_masters_id_and_no_data_store_as_in_salt(self):
-        calls = "[salt.match.glob('boss*'), salt.match.glob('web*', minion_id=grains.id), salt.match.data('id:*')]"
-        self.assertEqual(self.value(calls), [True, True, False])
+    def test_functions_see_the_minions_id(self):
+        calls = (
+            "[salt.match.glob('web*'), salt.match.glob('boss*'), salt.match.glob('db*', 'db1'), ifelse('web*', 1, 2)]"
+        )
+        self.assertEqual(self.value(calls), [True, False, True, 1])
+        self.assertEqual(self.value("salt.config.get('id')"), "web1")
+
+    def test_a_minion_cannot_name_an_sdb_secret(self):
+        address = "sdb://system/PATH"
+        self.configure(system={"driver": "env"})
+        calls = "[salt.config.get('saltenv'), salt.config.get('own'), salt.config.get('grains:own', merge='recurse')]"
+        self.assertEqual(self.value(calls, saltenv=address, grains={"own": address}), [address] * 3)
+
+    def test_cmd_safe_off_gives_a_shell_to_calls_that_do_not_say(self):
+        calls = "[salt.cmd.run('echo a | tr a b'), salt.cmd.run('echo a | tr a b', python_shell=False)]"
+        self.assertEqual(self.value(calls), ["a | tr a b"] * 2)
+        self.configure(cmd_safe=False)
+        self.assertEqual(self.value(calls), ["b", "a | tr a b"])
 
     def test_addresses(self):
+        self.enterContext(mock.patch.dict(os.environ, PATH="/no/dig/here"))
         self.assertEqual(self.value("salt.dnsutil.A('127.0.0.1')"), ["127.0.0.1"])
         table = "Iface Destination Gateway Flags R U M Mask\neth0 00000000 0A00000A 0003 0 0 0 00000000\n"
         (route,) = default_routes("inet", table + "eth0 0000000A 00000000 0001 0 0 0 000000FF\n")

@@ -1,14 +1,26 @@
-"""Functions that run in the Salt helper, as a worker sees them."""
+"""Stand-ins for functions that run in the Salt helper.
 
+In salt-master such a function shares memory with its caller: an external pillar removes a key from the pillar that it
+is given, and a module fills a template's map. The helper works on copies. So it sends back each of the arguments,
+`__grains__`, `__pillar__` and `__context__` that the call changed, even if the call then failed, and the same changes
+are made here in place.
+"""
+
+import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tmaster.worker.context import Context, NeedsSalt
+from tmaster.sansio.wire.codec import pack, unpack
+from tmaster.worker.context import Context, NeedsSalt, WorkerError
 
 from .loading import Function
 
 # Of `__opts__`, those that differ from one minion's render to the next.
 _MINION_OPTS = ("id", "minion_id", "saltenv", "pillarenv", "environment")
+
+
+class RaisedInSalt(WorkerError):
+    """The function ran and raised. Any other error means that it may not have run, or not to its end."""
 
 
 def needs_salt(kind: str, name: str, why_absent: str, cause: str = "tmaster has no such function") -> NeedsSalt:
@@ -22,41 +34,33 @@ def is_salts(function: Function) -> bool:
 
 
 class HelperFunctions:
-    """Each method gives a callable, which raises NeedsSalt without a helper and NoSuchFunction if Salt lacks it."""
-
     def __init__(self, context: Context, why_absent: str, dunders: Callable[[], Mapping[str, Any]]) -> None:
         self.why_absent = why_absent  # Empty if there is a helper.
         self._context = context
         self._dunders = dunders
 
-    def function(self, name: str) -> Function:
-        return self.proxy("module", name)
-
-    def ext_pillar(self, name: str) -> Function:
-        return self.proxy("pillar", f"{name}.ext_pillar")
-
-    def top(self, name: str) -> Function:
-        return self.proxy("top", f"{name}.top")
-
-    def renderer(self, name: str) -> Function:
-        return self.proxy("renderer", f"{name}.render")
-
-    def filter(self, name: str) -> Function:
-        return self.proxy("filter", name, "tmaster has no such filter")
-
     def has(self, kind: str, name: str) -> bool:
-        entry = {"pillar": ".ext_pillar", "top": ".top", "renderer": ".render"}.get(kind, "")
-        return not self.why_absent and bool(self._context.ask("salt.has", self._order(kind, name + entry)))
+        return not self.why_absent and bool(self._context.ask("salt.has", self._order(kind, name)))
 
     def proxy(self, kind: str, name: str, cause: str = "tmaster has no such function") -> Function:
+        """Calling it raises NeedsSalt without a helper, and NoSuchFunction if Salt lacks the function."""
+
         def call(*args: Any, **kwargs: Any) -> Any:
             if self.why_absent:
                 raise needs_salt(kind, name, self.why_absent, cause)
-            order = {**self._order(kind, name), "args": args, "kwargs": kwargs}
+            context = self._dunders()["__context__"]
+            order = {**self._order(kind, name), "args": list(args), "kwargs": kwargs}
+            order["context"] = context if _survives_copying(context) else {}
             try:
-                return self._context.ask("salt.call", order)
+                reply = self._context.ask("salt.call", order)
             except TypeError as error:
                 raise TypeError(f"the arguments of {name} must be plain data: {error}") from None
+            before = unpack(pack({part: order[part] for part in reply["changed"]}))
+            for part, after in reply["changed"].items():
+                repeat_changes(order[part], before[part], after)
+            if "error" in reply:
+                raise RaisedInSalt(reply["error"])
+            return reply["value"]
 
         call.__name__ = name
         return call
@@ -66,5 +70,37 @@ class HelperFunctions:
         if "minion_id" not in dunders["__opts__"]:
             return {"kind": kind, "name": name}
         opts = {key: dunders["__opts__"][key] for key in _MINION_OPTS if key in dunders["__opts__"]}
-        minion = {"opts": opts, "grains": dict(dunders["__grains__"]), "pillar": dict(dunders["__pillar__"])}
-        return {"kind": kind, "name": name, "minion": minion}
+        data = {"grains": dunders["__grains__"], "pillar": dunders["__pillar__"]}
+        return {"kind": kind, "name": name, "minion_opts": opts, **data}
+
+
+def _survives_copying(context: dict[str, Any]) -> bool:
+    """All of it or none: a module that finds its flag there also expects its connection."""
+    try:
+        return bool(json.loads(json.dumps(context)) == context)
+    except (TypeError, ValueError):
+        return False
+
+
+def repeat_changes(target: Any, before: Any, after: Any) -> Any:
+    """Makes in `target` the changes that lead from `before` to `after`, and returns what now stands in its place.
+
+    What did not change is not written. Two keys may share one map through a YAML alias, and the copy that the helper
+    left alone must not put back what it removed from the other.
+    """
+    if pack(before) == pack(after):
+        return target
+    if isinstance(target, dict) and isinstance(after, dict):
+        for key in before.keys() - after.keys():
+            target.pop(key, None)
+        for key, value in after.items():
+            if key not in before:
+                target[key] = value
+            elif key in target:
+                target[key] = repeat_changes(target[key], before[key], value)
+        return target
+    if isinstance(target, list) and isinstance(after, list):
+        in_step = len(target) == len(before) == len(after)
+        target[:] = list(map(repeat_changes, target, before, after)) if in_step else after
+        return target
+    return after

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from tmaster.worker.context import Context
+from tmaster.worker.context import Context, WorkerError
 
 from .finding import ModuleFinder, ModuleSource
 from .helper import HelperFunctions, needs_salt
@@ -61,10 +61,10 @@ class CustomModules:
     def __init__(self, context: Context) -> None:
         settings = context.settings.get("site", {})
         self._mirror = settings.get("mirror", "\0")
-        self._shelf = ModuleFinder(context, settings.get("folders", {}))
+        self._finder = ModuleFinder(context, settings.get("folders", {}))
         self._scope = self.scope(opts=context.settings.get("opts", {}), salt={}, grains={}, pillar={})
         why_absent = settings.get("why_no_salt", "this master has no Salt helper")
-        self.salt = HelperFunctions(context, why_absent, lambda: self._scope.dunders)
+        self.helper = HelperFunctions(context, why_absent, lambda: self._scope.dunders)
 
     def scope(self, **dunders: Any) -> ModuleScope:
         """`opts` becomes `__opts__`, and so on."""
@@ -111,17 +111,17 @@ class CustomModules:
         found = self.locate(kind, name)
         if not isinstance(found, ForSalt):
             return found
-        if not self.salt.why_absent:
+        if not self.helper.why_absent:
             # The module may add to a native one of the same name, which then has the other functions.
-            if kind == "module" and not self.salt.has(kind, name):
+            if kind == "module" and not self.helper.has(kind, name):
                 return None
         elif kind == "module" and found.path.startswith(self._mirror):
             return None  # Most likely meant for minions. It must not hide a native function.
-        return self.salt.proxy(kind, name, found.cause)
+        return self.helper.proxy(kind, name, found.cause)
 
     def locate(self, kind: str, name: str) -> Function | ForSalt | None:
         module_name, _, function_name = name.partition(".")
-        for source in self._shelf.candidates(kind, module_name):
+        for source in self._finder.candidates(kind, module_name):
             module = self._module(kind, source)
             if isinstance(module, ForSalt):
                 return module
@@ -130,10 +130,18 @@ class CustomModules:
                 return self._explaining(kind, name, function) if source.imports_salt else function
         return None
 
+    def functions(self, kind: str) -> Iterator[tuple[str, Function]]:
+        """All of a kind that load here, for grains, which nobody asks for by name."""
+        for name in self._finder.names(kind):
+            for source in self._finder.candidates(kind, name):
+                with contextlib.suppress(WorkerError):  # It has been logged.
+                    if source.stem == name and isinstance(module := self._module(kind, source), Loaded):
+                        yield from ((f"{name}.{key}", function) for key, function in module.functions.items())
+
     def absence(self, kind: str, name: str) -> tuple[str, bool]:
         """Why `locate` found nothing, if the site has such a module, and whether Salt could not find more either."""
         module_name, _, function_name = name.partition(".")
-        for source in self._shelf.candidates(kind, module_name):
+        for source in self._finder.candidates(kind, module_name):
             module = self._module(kind, source)
             if isinstance(module, Loaded) and module.reason:
                 return module.reason, False
@@ -143,9 +151,9 @@ class CustomModules:
 
     def _module(self, kind: str, source: ModuleSource) -> Loaded | ForSalt:
         scope = self._scope
-        self._shelf.refresh("utils")
-        if scope.edition != self._shelf.edition:
-            scope.modules, scope.edition = {}, self._shelf.edition
+        self._finder.refresh("utils")
+        if scope.edition != self._finder.edition:
+            scope.modules, scope.edition = {}, self._finder.edition
         key = (kind, source.path)
         if key not in scope.modules:
             scope.modules[key] = Loaded()  # For a `__virtual__` that looks up its own name.
@@ -157,12 +165,12 @@ class CustomModules:
         return scope.modules[key]
 
     def _load(self, kind: str, source: ModuleSource) -> Loaded | ForSalt:
-        if not self.salt.why_absent and source.imports_salt:
+        if not self.helper.why_absent and source.imports_salt:
             return ForSalt(f"{source.path} imports salt", source.path)
-        if foreign := sorted(source.utils.difference(self._shelf.names("utils"))):
+        if foreign := sorted(source.utils.difference(self._finder.names("utils"))):
             return ForSalt(f"{source.path} uses Salt's utility {foreign[0]!r}", source.path)
         try:
-            return load(source, kind, self._scope.dunders, self._shelf.folders.get("utils", ()))
+            return load(source, kind, self._scope.dunders, self._finder.folders.get("utils", ()))
         except ImportError as error:
             return ForSalt(f"{source.path} imports {error.name or error}, which tmaster's Python lacks", source.path)
 
@@ -176,6 +184,6 @@ class CustomModules:
             except ImportError as error:
                 if (error.name or "").partition(".")[0] != "salt":
                     raise
-                raise needs_salt(kind, name, self.salt.why_absent, "it imports salt") from None
+                raise needs_salt(kind, name, self.helper.why_absent, "it imports salt") from None
 
         return call

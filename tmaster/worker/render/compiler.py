@@ -44,7 +44,9 @@ class Compiler:
         else:
             pillar.update(self._files(top))
             if with_external:
-                pillar.update(self._external(pillar))
+                extended = dict(self._external(pillar))
+                pillar.clear()  # Salt 3008 puts back a key that any external pillar but the first has removed.
+                pillar.update(extended)
         if self._config.pillar_opts:
             # Without our own options, which hold secrets such as the metrics token.
             pillar["master"] = {name: value for name, value in self.scope.opts.items() if name != "tmaster"}
@@ -52,7 +54,10 @@ class Compiler:
             pillar["_errors"] = errors
         pillar = self._with_override(pillar, self._override)
         self._decrypt(pillar)
-        return self._with_override(pillar, self.scope.subject.override) if self._config.override_last else pillar
+        if self._config.override_last and (override := self.scope.subject.override):
+            # Salt starts from the override too, which decides the order of keys and of merged lists.
+            return self._with_override(self._merger.merge(clone(override), pillar), override)
+        return pillar
 
     def compile_within(self, env: str, files: Overlay) -> Data:
         """The pillar of another tree with a top file of its own, as a git remote has."""
@@ -106,7 +111,7 @@ class Compiler:
             data = external.run(call)
             if data and not isinstance(data, Mapping):
                 raise TmasterError(f"it gave a {type(data).__name__}, not a map")
-        except MemoryError:
+        except (MemoryError, external.NotRun):
             raise
         except (Exception, SystemExit) as error:  # noqa: BLE001 (it may be the site's code)
             _log.error("pillar of %r: ext_pillar %s failed: %r", self.scope.subject.id, call.name, str(error))
@@ -147,7 +152,7 @@ class Compiler:
             choices = ", ".join(allowed)
             raise TmasterError(f"'{renderer}' is not a valid decryption renderer. Valid choices are: {choices}")
         if renderer == "gpg":
-            return self.scope.engine.gpg.decrypt(value, self.scope.secrets)
+            return self.scope.decrypt(value)
         decrypt = foreign_renderer(self.scope, renderer)
         if decrypt is None:
             raise TmasterError(f"Decryption renderer '{renderer}' is not available")

@@ -21,6 +21,8 @@ TARGET_CACHE_BYTES = 8 << 20
 GIT_TREES_KEPT = 64
 WARNINGS_KEPT = 1000
 
+_NO_FILTER = "tmaster has no such filter"
+
 _log = logging.getLogger(__name__)
 
 
@@ -31,23 +33,25 @@ class RenderEngine:
         self.embedded_pillars: list[str] = context.settings.get("embedded_pillars", [])
         self.master_id: str = context.settings["opts"].get("id", "")
         self.ask = context.ask
-        self.site = context.kept(CustomModules)
+        self.modules = context.kept(CustomModules)
         self.disk = SourceReader(config.pillar_bytes, self._is_ignored)
         self.yaml = YamlCache()
-        self.templates = Templates(self.yaml, self.site.salt.filter)
-        self.gpg = Gpg(settings.gpg_keydir, config.gpg_decrypt_must_succeed, _log.warning)
+        self.templates = Templates(self.yaml, lambda name: self.modules.helper.proxy("filter", name, _NO_FILTER))
+        self.gpg = Gpg(
+            settings.gpg_keydir,
+        )
         self.merger = Merger(config.pillar_source_merging_strategy, config.renderer, config.pillar_merge_lists)
         self.jinja_options = self._jinja_options(dict(config.jinja_env))
         self.jinja_sls_options = self._jinja_options(dict(config.jinja_sls_env))
         self.git_trees: SizedCache[tuple[str, ...], Tree] = SizedCache(GIT_TREES_KEPT << 20)
-        self._opts: dict[str, Any] = context.settings["opts"]
-        self._mutable_opts = {name: value for name, value in self._opts.items() if isinstance(value, dict | list)}
+        self.master_opts: dict[str, Any] = context.settings["opts"]
+        self._mutable_opts = {name: value for name, value in self.master_opts.items() if isinstance(value, dict | list)}
         self._targets: SizedCache[tuple[Any, ...], Target] = SizedCache(TARGET_CACHE_BYTES)
         self._warned: set[str] = set()
 
     def fresh_opts(self) -> dict[str, Any]:
         """A copy, since templates and site code may change theirs."""
-        return self._opts | clone(self._mutable_opts)
+        return self.master_opts | clone(self._mutable_opts)
 
     def target(self, expression: Any, kind: Any, delimiter: Any = ":") -> Target:
         """Raises BadTarget. A Target holds its own parse, which is why they are kept."""

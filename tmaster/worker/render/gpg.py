@@ -1,5 +1,6 @@
 """Decrypting the armoured blocks in a pillar, with the `gpg` program."""
 
+import logging
 import os
 import re
 import subprocess
@@ -13,6 +14,8 @@ from .filters.text import text_if_possible
 
 SECRET_CACHE_BYTES = 8 << 20
 
+_log = logging.getLogger(__name__)
+
 _OPENING = "-----BEGIN PGP MESSAGE-----"
 _BLOCK = re.compile(rb"-----BEGIN PGP MESSAGE-----.*?-----END PGP MESSAGE-----", re.DOTALL)
 _KEY_FILES = ("private-keys-v1.d", "pubring.kbx", "pubring.gpg", "secring.gpg", "public-keys.d/pubring.db")
@@ -21,37 +24,26 @@ _KEY_FILES = ("private-keys-v1.d", "pubring.kbx", "pubring.gpg", "secring.gpg", 
 class Gpg:
     """Secrets are kept by ciphertext and by the state of the key ring, so a removed key stops working at once."""
 
-    def __init__(self, keydir: str, must_succeed: bool, warn: Callable[[str], object]) -> None:
+    def __init__(self, keydir: str) -> None:
         self._keydir = keydir
-        self._must_succeed = must_succeed
-        self._warn = warn
         self._secrets: SizedCache[tuple[bytes, tuple[int, ...]], bytes] = SizedCache(SECRET_CACHE_BYTES)
 
-    def decrypt(self, data: Any, found: set[Any]) -> Any:
+    def decrypt(self, data: Any, found: set[Any], must_succeed: bool) -> Any:
         """Changes maps and lists in place, and adds what it decrypted to `found`. Keys are left alone."""
-        return self._walk(data, self._key_ring(), found)
+        ring = self._key_ring()
 
-    def _walk(self, data: Any, ring: tuple[int, ...], found: set[Any]) -> Any:
-        if isinstance(data, dict):
-            data.update({key: self._walk(value, ring, found) for key, value in data.items()})
-        elif isinstance(data, list):
-            data[:] = [self._walk(item, ring, found) for item in data]
-        elif isinstance(data, bytes) or (isinstance(data, str) and _OPENING in data):
-            content = data.encode() if isinstance(data, str) else data
-            content, blocks = _BLOCK.subn(lambda block: self._open(block[0], ring, found), content)
-            return text_if_possible(content.rstrip(b"\n") if blocks else content)
-        return data
+        def opened(match: re.Match[bytes]) -> bytes:
+            block = match[0].replace(b"\\n", b"\n")
+            plain = self._secrets.get((block, ring)) or self._run(block, must_succeed)
+            if not plain:
+                return block
+            self._secrets.put((block, ring), plain, len(block) + len(plain))
+            found.add(text_if_possible(plain.strip()))
+            return plain
 
-    def _open(self, block: bytes, ring: tuple[int, ...], found: set[Any]) -> bytes:
-        block = block.replace(b"\\n", b"\n")
-        plain = self._secrets.get((block, ring)) or self._run(block)
-        if not plain:
-            return block
-        self._secrets.put((block, ring), plain, len(block) + len(plain))
-        found.add(text_if_possible(plain.strip()))
-        return plain
+        return _with_blocks_replaced(data, opened)
 
-    def _run(self, block: bytes) -> bytes:
+    def _run(self, block: bytes, must_succeed: bool) -> bytes:
         command = ["gpg", f"--homedir={self._keydir}", "--batch", "--no-tty", "--decrypt"]
         try:
             done = subprocess.run(command, input=block, capture_output=True, check=False)
@@ -60,9 +52,9 @@ class Gpg:
         if not done.stdout:
             reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
             message = f"could not decrypt a value with the keys in {self._keydir}: {reason}"
-            if self._must_succeed:
+            if must_succeed:
                 raise RenderError(message)
-            self._warn(message)
+            _log.warning("%s. It stays encrypted; gpg_decrypt_must_succeed would fail its file instead", message)
         return done.stdout
 
     def _key_ring(self) -> tuple[int, ...]:
@@ -73,3 +65,14 @@ class Gpg:
             except OSError:
                 changed.append(0)
         return tuple(changed)
+
+
+def _with_blocks_replaced(data: Any, replace: Callable[[re.Match[bytes]], bytes]) -> Any:
+    if isinstance(data, dict):
+        data.update({key: _with_blocks_replaced(value, replace) for key, value in data.items()})
+    elif isinstance(data, list):
+        data[:] = [_with_blocks_replaced(item, replace) for item in data]
+    elif isinstance(data, bytes) or (isinstance(data, str) and _OPENING in data):
+        content, blocks = _BLOCK.subn(replace, data.encode() if isinstance(data, str) else data)
+        return text_if_possible(content.rstrip(b"\n") if blocks else content)
+    return data

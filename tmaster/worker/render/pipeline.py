@@ -161,7 +161,7 @@ def _json(scope: "RenderScope", data: Any, source: SourceFile, how: Rendering) -
 
 def _gpg(scope: "RenderScope", data: Any, source: SourceFile, how: Rendering) -> Any:
     try:
-        return scope.engine.gpg.decrypt(data, scope.secrets)
+        return scope.decrypt(data)
     except RenderError as error:
         raise RenderError(error.cause, file=source.path) from None
 
@@ -191,7 +191,7 @@ def _python(scope: "RenderScope", data: Any, source: SourceFile, how: Rendering)
 
 def _python_under_salt(scope: "RenderScope", source: SourceFile, how: Rendering, module: str) -> Any:
     cause = f"the file imports {module}, which tmaster's Python lacks"
-    renderer = scope.bound(scope.engine.site.salt.proxy("renderer", "py.render", cause))
+    renderer = scope.bound(scope.engine.modules.helper.proxy("renderer", "py.render", cause))
     try:
         with _on_disk(source) as path:
             return renderer(source.text, how.saltenv, how.sls, tmplpath=path, **how.variables)
@@ -242,9 +242,10 @@ def _find(scope: "RenderScope", name: str, arguments: str) -> Stage | None:
 
 def foreign_renderer(scope: "RenderScope", name: str) -> Callable[..., Any] | None:
     """The site's own, or Salt's."""
-    site = scope.engine.site
+    modules = scope.engine.modules
     with scope.dunders():
-        found = site.renderer(name)
-        if found is None and (name in _ONLY_IN_SALT or site.salt.has("renderer", name)):
-            found = site.salt.renderer(name)
+        found = modules.renderer(name)
+        helper, entry = modules.helper, f"{name}.render"
+        if found is None and (name in _ONLY_IN_SALT if helper.why_absent else helper.has("renderer", entry)):
+            found = helper.proxy("renderer", entry)
     return scope.bound(found) if found else None

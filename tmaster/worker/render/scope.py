@@ -38,20 +38,15 @@ class RenderScope:
             env: Overlay([Folder(engine.disk, folder) for folder in folders]) for env, folders in self.folders.items()
         }
         if opts is not None:
-            self.opts = self.module_opts = opts
-
-    @cached_property
-    def module_opts(self) -> dict[str, Any]:
-        """What functions see. In Salt these stay the master's, so `id` is the master's too."""
-        return self.engine.fresh_opts() | {"minion_id": self.subject.id, "grains": self.grains}
+            self.opts = opts
 
     @cached_property
     def opts(self) -> dict[str, Any]:
-        """What templates see."""
+        """What templates and functions see. Salt 3008 gives functions the master's id, which breaks `match.*`."""
         subject = self.subject
         roots = {env: list(folders) for env, folders in self.folders.items()}
         own = {"id": subject.id, "saltenv": subject.saltenv, "pillarenv": subject.pillarenv, "pillar_roots": roots}
-        return self.module_opts | own
+        return self.engine.fresh_opts() | own | {"minion_id": subject.id, "grains": self.grains}
 
     @cached_property
     def external_opts(self) -> dict[str, Any]:
@@ -74,6 +69,15 @@ class RenderScope:
             self.engine.warn_once(f"the target {str(expression)[:200]!r} matches nothing: {error}")
             return False
 
+    def decrypt(self, data: Any) -> Any:
+        """A value that gpg cannot open fails its file from Salt 3007 on. A master is never older than its minions, so
+        only a 3006 minion can come from a site that has been doing without.
+        """
+        must_succeed = self.engine.config.gpg_decrypt_must_succeed
+        if must_succeed is None:
+            must_succeed = not str(self.grains.get("saltversion")).startswith("3006")
+        return self.engine.gpg.decrypt(data, self.secrets, must_succeed)
+
     def keep_secret(self, value: Any) -> Any:
         """Notes the value, so that `tmaster pillar show` masks it."""
         if isinstance(value, dict | list):
@@ -84,12 +88,12 @@ class RenderScope:
         return value
 
     @cached_property
-    def _site_scope(self) -> ModuleScope:
-        return self.engine.site.scope(opts=self.module_opts, salt=self.salt, grains=self.grains, pillar=self.pillar)
+    def _module_scope(self) -> ModuleScope:
+        return self.engine.modules.scope(opts=self.opts, salt=self.salt, grains=self.grains, pillar=self.pillar)
 
     def dunders(self) -> AbstractContextManager[Any]:
         """Site code that runs inside sees this minion."""
-        return self.engine.site.entered(self._site_scope)
+        return self.engine.modules.entered(self._module_scope)
 
     def bound(self, function: Callable[..., Any]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:

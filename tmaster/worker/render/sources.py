@@ -178,8 +178,8 @@ class Overlay:
         return None
 
     def read_sls(self, sls: str) -> SourceFile | None:
-        stem = sls.replace(".", "/")
-        return None if stem.startswith("/") else self.read(stem + ".sls") or self.read(stem + "/init.sls")
+        stem = sls.replace(".", "/").lstrip("/")  # From the root, as since Salt 3007.
+        return self.read(stem + ".sls") or self.read(stem + "/init.sls")
 
     def matching(self, pattern: str) -> list[str]:
         prefix = _WILDCARD.split(pattern, 1)[0]

@@ -4,7 +4,9 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tmaster.worker.custom.helper import is_salts
+from tmaster.errors import TmasterError
+from tmaster.worker.context import NeedsSalt, NoSuchFunction
+from tmaster.worker.custom.helper import RaisedInSalt, is_salts
 
 from ..scope import RenderScope
 from . import commands, file_tree, git, stack
@@ -12,7 +14,7 @@ from . import commands, file_tree, git, stack
 if TYPE_CHECKING:
     from ..compiler import Compiler
 
-# Salt or a common extension has these. Without one, the pillar would lack data and look whole.
+# Salt or a common extension has these. Skipped for want of Salt, the pillar would lack data and look whole.
 _ONLY_IN_SALT = frozenset(
     [
         "azureblob",
@@ -59,6 +61,10 @@ _ONLY_IN_SALT = frozenset(
 )
 
 
+class NotRun(TmasterError):
+    """A custom external pillar could not be run. It may be there to remove secrets, so the pillar is not served."""
+
+
 class ExtPillarCall(NamedTuple):
     compiler: "Compiler"
     position: int  # In the `ext_pillar` list.
@@ -73,7 +79,7 @@ def _nodegroups(scope: RenderScope, pillar: Any, pillar_name: str | None = None)
 
 
 def _gpg(scope: RenderScope, pillar: Any, *args: Any, **kwargs: Any) -> Any:
-    return scope.engine.gpg.decrypt(pillar, scope.secrets)
+    return scope.decrypt(pillar)
 
 
 _NATIVE: Mapping[str, Callable[..., Any]] = {
@@ -105,21 +111,27 @@ def run(call: ExtPillarCall) -> Any:
         args = [] if arguments is None else args
         question = {"name": name, "id": subject.id, "pillar": call.pillar, "args": args, "kwargs": kwargs}
         return engine.ask("ext_pillar", {**question, "grains": scope.grains})
-    with engine.site.bind(opts=scope.external_opts, salt=scope.salt, grains=scope.grains, pillar=scope.pillar):
-        function = engine.site.ext_pillar(name)
-        if function is None and name == "git":
+    with engine.modules.bind(opts=scope.external_opts, salt=scope.salt, grains=scope.grains, pillar=scope.pillar):
+        custom = engine.modules.ext_pillar(name)
+        if custom is None and name == "git":
             return git.git_pillar(call.compiler, call.position)
-        if function is None and name in _NATIVE:
+        if custom is None and name in _NATIVE:
             return _NATIVE[name](scope, call.pillar, *args, **kwargs)
-        if function is None and (name in _ONLY_IN_SALT or engine.site.salt.has("pillar", name)):
-            function = engine.site.salt.ext_pillar(name)
-        if function is None:
-            engine.warn_once(f"there is no external pillar {name!r}; it is skipped, as Salt does")
-            return None
+        function = custom or engine.modules.helper.proxy("pillar", f"{name}.ext_pillar")
+        in_salt = is_salts(function)
         # The helper drops it again for a function that does not take it.
-        if subject.extra_minion_data and (
-            is_salts(function) or "extra_minion_data" in inspect.signature(function).parameters
-        ):
+        if subject.extra_minion_data and (in_salt or "extra_minion_data" in inspect.signature(function).parameters):
             kwargs["extra_minion_data"] = subject.extra_minion_data
-        data = function(subject.id, call.pillar, *args, **kwargs)
+        try:
+            data = function(subject.id, call.pillar, *args, **kwargs)
+        except TmasterError as error:
+            lacks_salt = isinstance(error, NeedsSalt)
+            if (in_salt and isinstance(error, NoSuchFunction)) or (
+                lacks_salt and not custom and name not in _ONLY_IN_SALT
+            ):
+                engine.warn_once(f"there is no external pillar {name!r}; it is skipped, as Salt does")
+                return None
+            if custom and (lacks_salt or (in_salt and not isinstance(error, RaisedInSalt))):
+                raise NotRun(f"the external pillar {name!r} could not be run: {error}") from None
+            raise
     return scope.keep_secret(data) if "vault" in name else data

@@ -28,14 +28,14 @@ def _for_minion(command: str, minion: str) -> str:
 def cmd_json(scope: RenderScope, pillar: Any, command: str) -> Any:
     command = _for_minion(command, scope.subject.id)
     try:
-        return json.loads(run_command(command, redirect_stderr=True)["stdout"].removeprefix("\ufeff"))
+        return json.loads(run_command(scope, command, redirect_stderr=True)["stdout"].removeprefix("\ufeff"))
     except (ValueError, TmasterError) as error:
         _log.error("cmd_json gave %r no pillar: %s", scope.subject.id, error)
         return {}
 
 
 def cmd_yaml(scope: RenderScope, pillar: Any, command: str) -> Any:
-    output = run_command(_for_minion(command, scope.subject.id), python_shell=True)["stdout"]
+    output = run_command(scope, _for_minion(command, scope.subject.id), python_shell=True)["stdout"]
     try:
         return scope.engine.yaml.load(output)
     except YamlError as error:

@@ -29,6 +29,7 @@ def _defined(value: Any) -> Any:
 
 
 _Dumper.add_representer(OrderedDict, lambda dumper, data: dumper.represent_dict(list(data.items())))
+_Dumper.add_multi_representer(dict, _Dumper.represent_dict)
 _Dumper.add_representer(None, lambda dumper, data: dumper.represent_scalar("tag:yaml.org,2002:null", _null(data)))
 
 

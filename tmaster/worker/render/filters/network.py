@@ -30,7 +30,7 @@ def _address(value: Any, version: int | None, options: str | None) -> str | None
     return str(address) if wanted else None
 
 
-def _select(value: Any, options: str | None = None, version: int | None = None) -> Any:
+def select_addresses(value: Any, options: str | None = None, version: int | None = None) -> Any:
     if not isinstance(value, _MANY):
         return _address(value, version, options) if isinstance(value, str | bytes) else None
     items = list(value)
@@ -40,7 +40,7 @@ def _select(value: Any, options: str | None = None, version: int | None = None) 
 
 def _for_each(convert: Callable[[str], Any]) -> Callable[..., Any]:
     def apply(value: Any, options: str | None = None, version: int | None = None) -> Any:
-        selected = _select(value, options, version)
+        selected = select_addresses(value, options, version)
         if not selected:
             return None
         return [convert(item) for item in selected] if isinstance(selected, list) else convert(selected)
@@ -72,9 +72,9 @@ def _mac_bytes(mac_str: str) -> bytes:
 FILTERS: dict[str, Callable[..., Any]] = {
     "filter_by_networks": _filter_by_networks,
     "ip_host": _for_each(lambda address: str(ipaddress.ip_interface(address))),
-    "ipaddr": _select,
-    "ipv4": lambda value, options=None: _select(value, options, 4),
-    "ipv6": lambda value, options=None: _select(value, options, 6),
+    "ipaddr": select_addresses,
+    "ipv4": lambda value, options=None: select_addresses(value, options, 4),
+    "ipv6": lambda value, options=None: select_addresses(value, options, 6),
     "ipwrap": _ipwrap,
     "is_ip": lambda value, options=None: _address(value, None, options) is not None,
     "is_ipv4": lambda value, options=None: _address(value, 4, options) is not None,

@@ -17,7 +17,13 @@ if TYPE_CHECKING:
 Function = Callable[..., Any]
 
 _PLAIN: Mapping[str, Function] = {**data.PLAIN, **host.PLAIN, **network.PLAIN}
-_SCOPED: Mapping[str, Function] = {**data.SCOPED, **matching.SCOPED, **network.SCOPED, **rendering.SCOPED}
+_SCOPED: Mapping[str, Function] = {
+    **data.SCOPED,
+    **host.SCOPED,
+    **matching.SCOPED,
+    **network.SCOPED,
+    **rendering.SCOPED,
+}
 _SECRET_STORES = ("vault.", "sdb.")
 
 FUNCTIONS = tuple(sorted({**_PLAIN, **_SCOPED}))
@@ -35,10 +41,10 @@ class SaltFunctions(Mapping[str, Function]):
             raise KeyError(name)
         if function := self._own(name):
             return function
-        salt = self._scope.engine.site.salt
+        salt = self._scope.engine.modules.helper
         if not salt.why_absent and name not in self:
             raise KeyError(name)
-        return self._foreign(name, salt.function(name))
+        return self._foreign(name, salt.proxy("module", name))
 
     def __getattr__(self, module: str) -> "_Module":
         if module.startswith("_") or "." in module:
@@ -49,7 +55,7 @@ class SaltFunctions(Mapping[str, Function]):
         if not isinstance(name, str) or "." not in name:
             return False
         with self._scope.dunders():
-            return self._own(name) is not None or self._scope.engine.site.salt.has("module", name)
+            return self._own(name) is not None or self._scope.engine.modules.helper.has("module", name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(FUNCTIONS)
@@ -63,7 +69,7 @@ class SaltFunctions(Mapping[str, Function]):
     def _own(self, name: str) -> Function | None:
         if name not in self._found:
             with self._scope.dunders():
-                function = self._scope.engine.site.function(name)
+                function = self._scope.engine.modules.function(name)
             if function is not None:
                 self._found[name] = self._foreign(name, function)
             else:
@@ -83,7 +89,7 @@ class SaltFunctions(Mapping[str, Function]):
                 cause = f"tmaster's version lacks the argument {unknown[0]!r}"
             except LeftToSalt as error:
                 cause = str(error)
-            return self._foreign(name, self._scope.engine.site.salt.proxy("module", name, cause))(*args, **kwargs)
+            return self._foreign(name, self._scope.engine.modules.helper.proxy("module", name, cause))(*args, **kwargs)
 
         return call
 

@@ -82,7 +82,7 @@ def _pillar_keys(scope: "RenderScope", key: Any, delimiter: str = ":") -> list[A
 
 def _config_tables(scope: "RenderScope", opts: bool, grains: bool, pillar: bool, master: bool) -> list[Any]:
     """The strongest first. Each flag leaves one out."""
-    tables = (scope.module_opts, scope.grains, scope.pillar, scope.pillar.get("master", {}))
+    tables = (scope.opts, scope.grains, scope.pillar, scope.pillar.get("master", {}))
     return [table for table, omitted in zip(tables, (opts, grains, pillar, master), strict=True) if not omitted]
 
 
@@ -97,15 +97,16 @@ def _config_get(
     omit_master: bool = False,
     omit_grains: bool = False,
 ) -> Any:
-    """Salt would follow an `sdb://` address found in a grain, and so let a minion choose the secret."""
     tables = _config_tables(scope, omit_opts, omit_grains, omit_pillar, omit_master)
-    if merge is not None:
+    if merge is not None:  # Salt leaves nothing out then.
+        tables = clone(_config_tables(scope, False, False, False, False)[::-1])
         strategy = "overwrite" if merge == "overwrite" else "recurse"
-        return traverse(_merge_all(clone(tables[::-1]), strategy), key, default, delimiter)
+        tables = [_merge_all(tables, strategy, merge_lists=scope.engine.config.pillar_merge_lists)]
     for table in tables:
         if (value := traverse(table, key, MISSING, delimiter)) is not MISSING:
-            from_minion = table is not scope.module_opts or str(key).startswith("grains" + delimiter)
-            return value if from_minion else _sdb_get(scope, value)
+            # Salt would also follow an `sdb://` address in a grain, and so let a minion choose the secret.
+            is_masters = value == traverse(scope.engine.master_opts, key, MISSING, delimiter)
+            return _sdb_get(scope, value) if is_masters else value
     return default
 
 
@@ -130,19 +131,19 @@ def _config_option(
 def _sdb_get(scope: "RenderScope", uri: Any, strict: bool = False) -> Any:
     is_address = isinstance(uri, str) and uri.startswith("sdb://")
     name, _, key = uri.removeprefix("sdb://").partition("/") if is_address else ("", "", "")
-    profile = scope.module_opts.get(name) if name != "grains" else None
+    profile = scope.engine.master_opts.get(name)
     if not key or not isinstance(profile, dict) or "driver" not in profile:
         if strict:
             raise TmasterError("expected sdb://PROFILE/KEY, and that profile in the master's configuration")
         return uri
     if profile["driver"] not in ("env", "yaml") or profile.get("merge"):
-        return scope.keep_secret(scope.bound(scope.engine.site.salt.function("sdb.get"))(uri, strict))
+        return scope.keep_secret(scope.bound(scope.engine.modules.helper.proxy("module", "sdb.get"))(uri, strict))
 
     def fail(message: str, where: object) -> None:
         raise TmasterError(message)
 
     value = sdb.resolve(uri, {name: {**profile, "gpg": False}}, fail)
-    return scope.keep_secret(scope.engine.gpg.decrypt(value, scope.secrets) if profile.get("gpg") else value)
+    return scope.keep_secret(scope.decrypt(value) if profile.get("gpg") else value)
 
 
 def _defaults_merge(

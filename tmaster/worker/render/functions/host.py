@@ -11,25 +11,30 @@ import re
 import shlex
 import stat
 import subprocess
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tmaster.errors import TmasterError
 
 from ..errors import LeftToSalt
 
+if TYPE_CHECKING:
+    from ..scope import RenderScope
+
 _log = logging.getLogger(__name__)
 
 
 def run_command(
+    scope: "RenderScope",
     cmd: Any,
     cwd: str | None = None,
     stdin: str | None = None,
     runas: str | None = None,
     *,
     shell: str | None = None,
-    python_shell: bool | None = False,
+    python_shell: bool | None = None,
     env: Any = None,
     clean_env: bool = False,
     rstrip: bool = True,
@@ -41,7 +46,8 @@ def run_command(
     output_loglevel: str | None = None,  # Neither a command's arguments nor its output are ever logged.
     quiet: bool = False,  # The older way to say so.
 ) -> dict[str, Any]:
-    """There is a shell only if the template asks for one, as in Salt."""
+    if python_shell is None:
+        python_shell = not scope.engine.config.cmd_safe
     shell = shell or os.environ.get("SHELL") or "/bin/sh"
     words = [shell, "-c", cmd] if python_shell else shlex.split(cmd) if isinstance(cmd, str) else list(map(str, cmd))
     added = {
@@ -136,6 +142,38 @@ def _descend(path: str, depth: int, maxdepth: int | None) -> Iterator[tuple[str,
             yield from _descend(os.path.join(path, name), depth + 1, maxdepth)
 
 
+def _touch(name: str, atime: Any = None, mtime: Any = None) -> bool:
+    path = os.path.expanduser(name)
+    if not os.path.exists(path):
+        open(path, "a").close()
+    if atime is None and mtime is None:
+        os.utime(path)  # Unlike a given time, this is allowed on another owner's file.
+    else:
+        accessed, modified = (time.time() if given is None else float(given) for given in (atime, mtime))
+        os.utime(path, (accessed, modified))
+    return True
+
+
+def _write(path: str, *lines: Any, args: Any = None) -> str:
+    return _put(path, "wb", lines, args)
+
+
+def _append(path: str, *lines: Any, args: Any = None) -> str:
+    return _put(path, "r+b", lines, args)
+
+
+def _put(path: str, mode: str, lines: Any, args: Any) -> str:
+    path = os.path.expanduser(path)
+    if args is not None:
+        lines = args if isinstance(args, list) else [args]
+    with open(path, mode) as file:
+        if size := file.seek(0, os.SEEK_END):
+            file.seek(size - 1)
+            file.write(b"" if file.read(1) == b"\n" else b"\n")
+        file.write("".join(f"{line}\n" for line in lines).encode())
+    return f'Wrote {len(lines)} lines to "{path}"'
+
+
 def _environ_item(keys: Any, default: Any = "") -> dict[str, Any]:
     return {key: os.environ.get(key, default) for key in ([keys] if isinstance(keys, str) else keys)}
 
@@ -148,16 +186,20 @@ def _logger(level: int) -> Callable[[Any], bool]:
     return log
 
 
-PLAIN: dict[str, Callable[..., Any]] = {
+SCOPED: dict[str, Callable[..., Any]] = {
     "cmd.retcode": _command("retcode"),
     "cmd.run": _command("stdout", redirect_stderr=True),
     "cmd.run_all": run_command,
     "cmd.run_stderr": _command("stderr"),
     "cmd.run_stdout": _command("stdout"),
     "cmd.shell": _command("stdout", redirect_stderr=True, python_shell=True),
+}
+
+PLAIN: dict[str, Callable[..., Any]] = {
     "environ.get": lambda key, default="": os.environ.get(key, default),
     "environ.has_value": lambda key, value=None: key in os.environ and value in (None, os.environ[key]),
     "environ.item": _environ_item,
+    "file.append": _append,
     "file.basename": os.path.basename,
     "file.directory_exists": lambda path: os.path.isdir(os.path.expanduser(path)),
     "file.dirname": os.path.dirname,
@@ -166,9 +208,13 @@ PLAIN: dict[str, Callable[..., Any]] = {
     "file.join": os.path.join,
     "file.read": lambda path, binary=False: Path(path).read_bytes() if binary else Path(path).read_text("utf-8"),
     "file.readdir": lambda path: [".", "..", *os.listdir(os.path.expanduser(path))],
+    "file.touch": _touch,
+    "file.write": _write,
     **{
         f"log.{name}": _logger(getattr(logging, name.upper()))
         for name in ("debug", "info", "warning", "error", "critical")
     },
     "status.time": lambda format="%A, %d. %B %Y %I:%M%p": datetime.datetime.now().strftime(format),
+    "test.echo": lambda text: text,
+    "test.ping": lambda: True,
 }

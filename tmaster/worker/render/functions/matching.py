@@ -1,4 +1,4 @@
-"""`match.*`. Grains are the minion's, but as in Salt the id is the master's unless `minion_id` is given."""
+"""`match.*`, against the minion whose pillar it is. Salt 3006 and 3007 do so too, and 3008 tests the master's id."""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def _matches(scope: "RenderScope", target: Any, kind: str, minion_id: Any) -> bool:
-    return scope.matches(target, kind.rstrip("_"), minion_id=str(minion_id or scope.engine.master_id))
+    return scope.matches(target, kind.rstrip("_"), minion_id=str(minion_id or ""))
 
 
 def _by_id(kind: str) -> Callable[..., bool]:
@@ -32,9 +32,7 @@ def _filter_by(
 ) -> Any:
     for target, entry in lookup.items():
         if _matches(scope, target, tgt_type, minion_id):
-            if not merge:
-                return entry
-            return merge if entry is None else update(entry, clone(merge), True, merge_lists)
+            return _with_merged(entry, merge, merge_lists)
     return lookup.get(default)
 
 
@@ -45,14 +43,27 @@ def _search_by(
     return found or None
 
 
-def _ifelse(scope: "RenderScope", *args: Any, tgt_type: str = "compound", minion_id: Any = None) -> Any:
+def _ifelse(
+    scope: "RenderScope",
+    *args: Any,
+    tgt_type: str = "compound",
+    minion_id: Any = None,
+    merge: Any = None,
+    merge_lists: bool = False,
+) -> Any:
     """Pairs of a target or a boolean and a value, and then the value for no match."""
     if len(args) % 2 == 0:
         raise TypeError("ifelse takes an odd number of arguments")
     for test, value in zip(args[:-1:2], args[1::2], strict=True):
         if test is True or (test is not False and _matches(scope, test, tgt_type, minion_id)):
-            return value
+            return _with_merged(value, merge, merge_lists)
     return args[-1]
+
+
+def _with_merged(entry: Any, merge: Any, merge_lists: bool) -> Any:
+    if not merge:
+        return entry
+    return merge if entry is None else update(entry, clone(merge), True, merge_lists)
 
 
 SCOPED: dict[str, Callable[..., Any]] = {

@@ -3,7 +3,9 @@
 import base64
 import ipaddress
 import json
+import shutil
 import socket
+import subprocess
 import sys
 import urllib.parse
 from collections.abc import Callable, Mapping
@@ -12,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from tmaster.errors import LimitExceeded, TmasterError
 
-from .host import run_command
+from ..filters.network import select_addresses
 
 if TYPE_CHECKING:
     from ..scope import RenderScope
@@ -60,9 +62,13 @@ def _default_route(family: str | None = None) -> list[dict[str, str]]:
 
 def _resolver(record: str, family: socket.AddressFamily) -> Callable[..., Any]:
     def resolve(host: str, nameserver: str | None = None) -> Any:
+        """As in Salt, `dig` answers where it is installed. It reads no hosts file, and gives a list in any case."""
+        if shutil.which("dig"):
+            command = ["dig", "+short", "-t", record, "-q", host, *([f"@{nameserver}"] if nameserver else [])]
+            done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+            return [line for line in done.stdout.splitlines() if select_addresses(line)]
         if nameserver:
-            answer = run_command(["dig", "+short", f"@{nameserver}", "-t", record, "-q", host])["stdout"]
-            return [line for line in answer.splitlines() if not line.endswith(".") and not line.startswith(";")]
+            raise TmasterError("to ask a name server of your choice, install dig on the master")
         try:
             return [found[4][0] for found in socket.getaddrinfo(host, None, family, socket.SOCK_STREAM)]
         except socket.gaierror:
@@ -114,7 +120,7 @@ def fetch(
         context = ssl.create_default_context(cafile=ca_bundle)
         if not verify:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    proxy = urllib.request.ProxyHandler(_proxies(scope.module_opts, parts.hostname))
+    proxy = urllib.request.ProxyHandler(_proxies(scope.opts, parts.hostname))
     opener = urllib.request.build_opener(proxy, urllib.request.HTTPSHandler(context=context))
     limit = scope.engine.config.pillar_bytes
     try:
