@@ -22,7 +22,7 @@ class JobsConfig:
     syndics: tuple[str, ...] | None = option(
         None,
         maybe(list_of(text)),
-        "The ids that may act as syndics under `order_masters`. Unset, every accepted minion may.",
+        "The ids that act as syndics under `order_masters`, besides those that `<cachedir>/syndics` records.",
         name="tmaster.syndics",
         live=True,
     )

@@ -106,6 +106,18 @@ def sudo_is_held_to_the_callers_acl(site: Site) -> None:
     contains(sudo("eve", "web", "test.echo", "mine").output, "Authentication error")
 
 
+@access.scenario(stock_fails="saltutil.find_job shows any job to anybody who may publish")
+def limited_user_asks_after_own_jobs_only(site: Site) -> None:
+    intern = ("--auth=file", "--username=intern", f"--password={PASSWORD}")
+    jid = site.submit("web", "cmd.run", "sleep 20 # for-root-alone")
+    contains(site.try_salt(*intern, "web", "saltutil.find_job", jid).output, "Authorization error")
+    for batch in ((), ("--batch=1",)):
+        with site.events() as events:
+            equal(site.try_salt(*intern, *batch, "web", "test.sleep", "3", timeout=1).expect().json(), {"web": True})
+            events.wait("salt/job/*/ret/web", fun="saltutil.find_job")
+    site.ask("web", "saltutil.kill_job", jid)
+
+
 def api_url(site: Site) -> str:
     return f"http://{LOOPBACK}:{site.master.config['rest_cherrypy']['port']}"
 

@@ -14,7 +14,9 @@ class Hierarchy:
 
 def prepare(lab: Lab, tested: str) -> Hierarchy:
     # `salt` always waits this long for lower masters to say which of their minions match.
-    top = Site(lab, "top", auto_accept=True, order_masters=True, syndic_wait=3)
+    top = Site(lab, "top", auto_accept=True, order_masters=True, syndic_wait=3, tmaster={"syndics": ["relay"]})
+    passwords = write_tree(lab.dir, {"passwords": "intern:first-day\n"}) / "passwords"
+    top.master.configure(external_auth={"file": {"^filename": passwords, "intern": ["test.*"]}})
     top.master.start(stock=tested != "top")
     lower = Site(lab, "lower", auto_accept=True)
     lower.master.configure(syndic_master="127.0.0.1", syndic_master_port=top.master.config["ret_port"])
@@ -69,6 +71,14 @@ def failure_travels_up(tree: Hierarchy) -> None:
         holds(events.wait(f"salt/job/{jid}/ret/leaf").data, {"id": "leaf", "return": "broken", "retcode": 4})
 
 
+def limited_user_waits_for_a_job_below(tree: Hierarchy) -> None:
+    """Both masters must take the polls for that user's own."""
+    intern = ("--auth=file", "--username=intern", "--password=first-day")
+    with tree.lower.events() as events:
+        tree.top.try_salt(*intern, "leaf", "test.sleep", "6", timeout=2)
+        holds(events.wait("salt/job/*/ret/leaf", fun="saltutil.find_job").data["return"], {"fun": "test.sleep"})
+
+
 def arrangement(tested: str) -> Group[Hierarchy]:
     group = Group("syndic", partial(prepare, tested=tested))
     for play in (
@@ -77,6 +87,7 @@ def arrangement(tested: str) -> Group[Hierarchy]:
         both_job_caches_keep_the_return,
         states_come_from_the_lower_master,
         failure_travels_up,
+        limited_user_waits_for_a_job_below,
     ):
         group.scenario(prefix=f"as_{tested}_")(play)
     return group

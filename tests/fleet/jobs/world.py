@@ -2,7 +2,6 @@
 
 import shutil
 import tempfile
-from types import SimpleNamespace
 
 from twisted.internet.defer import Deferred, maybeDeferred
 from twisted.internet.task import Clock
@@ -19,6 +18,8 @@ from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import InlineThreads
 from tmaster.sansio.wire.job import Job
 
+from ..minions.fleet import Keys
+
 JID = "20270115080000000000"
 
 
@@ -28,7 +29,9 @@ class JobsTestCase(TestCase):
         self.addCleanup(shutil.rmtree, root)
         self.clock, self.metrics, threads = Clock(), Metrics(), InlineThreads()
         self.clock.advance(1_800_000_000)
-        self.config = config_from_mapping({"root_dir": root, "id": "boss", **settings})
+        self.config = config_from_mapping(
+            {"root_dir": root, "id": "boss", "tmaster": {"syndics": ["relay"]}, **settings}
+        )
         self.bus = EventBus(self.clock, self.metrics)
         self.heard = []
         self.bus.subscribe(self.heard.append)
@@ -43,8 +46,10 @@ class JobsTestCase(TestCase):
             disk=threads,
             slow=threads,
         )
-        keys = SimpleNamespace(accepted=lambda: {"web", "db", "relay"})
-        self.jobs = build_jobs(self.base, file_stores(self.base), keys, {"switch": "web", "db": "web"}.get)
+        self.keys = Keys()
+        for minion in ("web", "db", "relay"):
+            self.keys.admit(minion)
+        self.jobs = build_jobs(self.base, file_stores(self.base), self.keys, {"switch": "web", "db": "web"}.get)
         self.cache = self.jobs.cache
         for service in self.jobs.services:
             service.startService()

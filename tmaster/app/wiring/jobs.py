@@ -39,7 +39,7 @@ def build_jobs(base: Base, stores: Stores, keys: KeyDirectory, owner_of: Callabl
     waiter = ReturnWaiter(cache, base.events, clock)
     unfinished = UnfinishedRunners(cache, runner_returns=base.config.access.runner_returns)
     base.events.subscribe(unfinished.hear, "salt/run/")
-    senders = Senders(config, keys, owner_of)
+    senders = Senders(config, keys, owner_of, process.cachedir / "syndics", base.disk)
 
     def open_cache() -> None:
         store.open()
@@ -55,12 +55,14 @@ def build_jobs(base: Base, stores: Stores, keys: KeyDirectory, owner_of: Callabl
             # `salt-run` of 3008 notes its own jobs there, and fails without the folder.
             Lifecycle("proc-folder", start=lambda: make_folder(process.cachedir / "proc", 0o755)),
             Lifecycle("job-cache", start=open_cache, stop=cache.close),
-            Lifecycle("returns", start=senders.warn_if_open, stop=waiter.stop),
+            Lifecycle("returns", stop=waiter.stop),
+            senders,
         ],
         chores=[
             Chore("expire-jobs", process.loop_interval, cache.expire, once_per_cluster=True),
             Chore("checkpoint-jobs", CHECKPOINT_SECONDS, cache.checkpoint),
             Chore("record-runners", RECORD_SECONDS, unfinished.record),
+            Chore("read-syndics", process.loop_interval, senders.read_records),
             Chore("report-damage", 1, damage.report),
         ],
         minion_commands=[

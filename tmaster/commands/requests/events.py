@@ -10,7 +10,7 @@ from twisted.logger import Logger
 from tmaster.errors import BadMessage, LimitExceeded
 from tmaster.fleet.events import EventBus, Origin
 from tmaster.fleet.jobs.cache import JobCache
-from tmaster.fleet.jobs.senders import Senders
+from tmaster.fleet.jobs.senders import HOW_TO_ADD, Senders
 from tmaster.fleet.jobs.tags import MAX_TAG_LENGTH, may_fire
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
@@ -28,6 +28,10 @@ _EVENTS_PER_TURN = 250
 class SentEvents:
     events: list[tuple[str, Load]]
     pretag: str = ""
+
+    @property
+    def first_tag(self) -> str:
+        return self.events[0][0] if self.events else ""
 
     @classmethod
     def parse(cls, load: Load) -> "SentEvents":
@@ -61,6 +65,8 @@ class EventCommands:
     async def _minion_event(self, caller: Minion, sent: SentEvents) -> None:
         is_syndic = self._senders.is_syndic(caller.id)
         forwarded = is_syndic and sent.pretag == f"syndic/{caller.id}"
+        if not is_syndic and (sent.pretag.startswith("syndic/") or sent.first_tag == f"salt/syndic/{caller.id}/start"):
+            self._log.warn("{minion!r} behaves as a syndic: {advice}", minion=caller.id, advice=HOW_TO_ADD)
         for count, (tag, data) in enumerate(sent.events, 1):
             if tag == FILLER_TAG:
                 continue

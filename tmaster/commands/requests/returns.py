@@ -10,7 +10,7 @@ from twisted.logger import Logger
 from tmaster.errors import BadMessage
 from tmaster.fleet.jobs.cache import JobCache, job_behind
 from tmaster.fleet.jobs.returns import Returns
-from tmaster.fleet.jobs.senders import Senders
+from tmaster.fleet.jobs.senders import HOW_TO_ADD, Senders
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.sansio.wire.codec import pack
@@ -84,7 +84,9 @@ class ReturnCommands:
     async def _syndic_return(self, caller: Minion, jobs: list[ForwardedJob]) -> None:
         if not self._senders.is_syndic(caller.id):
             self._refused.inc()
-            self._log.warn("{minion!r} is no syndic: see order_masters and tmaster.syndics", minion=caller.id)
+            self._log.warn(
+                "dropped what {minion!r} returned as a syndic: {advice}", minion=caller.id, advice=HOW_TO_ADD
+            )
             return
         for job in jobs:
             minions = [minion for minion in job.results if self._may_return_for(caller, minion)]

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ ENDTIME = "endtime"
 NOCACHE = "nocache"
 RETURN = "return.p"
 OUT = "out.p"
+SYNDIC_RECORD = b"recorded by tmaster\n"  # salt-master leaves its own empty.
 # Before the id of a minion whose folder would collide with a file of its job. Stock tools pass over hidden names.
 COLLIDING = ".minion."
 
@@ -112,3 +113,14 @@ def read_minions(path: str) -> tuple[str, ...]:
 def read_result(minion_folder: str) -> Load | None:
     result = read_packed(f"{minion_folder}/{RETURN}")
     return result if isinstance(result, dict) and "return" in result else None
+
+
+def read_syndics(folder: Path, *, without: Set[str]) -> dict[str, bool]:
+    """The ids that the folder records as syndics, each with whether the record is ours. It removes those `without`."""
+    found = {}
+    for path in folder.glob("[!.]*"):
+        if path.name in without:
+            path.unlink(missing_ok=True)
+        else:
+            found[path.name] = read_bytes(str(path)) == SYNDIC_RECORD
+    return found

@@ -155,7 +155,7 @@ class JobWriter:
         marker = f"{self._syndics_folder}/{syndic}"
         if not os.path.exists(marker):
             make_folder(self._syndics_folder, _FOLDER_MODE)
-            write_atomically(marker, b"", mode=_FILE_MODE)
+            write_atomically(marker, layout.SYNDIC_RECORD, mode=_FILE_MODE)
 
 
 def _add_minions(path: str, minions: Sequence[str]) -> None:
