@@ -24,6 +24,7 @@ from twisted.internet.interfaces import IReactorTime
 from tmaster.errors import ConfigError, Problem
 from tmaster.runtime.batcher import Batcher
 from tmaster.runtime.cache import Cache
+from tmaster.runtime.clock import wall_time
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import Threads
@@ -136,7 +137,7 @@ class AuditLog:
     def _write(self, entry: Entry) -> None:
         if not self._enabled:
             return
-        time = datetime.datetime.fromtimestamp(self._clock.seconds(), datetime.UTC).isoformat()
+        time = datetime.datetime.fromtimestamp(wall_time(self._clock), datetime.UTC).isoformat()
         entry = {"v": FORMAT_VERSION, "time": time, **entry}
         if self._left_out:
             entry["refusals_left_out"], self._left_out = self._left_out, 0

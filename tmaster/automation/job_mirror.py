@@ -11,6 +11,7 @@ from tmaster.content.pool import NoSuchFunction
 from tmaster.content.pool.site import Site
 from tmaster.errors import TmasterError
 from tmaster.fleet.jobs.ids import jid_at, time_of
+from tmaster.runtime.clock import wall_time
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.patience import patiently
@@ -86,7 +87,7 @@ class ReturnerMirror:
             await self._optional("update_endtime", jid, self._end_time())
 
     def _end_time(self) -> str:
-        return time_of(jid_at(int(self._clock.seconds() * 1_000_000)))
+        return time_of(jid_at(int(wall_time(self._clock) * 1_000_000)))
 
     def _remember(self, jid: str) -> None:
         self._known[jid] = None

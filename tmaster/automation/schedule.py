@@ -17,6 +17,7 @@ from tmaster.config.automation import AutomationConfig
 from tmaster.config.schedule import Period, ScheduledJob, moment
 from tmaster.content.pool.site import Site
 from tmaster.errors import TmasterError
+from tmaster.runtime.clock import wall_time
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
@@ -85,7 +86,7 @@ class Scheduler(Service):
             self._sleep()
 
     def _enter(self, job: ScheduledJob) -> _ScheduleEntry:
-        now = self._clock.seconds()
+        now = wall_time(self._clock)
         return (
             _ScheduleEntry(job, now + START_DELAY_SECONDS, True)
             if job.run_on_start
@@ -96,11 +97,11 @@ class Scheduler(Service):
         if self._timer is not None and self._timer.active():
             self._timer.cancel()
         if self._entries:
-            wait = min(entry.due for entry in self._entries) - self._clock.seconds()
+            wait = min(entry.due for entry in self._entries) - wall_time(self._clock)
             self._timer = self._clock.callLater(min(max(wait, 0), MAX_SLEEP_SECONDS), self._wake)
 
     def _wake(self) -> None:
-        now = self._clock.seconds()
+        now = wall_time(self._clock)
         for entry in self._entries:
             job = entry.job
             if entry.due <= now:

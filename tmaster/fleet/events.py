@@ -9,6 +9,7 @@ from typing import Any
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
+from tmaster.runtime.clock import wall_time
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.sansio.wire.codec import pack
@@ -96,7 +97,7 @@ class EventBus:
     def fire(
         self, tag: str, data: dict[str, Any], origin: Origin = Origin.MASTER, secret: Secret | None = None
     ) -> None:
-        event = BusEvent(tag, {**data, "_stamp": stamp_at(self._clock.seconds())}, origin)
+        event = BusEvent(tag, {**data, "_stamp": stamp_at(wall_time(self._clock))}, origin)
         event.secret = secret
         self.relay(event)
 

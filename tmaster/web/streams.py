@@ -16,6 +16,7 @@ from tmaster.access.auth.logins import Logins
 from tmaster.config.web import WebConfig
 from tmaster.errors import AuthenticationError, LimitExceeded, TmasterError
 from tmaster.fleet.events import BusEvent, EventBus
+from tmaster.runtime.clock import wall_time
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.sansio.verdict import verdict_of
@@ -116,7 +117,7 @@ class EventStreams:
             reader.outflow.close()
 
     def _hear(self, event: BusEvent) -> None:
-        now, whole = self._clock.seconds(), dict[bool, bytes]()
+        now, whole = wall_time(self._clock), dict[bool, bytes]()
         for reader in list(self._readers):
             if now >= reader.expires:
                 self._close(reader)

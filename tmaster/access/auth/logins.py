@@ -14,6 +14,7 @@ from twisted.logger import Logger
 from tmaster.access.audit import AuditLog
 from tmaster.config.access import AccessConfig
 from tmaster.errors import AuthenticationError, BadMessage, TmasterError
+from tmaster.runtime.clock import wall_time
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.threads import Threads
 from tmaster.runtime.turns import Turns
@@ -91,7 +92,7 @@ class Logins:
         if credentials.proof is not Proof.PASSWORD:
             self.refuse(credentials, address, "only a password earns a token")
         operator, identity = await self._by_password(credentials, address)
-        now = self._clock.seconds()
+        now = wall_time(self._clock)
         token = StoredToken(
             token=hashlib.new(self._hash_type, os.urandom(64)).hexdigest(),
             name=operator.name,
@@ -108,7 +109,7 @@ class Logins:
     async def read_token(self, token: str) -> StoredToken | None:
         """Asks the store each time, since stock tools delete tokens there."""
         found = await self._disk.run(self._tokens.get, token) if is_token(token) else None
-        if found and self._clock.seconds() < found.expire and found.eauth in self._config.external_auth:
+        if found and wall_time(self._clock) < found.expire and found.eauth in self._config.external_auth:
             return found
         return None
 
@@ -122,7 +123,7 @@ class Logins:
         return deleted
 
     async def expire_tokens(self, now: float) -> None:
-        await self._disk.run(self._tokens.expire, now)
+        await self._disk.run(self._tokens.expire, wall_time(self._clock))
 
     def refuse(self, credentials: PresentedCredentials, address: str, reason: str) -> NoReturn:
         self._note_refusal(credentials, address, reason)
@@ -160,7 +161,7 @@ class Logins:
         except AuthenticationError as error:
             if isinstance(error, Throttled):
                 self._note_refusal(credentials, address, str(error))
-            await deferLater(self._clock, min(max(began + FAILURE_SECONDS - self._clock.seconds(), 0), FAILURE_SECONDS))
+            await deferLater(self._clock, max(began + FAILURE_SECONDS - self._clock.seconds(), 0))
             raise
         rights = await self._rights(credentials, address, eauth, name, identity)
         return Operator(name, rights, Proof.PASSWORD, address, eauth, credentials.user), identity

@@ -69,7 +69,7 @@ class LoginThrottle:
 
     def _count(self, key: _Key) -> int:
         count, latest = self._failed.get(key, (0, 0.0))
-        return count if 0 <= self._clock.seconds() - latest < self.pause else 0
+        return count if self._clock.seconds() - latest < self.pause else 0
 
     def _note_failure(self, key: _Key) -> None:
         count = self._count(key) + 1

@@ -12,6 +12,7 @@ from twisted.logger import Logger
 from twisted.python.failure import Failure
 
 from tmaster.errors import AuthenticationError, TmasterError
+from tmaster.runtime.clock import wall_time
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.tasks import SingleFlight
 from tmaster.sansio.crypto.rsa import PrivateKey, PublicKey
@@ -146,7 +147,7 @@ class MinionClient:
             if must_sign_in:
                 await self.sign_in()
             nonce = new_nonce()
-            request = self._session.request(self._session.load(command, fields, nonce, self._clock.seconds()))
+            request = self._session.request(self._session.load(command, fields, nonce, wall_time(self._clock)))
             try:
                 return self._session.result(await self._link.request(request, timeout), nonce)
             except (AuthenticationError, *_PASSING) as error:

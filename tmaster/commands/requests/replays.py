@@ -1,7 +1,5 @@
 """Recent nonces, so that the same request acts once."""
 
-from tmaster.runtime.clock import elapsed
-
 REMEMBERED = 50_000
 REMEMBERED_WITHIN_TTL = 1_000_000
 PILLAR_REPEATS = 5  # A stock minion tries three times, signs in, and tries three more.
@@ -23,7 +21,7 @@ class ReplayGuard:
             return False
         count = len(self._newer)
         # Twice the time, since a request may be dated as far ahead as behind.
-        if count >= REMEMBERED and (count >= REMEMBERED_WITHIN_TTL or elapsed(self._began, now) >= 2 * self._ttl):
+        if count >= REMEMBERED and (count >= REMEMBERED_WITHIN_TTL or now - self._began >= 2 * self._ttl):
             self._older, self._newer, self._began = self._newer, set(), now
         self._newer.add(mark)
         return True

@@ -12,7 +12,6 @@ from twisted.internet.defer import Deferred, succeed
 from twisted.internet.interfaces import IReactorTime
 from twisted.python.failure import Failure
 
-from tmaster.runtime.clock import elapsed
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.waiters import Waiters
 from tmaster.sansio.wire.peer import Peer
@@ -78,7 +77,7 @@ class SignInQueue:
         while queue := self._accepted or self._others:
             key, turn = queue.popitem(last=False)
             self._count(turn, -1)
-            too_old = elapsed(turn.asked_at, self._clock.seconds()) > LONGEST_WAIT_SECONDS
+            too_old = self._clock.seconds() - turn.asked_at > LONGEST_WAIT_SECONDS
             if too_old or not any(peer.is_open for peer, _ in turn.waiters):
                 self._drop(turn, "sender gave up")
                 continue

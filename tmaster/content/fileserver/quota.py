@@ -9,7 +9,6 @@ from twisted.internet.interfaces import IReactorTime
 
 from tmaster.errors import LimitExceeded
 from tmaster.runtime.cache import Cache
-from tmaster.runtime.clock import elapsed
 from tmaster.runtime.tasks import SingleFlight
 from tmaster.runtime.threads import Threads
 
@@ -35,7 +34,7 @@ class Quota:
 
     async def reserve(self, folder: Path, growth: int, limit: int) -> None:
         usage = self._usages.get(folder)
-        is_old = usage is None or elapsed(usage.measured_at, self._clock.seconds()) >= REMEASURE_SECONDS
+        is_old = usage is None or self._clock.seconds() - usage.measured_at >= REMEASURE_SECONDS
         if usage is None or (is_old and usage.size + growth > limit):
             usage = await self._measuring.run(folder, lambda: self._measure(folder))
         if growth and usage.size + growth > limit:

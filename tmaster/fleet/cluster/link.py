@@ -18,7 +18,6 @@ from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from tmaster.errors import StorageError, TmasterError
-from tmaster.runtime.clock import elapsed
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
@@ -158,7 +157,7 @@ class ClusterLink(Service):
 
     def _is_within(self, seconds: float) -> bool:
         is_sound = not self._is_lost and self._failures == self._database.failures
-        return is_sound and elapsed(self._current_at, self._reactor.seconds()) < seconds
+        return is_sound and 0 <= self._reactor.seconds() - self._current_at < seconds  # Fails closed on any reactor.
 
     def _tick(self) -> None:
         self._database.end_stuck_calls()
@@ -182,7 +181,7 @@ class ClusterLink(Service):
             if self._bell is None:
                 self._bell = _Bell(await self._threads.run(self._database.listen), self.wake, self._hang_up)
                 self._reactor.addReader(self._bell)
-            if elapsed(self._beat_at, began) >= BEAT_SECONDS or self._is_lost:
+            if began - self._beat_at >= BEAT_SECONDS or self._is_lost:
                 self._note_members(await self._threads.run(self._shared_log.beat, self._master_id), began)
             news = await self._threads.run(self._feed.pull)
         except Exception as error:  # noqa: BLE001 (whatever it was, the waiters hold up every publish)

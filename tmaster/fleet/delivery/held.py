@@ -19,7 +19,7 @@ from tmaster.errors import BadMessage, LimitExceeded, StorageError
 from tmaster.fleet.events import BusEvent, EventBus
 from tmaster.fleet.keys.directory import Change, KeyChange, KeyDirectory
 from tmaster.fleet.minions.presence import Presence
-from tmaster.runtime.clock import elapsed, wall_time
+from tmaster.runtime.clock import wall_offset, wall_time
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import Threads
@@ -174,7 +174,7 @@ class HeldJobs(Service):
         owed = {minion for held in self._jobs.values() for minion in held.owed} & self._presence.connected()
         self._asked = {minion: self._asked.get(minion, (now, REPEAT_SECONDS)) for minion in owed}
         for minion, (at, pause) in self._asked.items():
-            if elapsed(at, now) >= pause:
+            if now - at >= pause:
                 self._asked[minion] = (now, min(2 * pause, LONGEST_PAUSE_SECONDS))
                 self._prober.ask([minion])
         async with self._changing:
@@ -263,5 +263,5 @@ class HeldJobs(Service):
             self._deadlines.pop(jid, None)
             return
         if jid not in self._jobs or self._jobs[jid].expires != held.expires:
-            self._deadlines[jid] = self._clock.seconds() + held.expires - wall_time(self._clock)
+            self._deadlines[jid] = held.expires - wall_offset(self._clock)
         self._jobs[jid] = held

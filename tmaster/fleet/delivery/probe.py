@@ -4,14 +4,14 @@ An answer proves what no connection can: the daemon is subscribed, holds the cur
 earlier publish.
 """
 
-import datetime
 import math
 from collections.abc import Callable, Iterable
 
 from twisted.application.service import Service
 from twisted.internet.interfaces import IReactorTime
 
-from tmaster.runtime.clock import elapsed
+from tmaster.fleet.jobs.ids import jid_at
+from tmaster.runtime.clock import wall_time
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.timer import Debouncer
 from tmaster.sansio.wire.job import Job
@@ -43,10 +43,10 @@ class Prober(Service):
     def ask(self, minions: Iterable[str], *, unless_within: float = REPEAT_SECONDS) -> None:
         """Skips those that were asked within that many seconds, and have not answered."""
         now = self._clock.seconds()
-        while self._unanswered and elapsed(next(iter(self._unanswered.values())), now) >= USEFUL_SECONDS:
+        while self._unanswered and now - next(iter(self._unanswered.values())) >= USEFUL_SECONDS:
             del self._unanswered[next(iter(self._unanswered))]
         self._wanted.update(
-            minion for minion in minions if elapsed(self._unanswered.get(minion, -math.inf), now) >= unless_within
+            minion for minion in minions if now - self._unanswered.get(minion, -math.inf) >= unless_within
         )
         if self._wanted:
             self._soon.start()
@@ -72,8 +72,7 @@ class Prober(Service):
         for minion in minions:
             self._unanswered.pop(minion, None)
             self._unanswered[minion] = now
-        self._last_microsecond = max(self._last_microsecond + 1, int(now * 1e6))
-        moment = datetime.datetime.fromtimestamp(self._last_microsecond / 1e6, datetime.UTC)
-        job = Job(f"{moment:%Y%m%d%H%M%S%f}{JID_SUFFIX}", "test.ping", [], [], "list", "tmaster")
+        self._last_microsecond = max(self._last_microsecond + 1, int(wall_time(self._clock) * 1e6))
+        job = Job(jid_at(self._last_microsecond) + JID_SUFFIX, "test.ping", [], [], "list", "tmaster")
         self._asked.inc(by=len(minions))
         self._publisher.send(Delivery(job, minions, exclusive=True, expires=now + USEFUL_SECONDS))

@@ -24,7 +24,7 @@ from tmaster.fleet.events import BusEvent, EventBus
 from tmaster.fleet.keys.directory import Change, KeyChange, KeyDirectory
 from tmaster.fleet.keys.fleet import FleetKeys
 from tmaster.fleet.minions.presence import Presence
-from tmaster.runtime.clock import elapsed
+from tmaster.runtime.clock import wall_offset
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.threads import Threads
 from tmaster.runtime.timer import Debouncer
@@ -96,10 +96,11 @@ class Resender(Service):
     def startService(self) -> None:
         super().startService()
         self._first_epoch = self._fleet.first_epoch
-        self._rotated_at = self._fleet.rotated_at
+        offset = wall_offset(self._clock)
+        self._rotated_at = self._fleet.rotated_at - offset
         for unread in self._store.take():
             if self._keys.fingerprint(unread.minion) == unread.fingerprint:
-                self._restore(unread)
+                self._restore(replace(unread, sent_at=unread.sent_at - offset, expires=unread.expires - offset))
 
     async def settle_doubts(self) -> None:
         for _ in range(LAST_CALL_SECONDS * 10):
@@ -115,8 +116,9 @@ class Resender(Service):
         self._soon.cancel()
         for sent, again in self._again.items():
             sent.waiting.update(dict.fromkeys(again.minions - again.first_sent.keys(), 0))
+        offset = wall_offset(self._clock)
         unread = [
-            self._as_unread(sent, minion)
+            self._as_unread(sent, minion, offset)
             for sent in {*self._again, *(sent for sendings in self._sent.values() for sent in sendings)}
             for minion in sent.waiting
             if minion not in sent.away and self._cannot_have_read(sent, minion)
@@ -144,7 +146,7 @@ class Resender(Service):
     def check(self, now: float) -> None:
         """Call it about once a second."""
         for jid, sendings in list(self._sent.items()):
-            sendings[:] = [sent for sent in sendings if sent.waiting and elapsed(sent.at, now) < REMEMBER_SECONDS]
+            sendings[:] = [sent for sent in sendings if sent.waiting and now - sent.at < REMEMBER_SECONDS]
             if not sendings:
                 del self._sent[jid]
         doubtful = {
@@ -218,8 +220,8 @@ class Resender(Service):
             return True
         if epoch < sent.epoch:  # The probe makes it sign in.
             is_there = minion not in sent.away or minion in self._presence.connected()
-            return is_there and elapsed(sent.at, now) >= NUDGE_SECONDS
-        return sent.delivery.repeatable and at >= sent.at and elapsed(at, now) >= DOUBT_SECONDS
+            return is_there and now - sent.at >= NUDGE_SECONDS
+        return sent.delivery.repeatable and at >= sent.at and now - at >= DOUBT_SECONDS
 
     def _schedule(self, sent: _Sent, minion: str, first_sent: int | None, case: str) -> None:
         """`first_sent` is the minion's count of jobs at the first copy that it may have read, if there is one."""
@@ -269,9 +271,9 @@ class Resender(Service):
         never_had_the_key = minion in sent.lost or self._last_handed(minion)[0] < sent.epoch
         return never_had_the_key and minion not in sent.delivery.first_sent
 
-    def _as_unread(self, sent: _Sent, minion: str) -> UnreadJob:
+    def _as_unread(self, sent: _Sent, minion: str, offset: float) -> UnreadJob:
         delivery, fingerprint = sent.delivery, self._keys.fingerprint(minion) or ""
-        facts = (sent.epoch, sent.at, delivery.expires, delivery.repeatable)
+        facts = (sent.epoch, sent.at + offset, delivery.expires + offset, delivery.repeatable)
         return UnreadJob(delivery.job, *facts, minion, fingerprint, self._last_handed(minion)[0])
 
     def _restore(self, unread: UnreadJob) -> None:

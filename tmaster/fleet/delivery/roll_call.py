@@ -10,7 +10,6 @@ from twisted.internet.interfaces import IReactorTime
 
 from tmaster.fleet.keys.directory import KeyDirectory
 from tmaster.fleet.minions.presence import Presence
-from tmaster.runtime.clock import elapsed
 
 from .probe import Prober
 
@@ -48,11 +47,11 @@ class RollCall:
         self._silent = min(self._silent, unidentified)
         if unidentified == 0:
             self._noticed_at, self._called_at, self._pause = None, -math.inf, ANSWER_SECONDS
-        elif elapsed(self._called_at, now) >= ANSWER_SECONDS:
+        elif now - self._called_at >= ANSWER_SECONDS:
             if unidentified > self._silent and self._noticed_at is None:
                 self._noticed_at = now
-            is_new = self._noticed_at is not None and elapsed(self._noticed_at, now) >= GRACE_SECONDS
-            if is_new or (self._noticed_at is None and elapsed(self._called_at, now) >= self._pause):
+            is_new = self._noticed_at is not None and now - self._noticed_at >= GRACE_SECONDS
+            if is_new or (self._noticed_at is None and now - self._called_at >= self._pause):
                 self._pause = ANSWER_SECONDS * 2 if is_new else min(2 * self._pause, LONGEST_PAUSE_SECONDS)
                 self._noticed_at, self._called_at, self._silent = None, now, unidentified
                 if self._is_leader():
@@ -62,7 +61,7 @@ class RollCall:
         unidentified = self._unidentified()
         if self._admits_old_minions:  # Their returns prove no id, so a silent subscriber may be one of them.
             return unidentified == 0
-        answers_are_in = elapsed(self._called_at, self._clock.seconds()) >= ANSWER_SECONDS
+        answers_are_in = self._clock.seconds() - self._called_at >= ANSWER_SECONDS
         return unidentified == 0 or (unidentified <= self._silent and answers_are_in)
 
     def _unidentified(self) -> int:

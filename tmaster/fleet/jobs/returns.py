@@ -10,6 +10,7 @@ from twisted.python.failure import Failure
 
 from tmaster.errors import LimitExceeded
 from tmaster.fleet.events import BusEvent, EventBus, Origin, PackedEvent, stamp_at
+from tmaster.runtime.clock import wall_time
 from tmaster.runtime.metrics import Metrics
 from tmaster.sansio.verdict import retcode_of
 from tmaster.sansio.wire.fields import Load
@@ -82,7 +83,7 @@ class Returns:
             self._returns.inc("repeated")
             return
         self._returns.inc("failed" if retcode_of(load) else "succeeded")
-        load["_stamp"] = stamp_at(self._clock.seconds())
+        load["_stamp"] = stamp_at(wall_time(self._clock))
         self._events.relay(_return_event(load, packed_return))
         for result, count in states.counts.items():
             self._states.inc(result, by=count)

@@ -24,8 +24,6 @@ import enum
 import math
 from collections.abc import Iterable, Set
 
-from tmaster.runtime.clock import elapsed
-
 EXPOSURE_SECONDS = 4.0
 QUIET_SECONDS = 3.0
 LONGEST_BURST_SECONDS = 60.0
@@ -61,7 +59,7 @@ class Rotation:
     def phase(self, now: float) -> RotationPhase:
         if self._first_request is None:
             return RotationPhase.STEADY
-        if self._barred or elapsed(self._first_request, now) >= EXPOSURE_SECONDS:
+        if self._barred or not 0 <= now - self._first_request < EXPOSURE_SECONDS:  # Fails closed on any reactor.
             return RotationPhase.BARRED
         return RotationPhase.GATHERING
 
@@ -110,7 +108,7 @@ class Rotation:
 
     def handed_out(self, minion: str, now: float) -> None:
         self._unaware.discard(minion)
-        may_be_a_repeat = self._is_strained and elapsed(self._wave_began, now) < 10 * RETRY_SECONDS
+        may_be_a_repeat = self._is_strained and now - self._wave_began < 10 * RETRY_SECONDS
         if minion in self._awaited or may_be_a_repeat:
             self._awaited.discard(minion)
             self._progress = now
@@ -120,8 +118,8 @@ class Rotation:
             return False
         return (
             self._publish_waits
-            or elapsed(self._last_request, now) >= QUIET_SECONDS
-            or elapsed(self._first_request, now) >= LONGEST_BURST_SECONDS
+            or now - self._last_request >= QUIET_SECONDS
+            or now - self._first_request >= LONGEST_BURST_SECONDS
         )
 
     def has_settled(self, now: float) -> bool:
@@ -129,7 +127,7 @@ class Rotation:
         wait = PATIENCE_SECONDS if awaited else MARGIN_SECONDS
         if awaited >= CROWD or self._is_strained:
             wait = RETRY_SECONDS
-        return elapsed(self._progress, now) >= wait and elapsed(self._restarted_mid_wave, now) >= RETRY_SECONDS
+        return now - self._progress >= wait and now - self._restarted_mid_wave >= RETRY_SECONDS
 
     def rotated(self, accepted: Iterable[str]) -> None:
         self.exposed = set()

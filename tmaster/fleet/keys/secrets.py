@@ -1,5 +1,6 @@
 """Keeps the AES key and the session secret, so that a restart makes no minion authenticate again."""
 
+import math
 from collections.abc import Callable
 from typing import Protocol
 
@@ -8,7 +9,7 @@ from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
 from tmaster.errors import StorageError
-from tmaster.runtime.clock import elapsed, wall_time
+from tmaster.runtime.clock import wall_time
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import Threads
@@ -72,7 +73,7 @@ class LocalSecrets:
         self._tasks = tasks
         self._unsaved = False
         self._saving: Deferred[None] | None = None
-        self._save_failed_at = -SAVE_RETRY_SECONDS
+        self._save_failed_at = -math.inf
         self._unreadable = metrics.counter("secrets_read_failures_total", "Starts that found the secrets unreadable.")
         ring.subscribe(self._note_change)
 
@@ -107,7 +108,7 @@ class LocalSecrets:
         return True
 
     async def tick(self) -> None:
-        may_retry = elapsed(self._save_failed_at, self._clock.seconds()) >= SAVE_RETRY_SECONDS
+        may_retry = self._clock.seconds() - self._save_failed_at >= SAVE_RETRY_SECONDS
         if self._unsaved and self._saving is None and may_retry:
             self._saving = saving = self._tasks.spawn("key-rotation", self._save())
             saving.addCallback(self._saved)

@@ -6,7 +6,7 @@ from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
 from tmaster.errors import StorageError
-from tmaster.runtime.clock import elapsed
+from tmaster.runtime.clock import wall_time
 from tmaster.runtime.threads import Threads
 from tmaster.sansio.wire.addresses import KnownAddresses
 from tmaster.storage.files.addresses import AddressFile
@@ -28,14 +28,14 @@ class AddressKeeper:
     def start(self) -> None:
         self._saved_at = self._clock.seconds()
         try:
-            self._addresses.restore(self._file.load(), self._saved_at)
+            self._addresses.restore(self._file.load(), wall_time(self._clock))
         except StorageError as error:
             self._log.error("every address is a stranger's until a minion speaks from it: {why}", why=str(error))
 
     async def check(self, now: float) -> None:
-        if self._addresses.has_news or elapsed(self._saved_at, now) >= REFRESH_SECONDS:
+        if self._addresses.has_news or now - self._saved_at >= REFRESH_SECONDS:
             self._saved_at = -math.inf  # So that a failed write is tried again.
-            await self._disk.run(self._file.save, self._addresses.snapshot(now))
+            await self._disk.run(self._file.save, self._addresses.snapshot(wall_time(self._clock)))
             self._saved_at = now
 
     async def stop(self) -> None:
