@@ -1,7 +1,9 @@
 import atexit
 import contextlib
 import functools
+import random
 import re
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -99,17 +101,67 @@ class Console(SynchronousTestCase):
         page.locator("summary", has_text="web02.fra").click()  # Too large for the stream, so it is fetched now.
         page.get_by_role("button", name="Show all 2,097,159 characters").wait_for()
 
+    def sent(self):
+        """Sends what the Run page shows, and gives that job as the master has stored it."""
+        self.page.get_by_role("button", name="Run on").click()
+        self.page.locator(".progress .bar").wait_for()
+        return self.stored(self.page.url.rpartition("=")[2])
+
+    def stored(self, jid):
+        return self.context.request.get(f"{self.url}/master/jobs/{jid}").json()
+
+    def test_a_line_is_split_as_the_shell_splits_it(self):
+        page, chance = self.open(), random.Random(13)
+        pieces = ["a", "é", " ", "\t", "'", '"', "\\", "\\", "\\$", "\\`", "'\\''", "=", "\xa0"]
+        lines = [r"""say\"hi\" "\$HOME \n" 'it'\''s' '' a\ b"""]
+        lines += ["".join(chance.choices(pieces, k=chance.randint(1, 8))) + "x" for _ in range(300)]
+        lines = [line for line in lines if not re.search(r"\\\\[$`]", line)]  # The shell would expand those.
+        split = """async (lines) => {
+            const { words, quoted } = await import("./format.js");
+            const back = (found) => [found, words(found.map(quoted).join(" "))];
+            return lines.map((line) => { try { return back(words(line)) } catch { return [null, null] } });
+        }"""
+        for line, pair in zip(lines, page.evaluate(split, lines), strict=True):
+            shell = subprocess.run(["sh", "-c", f"printf '%s\\0' {line}"], capture_output=True, text=True, check=False)
+            self.assertEqual(pair, [None if shell.returncode else shell.stdout.split("\0")[:-1]] * 2, line)
+
+    def test_run_again_sends_the_stored_values(self):
+        page = self.open()
+        arg = ["two\nlines #1", "1.10", "007", 2**53 + 1, "", 1.5, {"a": "no"}, {"n": "1e3", "__kwarg__": True}]
+        job = {"tgt": "id|db01*", "tgt_type": "grain", "delimiter": "|", "fun": "test.arg", "arg": arg}
+        page.goto(f"{self.url}/console/#/job?jid={self.api('/minions', job).json()['return'][0]['jid']}")
+        expect(page.locator(".gist")).to_contain_text("9007199254740993")
+        page.get_by_role("link", name="Run again").click()
+        expect(page.locator(".options pre")).to_have_text(['"|"'])
+        again = self.sent()
+        self.assertEqual((again["arg"], again["minions"]), (arg, ["db01.fra"]))
+        page.get_by_role("link", name="Run again").click()
+        expect(page.get_by_label("Target")).to_have_value("id|db01*")
+        page.get_by_label("Target").fill("id|db0*")
+        page.get_by_label("Arguments").fill(page.get_by_label("Arguments").input_value() + " 8")
+        expect(page.locator(".chip")).to_have_count(2)
+        expect(page.locator(".arguments pre")).to_have_count(9)
+        page.reload()
+        self.assertEqual(self.sent()["arg"], [*arg[:-1], 8, arg[-1]])
+
     def test_arguments_are_read_as_on_a_command_line(self):
         page = self.open()
-        run_job(page, "db01*", "test.arg", """1 "two words" '{"a": [true]}' "it's" """)
-        expect(page.locator(".gist")).to_have_text("""[1,"two words",{"a":[true]},"it's"]""")
+        prepare_job(page, "db01*", "test.arg", r"""007 "\"007\"" '{"a": [true]}' 'it'\''s' n=9007199254740993""")
+        shown = ["7", '"007"', '{"a": [true]}', '"it\'s"', "9007199254740993"]
+        expect(page.locator(".arguments pre")).to_have_text(shown)
+        expect(page.locator(".arguments .name")).to_have_text(["1", "2", "3", "4", "n"])
+        self.assertEqual(self.sent()["arg"], [7, "007", {"a": [True]}, "it's", {"n": 2**53 + 1, "__kwarg__": True}])
         page.get_by_role("link", name="Run again").click()
-        expect(page.get_by_label("Arguments")).to_have_value("""1 "two words" '{"a":[true]}' "it's\"""")
+        typed = r"""7 '"007"' '{"a": [true]}' "it's" n=9007199254740993"""
+        expect(page.get_by_label("Arguments")).to_have_value(typed)
         page.get_by_label("Arguments").fill("it's")
         expect(page.locator(".targets")).to_contain_text("A quote is not closed")
         go(page, "Jobs")
+        expect(page.locator("tbody tr").first).to_contain_text("n=9007199254740993")
+        page.get_by_label("Search by function").fill("test.none")
+        expect(page.locator("tbody tr")).to_have_count(0)
         page.get_by_label("Search by function").fill("test.arg")
-        expect(page.locator("tbody tr")).to_have_count(1)
+        expect(page.locator("tbody tr", has_text="n=9007199254740993")).to_have_count(1)
 
     def test_a_highstate_shows_failures_and_diffs_first(self):
         page = self.open()

@@ -33,8 +33,8 @@ class Clients:
         self._operations = operations
         self._clock = clock
 
-    def require(self, client: str) -> None:
-        if client not in self.config.netapi_enable_clients:
+    def require(self, client: str, *alternatives: str) -> None:
+        if {client, *alternatives}.isdisjoint(self.config.netapi_enable_clients):
             raise BadMessage(f"Client disabled: {client!r}. List it in netapi_enable_clients, in the master's config.")
 
     async def run(self, operator: Operator, chunk: Chunk) -> list[Any]:

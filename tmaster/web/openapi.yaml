@@ -254,18 +254,37 @@ paths:
         "200": {description: The minion., content: {application/json: {schema: {$ref: "#/components/schemas/Minion"}}}}
   /master/preview:
     post:
-      summary: Whom a job would reach, after the same checks as a publish. Nothing is sent.
-      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Job"}}}}
+      summary: Whom a job would reach and with which values, after the same checks as a publish. Nothing is sent.
+      requestBody: &typed {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/TypedJob"}}}}
       responses:
         <<: *errors
         "200":
-          description: Ids. Those that are missing were named in a list, and have no accepted key.
+          description: Ids that are missing were named in a list, and have no accepted key.
           content:
             application/json:
               schema:
                 type: object
-                required: [minions, away, missing]
+                required: [minions, away, missing, arguments, options]
+                properties:
+                  arguments: &values {type: array, items: {type: object, required: [name, kind, json]}}
+                  options: *values
                 additionalProperties: {$ref: "#/components/schemas/Names"}
+  /master/run:
+    post:
+      summary: Start a job, as the client local_async.
+      requestBody: *typed
+      responses:
+        <<: *errors
+        "202": {description: The jid and the minions., content: {application/json: {schema: {type: object}}}}
+  /master/run/{jid}:
+    get:
+      summary: A stored job as it would be typed.
+      parameters: [*jid]
+      responses:
+        <<: *errors
+        "200":
+          description: The fields of the Run page.
+          content: {application/json: {schema: {type: object, required: [tgt, tgt_type, fun, words]}}}
   /master/keys:
     get:
       summary: The keys of one state, by id.
@@ -387,6 +406,14 @@ components:
         jid: {type: string}
         metadata: {type: object}
         timeout: {$ref: "#/components/schemas/Seconds"}
+    TypedJob:
+      description: words stands in place of arg and kwarg. The job that again names supplies the fields that are left out.
+      anyOf:
+        - {$ref: "#/components/schemas/Job"}
+        - {type: object, required: [again]}
+      properties:
+        words: {$ref: "#/components/schemas/Names"}
+        again: {type: string}
     Command:
       anyOf:
         - allOf:

@@ -10,7 +10,6 @@ from typing import Any
 from tmaster import __version__
 from tmaster.access import Operations, View
 from tmaster.access.audit import AuditLog
-from tmaster.access.low import job_request
 from tmaster.config.web import WebConfig
 from tmaster.errors import BadMessage
 from tmaster.fleet.jobs.cache import JobCache
@@ -31,7 +30,6 @@ from tmaster.storage.key_store import KeyRecord, KeyState
 
 from .chunks import CLIENTS
 from .exchange import HttpError, HttpReply, Request, Route
-from .sessions import only_map
 
 DEFAULT_PAGE, MAX_PAGE = 100, 1000
 MAX_SEARCH_WORDS = 8
@@ -74,7 +72,6 @@ class MinionOverview:
             Route("GET", "/master/session", self._session),
             Route("GET", "/master/minions", self._list),
             Route("GET", "/master/minions/{id}", self._show),
-            Route("POST", "/master/preview", self._preview),
         ]
 
     async def _session(self, request: Request) -> HttpReply:
@@ -140,16 +137,6 @@ class MinionOverview:
             "address": self._presence.address(minion),
             "grains": await self._data.grains(minion) if view.sees_grains(minion) else None,
         }
-
-    async def _preview(self, request: Request) -> HttpReply:
-        """A preview tells what a publish would, so it needs the same: an enabled client, and the right to the job."""
-        if not {"local", "local_async"} & set(self.config.netapi_enable_clients):
-            raise BadMessage(
-                "Client disabled: 'local_async'. List it in netapi_enable_clients, in the master's config."
-            )
-        reached = await self._operations.preview(request.operator, job_request(only_map(request.data)))
-        away = set(reached.minions) - self._presence.connected()
-        return HttpReply({"minions": sorted(reached.minions), "missing": reached.missing, "away": sorted(away)})
 
 
 def _sees_key_details(view: View) -> bool:

@@ -42,6 +42,7 @@ def build_web(
     from tmaster.web.pages import Pages
     from tmaster.web.port import WebPort
     from tmaster.web.resources import Endpoint, Responder
+    from tmaster.web.run_page import RunPage
     from tmaster.web.salt_api import SaltApi
     from tmaster.web.server import HttpServer
     from tmaster.web.sessions import Sessions
@@ -69,6 +70,7 @@ def build_web(
         *monitoring.routes(),
         *fleet.routes(),
         *key_overview.routes(),
+        *RunPage(clients, operations, jobs.cache, delivery.presence, base.slow).routes(),
         *JobOverview(operations, jobs.cache, audit, base.slow).routes(),
         *pages.routes(),
     ]

@@ -1,5 +1,7 @@
 // Calls to the master. The session is a cookie that scripts cannot read.
 
+import { parseJson } from "./format.js";
+
 const ROOT = new URL("..", import.meta.url);
 
 export class ApiError extends Error {
@@ -24,7 +26,7 @@ async function call(url, options) {
   } catch {
     throw new ApiError(0, "The master does not answer.");
   }
-  const body = await response.json().catch(() => null);
+  const body = await response.text().then(parseJson).catch(() => null);
   if (response.ok && body) return body;
   // A 401 is an ended session, or a refusal by the ACL. The shell finds out which.
   if (response.status === 401 && !/\/(login|master\/session)$/.test(url.pathname)) dispatchEvent(new Event("refused"));
@@ -35,11 +37,9 @@ export function get(path, query) {
   return call(address(path, query), { headers: { Accept: "application/json" } });
 }
 
-/** URLSearchParams go as a form, whose arguments the master reads as it does on a command line. */
 export function post(path, body = {}) {
-  const isForm = body instanceof URLSearchParams;
-  const headers = { Accept: "application/json", ...(isForm ? {} : { "Content-Type": "application/json" }) };
-  return call(address(path), { method: "POST", headers, body: isForm ? body : JSON.stringify(body) });
+  const headers = { Accept: "application/json", "Content-Type": "application/json" };
+  return call(address(path), { method: "POST", headers, body: JSON.stringify(body) });
 }
 
 export async function wheel(fun, kwarg) {
@@ -52,7 +52,7 @@ export async function wheel(fun, kwarg) {
 export function listen(tag, signal, { onEvent, onOpen, onLost }) {
   if (signal.aborted) return;
   const source = new EventSource(address("events", { tag, verdicts: 1 }));
-  source.onmessage = (message) => onEvent(JSON.parse(message.data));
+  source.onmessage = (message) => onEvent(parseJson(message.data));
   source.onopen = onOpen;
   source.onerror = () => {
     onLost();

@@ -4,7 +4,15 @@ export const count = (number) => number.toLocaleString("en");
 
 export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 
-export const isMap = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
+export const isMap = (value) =>
+  typeof value === "object" && value !== null && !Array.isArray(value) && !JSON.isRawJSON?.(value);
+
+/** An integer past 2^53 keeps its digits, in browsers that tell them. */
+export function parseJson(text) {
+  const exact = (_, value, context) =>
+    Number.isInteger(value) && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value;
+  return JSON.parse(text, /[ [-]\d{16}/.test(text) ? exact : undefined);
+}
 
 export const asText = (value) => (typeof value === "string" ? value : (JSON.stringify(value) ?? ""));
 
@@ -38,23 +46,29 @@ export function timeOfJob(jid) {
   return parts ? new Date(Date.UTC(parts[0], parts[1] - 1, ...parts.slice(2))) : null;
 }
 
-/** A command line's words. Quotes keep blanks together, and are dropped. */
+// A part of a word: '...', "...", an escaped character, or plain text. What is left over is blanks, or unfinished.
+const PART = /'([^']*)'|"((?:[^"\\]|\\.)*)"|\\(.)|([^ \t\n'"\\]+)|(['"\\])|[ \t\n]+/gs;
+
+/** Splits and unquotes as a POSIX shell does. Nothing is expanded, and `#`, `;` and `|` are plain characters. */
 export function words(line) {
-  const found = line.match(/(?:"[^"]*"|'[^']*'|[^\s"']|["'])+/g) ?? [];
-  return found.map((word) =>
-    word.replace(/"([^"]*)"|'([^']*)'|(["'])/g, (_, double, single, lone) => {
-      if (lone) throw new Error(`A quote is not closed: ${lone}`);
-      return double ?? single;
-    }),
-  );
+  const found = [null];
+  for (const [, single, double, escaped, plain, unfinished] of line.matchAll(PART)) {
+    if (unfinished) throw new Error(unfinished === "\\" ? "A \\ ends the line" : `A quote is not closed: ${unfinished}`);
+    if (escaped === "\n") continue;
+    const part = single ?? double?.replace(/\\([$`"\\])|\\\n/g, "$1") ?? escaped ?? plain;
+    if (part === undefined) found.push(null);
+    else found.push((found.pop() ?? "") + part);
+  }
+  return found.filter((word) => word !== null);
 }
 
-function quoted(word) {
-  if (/^[^\s"']+$/.test(word)) return word;
-  return word.includes('"') ? `'${word.replaceAll("'", `'"'"'`)}'` : `"${word}"`;
+/** The reverse of `words`, for one word. */
+export function quoted(word) {
+  if (/^[\p{L}\p{N}_@%+=:,./-]+$/u.test(word)) return word;
+  return /["$`\\]/.test(word) ? `'${word.replaceAll("'", "'\\''")}'` : `"${word}"`;
 }
 
-/** A job's arguments, as `words` reads them. */
+/** A job's arguments, for the eye only: "7" and 7 look alike. */
 export function commandLine(args) {
   const spelled = (value) =>
     isMap(value) && value.__kwarg__

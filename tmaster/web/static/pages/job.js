@@ -18,12 +18,7 @@ function jobHeading(job, mayPublish) {
     fact("at", moment(timeOfJob(job.jid))),
     h("code", {}, job.jid),
   ];
-  const again = link("run", {
-    tgt: names(job.tgt),
-    tgt_type: names(job.tgt_type),
-    fun: job.fun,
-    args: commandLine(job.arg),
-  });
+  const again = link("run", { again: job.jid });
   const isRepeatable = mayPublish && typeof job.fun === "string" && !/^(runner|wheel)\./.test(job.fun);
   const title = [names(job.fun), " ", h("span.dim", {}, oneLine(commandLine(job.arg), 100))];
   return heading(title, h("span.facts", {}, facts), isRepeatable && h("a.button", { href: again }, "Run again"));

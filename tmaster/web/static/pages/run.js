@@ -1,8 +1,8 @@
-import { post } from "../api.js";
+import { get, post } from "../api.js";
 import { debounced, fill, h } from "../dom.js";
-import { count, link, plural, words } from "../format.js";
+import { count, link, plural, quoted, words } from "../format.js";
 import { alertBox, empty, heading } from "../parts/controls.js";
-import { inParts } from "../parts/value.js";
+import { inParts, valueView } from "../parts/value.js";
 
 const TARGET_TYPES = {
   glob: "web*",
@@ -26,16 +26,18 @@ const COMMON = [
   "disk.usage",
 ];
 
-function asCommand({ tgt, tgt_type, fun, args }) {
-  return new URLSearchParams([
-    ["tgt", tgt.trim()],
-    ["tgt_type", tgt_type],
-    ["fun", fun.trim()],
-    ...words(args).map((word) => ["arg", word]),
-  ]);
+/** Of a job that is run again, the master has the values, so only the fields that were edited are sent. */
+function asCommand({ again, tgt, tgt_type, fun, args }) {
+  return { again, tgt: tgt?.trim(), tgt_type, fun: fun?.trim(), words: args === undefined ? undefined : words(args) };
 }
 
-function targetsView({ minions, away, missing }) {
+function valuesView(title, rows) {
+  const row = ({ name, kind, json }, place) =>
+    h("div.entry", {}, h("span.name", {}, name ?? place + 1), valueView(json), h("span.dim", {}, kind));
+  return rows.length > 0 && [h("h2", {}, title), h(`div.tree.parsed.${title.toLowerCase()}`, {}, inParts(rows, row))];
+}
+
+function targetsView({ minions, away, missing }, seesAll) {
   const absent = new Set(away);
   const chip = (id) => h(`span.chip.dot.${absent.has(id) ? "idle" : "good"}`, { title: absent.has(id) && "Away" }, id);
   const ordered = [...away, ...minions.filter((id) => !absent.has(id))];
@@ -47,6 +49,7 @@ function targetsView({ minions, away, missing }) {
       away.length > 0 && h("span.tally.warn", {}, `${count(away.length)} not connected`),
     ),
     missing.length > 0 && h("p.warn", {}, `No accepted key: ${missing.join(", ")}`),
+    !seesAll && h("p.dim", {}, "Only minions that your ACL covers are listed. A job that reaches others is refused."),
     h("div.chips", {}, inParts(ordered, chip, 120)),
   ];
 }
@@ -76,6 +79,7 @@ export function runPage({ session, query, remember, signal }) {
     Object.keys(TARGET_TYPES).map((each) => h("option", { selected: each === query.tgt_type }, each)),
   );
   const values = () => Object.fromEntries(new FormData(form));
+  let stored = null; // What the fields held when they were filled from the job that is run again.
   let turn = 0;
   let previewed = null; // Only a command whose targets are on the screen can be sent.
 
@@ -83,24 +87,49 @@ export function runPage({ session, query, remember, signal }) {
     turn += 1;
     previewed = null;
     button.textContent = "Preview";
-    target.placeholder = TARGET_TYPES[kind.value];
+    target.placeholder = TARGET_TYPES[kind.value] ?? "";
+  }
+
+  function edited() {
+    const given = values();
+    if (!stored) return given;
+    const differs = (...names) => names.some((name) => given[name] !== stored[name]);
+    const isEdited = (name) => (name.startsWith("tgt") ? differs("tgt", "tgt_type") : differs(name));
+    return { again: query.again, ...Object.fromEntries(Object.entries(given).filter(([name]) => isEdited(name))) };
+  }
+
+  async function fillFromJob() {
+    try {
+      const job = await get(`master/run/${encodeURIComponent(query.again)}`);
+      if (!(job.tgt_type in TARGET_TYPES)) kind.append(h("option", {}, job.tgt_type));
+      const put = (fields) => Object.keys(values()).forEach((name) => (form.elements[name].value = fields[name]));
+      put({ ...job, args: job.words.map(quoted).join(" ") });
+      stored = values();
+      // The address keeps no empty field, so `cleared` says that the arguments were deleted.
+      put({ ...stored, ...(query.cleared && { args: "" }), ...query });
+      forget();
+      preview();
+    } catch (error) {
+      alert.textContent = error.message;
+    }
   }
 
   async function preview() {
     if (signal.aborted) return;
-    const [mine, given] = [++turn, values()];
-    remember(given);
+    const [mine, given, changes] = [++turn, values(), edited()];
+    remember({ ...changes, cleared: stored && changes.args === "" ? 1 : null });
     alert.textContent = "";
     if (!given.tgt.trim() || !given.fun.trim())
       return fill(targets, empty("No targets yet", "Give a target and a function to see whom the job would reach."));
     try {
-      const command = asCommand(given);
+      const command = asCommand(changes);
       const reached = await post("master/preview", command);
       if (mine !== turn) return;
       if (!reached.minions.length) return fill(targets, empty("No minion matches this target"));
       previewed = command;
       button.textContent = `Run on ${plural(reached.minions.length, "minion")}`;
-      fill(targets, targetsView(reached));
+      const parsed = [valuesView("Arguments", reached.arguments), valuesView("Options", reached.options)];
+      fill(targets, parsed, targetsView(reached, session.may.see_all_minions !== false));
     } catch (error) {
       if (mine === turn) fill(targets, empty("This job cannot be sent", error.message));
     }
@@ -111,7 +140,7 @@ export function runPage({ session, query, remember, signal }) {
     if (!previewed) return preview();
     button.disabled = true;
     try {
-      const [{ jid }] = (await post("minions", previewed)).return;
+      const { jid } = await post("master/run", previewed);
       if (!jid) throw new Error("No minion matches this target any more.");
       location.hash = link("job", { jid });
     } catch (error) {
@@ -137,6 +166,7 @@ export function runPage({ session, query, remember, signal }) {
     h("div.actions", {}, button),
   );
   forget();
-  preview();
+  if (query.again) fillFromJob();
+  else preview();
   return [heading("Run a job", "Nothing is sent until you have seen its targets"), alert, form, targets];
 }
