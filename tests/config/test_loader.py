@@ -241,6 +241,12 @@ class NameTests(LoaderCase):
         self.assertEqual(self.load("worker_threads: 50\nssh_user: a\ndiscovery: false\nfips_mode:").warnings, ())
         self.assertIn("master:1: discovery: tmaster does not", self.relative(self.load("discovery: true").warnings)[0])
         self.assertIn("will not start", self.errors("keys.cache_driver: mmap_key")[0])
+        self.assertIn("will not start", self.errors("disable_runners: [salt]")[0])
+        self.assertIn("use_yamlloader_old: tmaster does not", str(self.load("use_yamlloader_old: true").warnings[0]))
+
+    def test_an_option_that_makes_no_difference_is_noted_and_another_programs_is_not(self):
+        config = self.load("worker_threads: 50\nssh_user: a\nfips_mode: true\ncache_sreqs: true")
+        self.assertEqual((config.warnings, [note.line for note in config.notes]), ((), [1]))
 
 
 class SdbTests(LoaderCase):

@@ -16,9 +16,10 @@ from .paths import DEFAULT_PATHS
 class Effect(enum.Enum):
     """What happens when an option that no section declares is given a value other than its default."""
 
-    QUIET = "quiet"
+    ELSEWHERE = "elsewhere"  # Nothing. The stock tools or Salt's own modules read it, and go on doing so.
+    NEEDLESS = "needless"  # A note. It tunes a part that tmaster does not have, and no result depends on it.
     WARNS = "warns"
-    REFUSES = "refuses"
+    REFUSES = "refuses"  # It guards access, so the master does not start without it.
 
 
 @dataclass(frozen=True)

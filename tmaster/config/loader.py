@@ -11,7 +11,7 @@ from . import sdb
 from .catalogue import Catalogue, read_catalogue
 from .digits import check_digits
 from .identity import master_id
-from .model import Config, sections
+from .model import Config, declared_options, sections
 from .names import OURS, check_names, our_groups
 from .paths import derive_paths
 from .schedule import JOB_KEYS, ScheduledJob
@@ -21,7 +21,7 @@ from .sources import ABSENT, Sources, find, main_file
 
 def load_config(path: str | os.PathLike[str] | None = None) -> Config:
     """`path` is the main file, or the folder that holds `master`. Raises ConfigError."""
-    sources = Sources(groups=our_groups(_declared()))
+    sources = Sources(groups=our_groups(declared_options()))
     sources.read(main_file(path))
     return _build(sources)
 
@@ -35,13 +35,9 @@ def config_from_mapping(mapping: Mapping[str, Any]) -> Config:
     return _build(sources)
 
 
-def _declared() -> dict[Where, Option]:
-    return {option.path: option for _, section in sections() for _, option in options_of(section)}
-
-
 def _build(sources: Sources) -> Config:
     catalogue = read_catalogue()
-    declared = _declared()
+    declared = declared_options()
     given = _look_up_references(sources, declared)
     check_names(sources, given, declared, catalogue)
     given |= derive_paths(given)
@@ -52,8 +48,8 @@ def _build(sources: Sources) -> Config:
     _check_schedule(sources, built["automation"].schedule)
     check_digits(sources, declared)
     opts = _opts(given, declared, catalogue)
-    warnings = _in_order(sources.warnings)
-    return Config(**built, opts=opts, source=sources.main, files_read=sources.files(), warnings=warnings)
+    warnings, notes = _in_order(sources.warnings), _in_order(sources.notes)
+    return Config(**built, opts=opts, source=sources.main, files_read=sources.files(), warnings=warnings, notes=notes)
 
 
 def _look_up_references(sources: Sources, declared: Mapping[Where, Option]) -> dict[str, Any]:

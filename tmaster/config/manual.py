@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from .catalogue import Effect, read_catalogue
-from .model import sections
+from .model import declared_options, sections
 from .schema import Option, options_of
 
 MARKER = "<!-- `make docs` writes the rest of this page. -->"
@@ -34,11 +34,15 @@ def _row(option: Option) -> str:
 
 
 def _not_honoured() -> Iterator[str]:
-    declared = {option.path[0] for _, section in sections() for _, option in options_of(section)}
+    declared = {path[0] for path in declared_options()}
     effects = read_catalogue().effects
     yield "\n## Salt options that tmaster does not honour\n"
     yield "| With a value other than Salt's default | Options |\n|---|---|"
-    for effect, result in ((Effect.REFUSES, "The master does not start"), (Effect.WARNS, "A warning names it")):
+    for effect, result in (
+        (Effect.REFUSES, "The master does not start"),
+        (Effect.WARNS, "A warning names it"),
+        (Effect.NEEDLESS, "It makes no difference. `tmaster check` and the log at `info` name it."),
+    ):
         names = sorted(name for name in effects.keys() - declared if effects[name] is effect)
         yield f"| {result} | {', '.join(f'`{name}`' for name in names)} |"
 

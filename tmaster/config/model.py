@@ -20,6 +20,7 @@ from .network import NetworkConfig
 from .pillar import PillarConfig
 from .pki import KeysConfig
 from .process import ProcessConfig
+from .schema import Option, options_of
 from .web import WebConfig
 from .workers import WorkersConfig
 
@@ -47,6 +48,7 @@ class Config:
     source: Path | None  # The main file; None for a configuration given as a mapping.
     files_read: tuple[Path, ...]  # The main file and its includes.
     warnings: tuple[Problem, ...]
+    notes: tuple[Problem, ...]  # Options that are set, and that make no difference under tmaster.
 
     def site_opts(self) -> dict[str, Any]:
         """`opts` for templates and site code: without the database's, which let their holder act as the master."""
@@ -62,3 +64,8 @@ def sections() -> Iterator[tuple[str, type[Any]]]:
     for section in fields(Config):
         if isinstance(section.type, type) and is_dataclass(section.type):
             yield section.name, section.type
+
+
+def declared_options() -> dict[tuple[str, ...], Option]:
+    """By path, such as `("tmaster", "web", "port")`."""
+    return {option.path: option for _, section in sections() for _, option in options_of(section)}

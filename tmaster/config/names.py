@@ -23,12 +23,14 @@ def check_names(sources: Sources, given: Mapping[str, Any], declared: Collection
     honoured = {path[0] for path in declared}
     for name, value in given.items():
         effect = catalogue.effects.get(name)
-        if name in honoured or effect is Effect.QUIET:
+        if name in honoured or effect is Effect.ELSEWHERE:
             continue
         if effect is None:
             _check_unknown_name(sources, name, value, ours, honoured | catalogue.effects.keys())
         elif catalogue.is_default(name, value):
             continue
+        elif effect is Effect.NEEDLESS:
+            sources.note("has no effect: it tunes a part of salt-master that tmaster does not have", (name,))
         elif effect is Effect.REFUSES:
             sources.error("tmaster does not honour this option, and will not start without its protection", (name,))
         else:

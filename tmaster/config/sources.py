@@ -58,6 +58,7 @@ class Sources:
         self.main: Path | None = None
         self.errors: list[Problem] = []
         self.warnings: list[Problem] = []
+        self.notes: list[Problem] = []
         self._documents: list[_Document] = []  # A later one overrides an earlier one.
 
     def read(self, main: Path) -> None:
@@ -85,6 +86,9 @@ class Sources:
 
     def warn(self, message: str, where: Where) -> None:
         self.warnings.append(self.problem(message, where))
+
+    def note(self, message: str, where: Where) -> None:
+        self.notes.append(self.problem(message, where))
 
     def problem(self, message: str, where: Where) -> Problem:
         """Names the option, with the file and line of the deepest part of `where` that is written down."""

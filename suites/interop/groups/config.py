@@ -6,7 +6,10 @@ from pathlib import Path
 
 from suites.harness import Group, Lab, Site, contains, equal, write_tree
 from suites.harness.master import TMASTER
+from suites.interop.comparisons.salt_options import options_read
 from tests.ports import free_port
+from tmaster.config.catalogue import read_catalogue
+from tmaster.config.model import declared_options
 
 FILES = {
     "master": """\
@@ -57,12 +60,14 @@ def options_read_as_in_each_salt(lab: Lab) -> None:
 
 @config.scenario()
 def every_option_of_salt_is_catalogued(lab: Lab) -> None:
-    script = "from tmaster.config.catalogue import read_catalogue; print(*read_catalogue().effects)"
-    known = lab.spawn([sys.executable, "-c", script], as_caller=True).finish(lab.options.patience).expect().stdout
+    """Read from each line's source, so that a new release's option cannot be ignored in silence."""
+    known = read_catalogue().effects.keys() | {path[0] for path in declared_options()}
     for line in ("3006", "3007", "3008"):
-        script = "import salt.config; print(*salt.config.DEFAULT_MASTER_OPTS)"
-        names = lab.run(lab.stock("python", line), "-c", script).expect().stdout.split()
-        equal(sorted(set(names) - set(known.split())), [], f"options of {line} that salt_options.yaml lacks")
+        script = "import importlib.util; print(importlib.util.find_spec('salt').submodule_search_locations[0])"
+        read = options_read(Path(lab.run(lab.stock("python", line), "-c", script).expect().stdout.strip()))
+        ways = {"auto_accept", "cmd_safe", "auth.enable_expanded_auth_matching", "log_handlers_dirs", "disable_runners"}
+        equal(ways - read, set(), f"options that the search of {line} should have found")
+        equal(sorted(read - known), [], f"options of {line} that salt_options.yaml lacks")
 
 
 @config.scenario()
