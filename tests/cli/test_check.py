@@ -6,6 +6,7 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from tmaster.cli import checks
 from tmaster.sansio.crypto.rsa import PrivateKey
+from tmaster.testing import key_for
 
 from ..app.daemon.support import site_with, snapshot
 from ..config.support import folder_with
@@ -50,11 +51,11 @@ class CheckTests(SynchronousTestCase):
     def test_keys(self):
         good = PrivateKey.generate(1024).public.pem
         files = {"pki/minions/good": good, "pki/minions/bad": "text", "pki/minions_pre/new": good}
-        self.assertEqual(self.check(site_with(self, files)), 0)
+        self.assertEqual(self.check(site_with(self, files)), 1)
         self.assert_reported(
             "ok 2 accepted, 1 pending, 0 rejected, 0 denied",
             "broken an accepted key is unusable: not a public key in PEM format (bad)",
-            "warning pki/master.pem is missing",
+            "error pki/master.pem: it is missing, and the accepted minions would refuse a new key. Restore it.",
         )
 
     def test_lists_and_keys_in_another_encoding(self):
@@ -62,7 +63,8 @@ class CheckTests(SynchronousTestCase):
         wide = (wide if isinstance(wide, str) else wide.decode()).encode("utf-16")
         root = site_with(
             self,
-            {"sign": "web*".encode("utf-16"), "users": "fred:é".encode("latin-1"), "pki/minions/wide": wide},
+            {"sign": "web*".encode("utf-16"), "users": "fred:é".encode("latin-1"), "pki/minions/wide": wide}
+            | {"pki/master.pem": key_for("the master").to_pem()},
             autosign_file="{root}/sign",
             autoreject_file="{root}/gone",
             external_auth={"file": {"^filename": "{root}/users"}},

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tmaster.app.accounts import Account, acting_as
 from tmaster.config.model import Config
 from tmaster.errors import ConfigError, Problem
-from tmaster.storage.files.master_keys import check_master_keys
+from tmaster.storage.files.master_keys import check_master_keys, require_known_keys
 from tmaster.storage.key_store import KeyState
 
 _EVERY_ADDRESS = {"0.0.0.0", "::"}
@@ -105,6 +105,8 @@ def _key_problems(config: Config) -> list[Problem]:
     folders = (pki_dir / state.value for state in KeyState)
     found = [Problem(f"pki_dir: {why}") for one in folders if os.path.lexists(one) and (why := why_not_writable(one))]
     try:
+        if not config.cluster.database:  # A cluster's member gets a missing key from the database.
+            require_known_keys(config.process, config.keys)
         check_master_keys(config.process, config.keys)
     except ConfigError as error:
         found += error.problems

@@ -88,7 +88,7 @@ class AccountTests(SynchronousTestCase):
     def test_the_switch_leaves_nothing_of_root(self):
         account = nobody()
         script = (
-            "import os; from tmaster.accounts import *; become(account_to_become('nobody'));"
+            "import os; from tmaster.app.accounts import *; become(account_to_become('nobody'));"
             "print(*os.getresuid(), *os.getresgid(), *os.getgroups())"
         )
         ids = subprocess.check_output([sys.executable, "-c", script], env=ENVIRONMENT, text=True).split()

@@ -23,7 +23,7 @@ class KeyTestCase(FunctionTestCase):
 class KeyTests(KeyTestCase):
     def test_listing(self):
         everything = {"minions": ["web1"], "minions_pre": ["web2", "Zed"], "minions_rejected": ["web3"]}
-        everything |= {"minions_denied": [], "local": ["master.pem", "master.pub"]}
+        everything |= {"minions_denied": [], "local": ["master.pem", "master.pub", "memory.pem", "memory.pub"]}
         self.assertEqual(self.wheel("key.list_all"), everything)
         self.assertEqual(self.wheel("key.list", "unaccepted"), {"minions_pre": ["web2", "Zed"]})
         self.assertEqual(self.wheel("key.name_match", "Zed,*1"), {"minions": ["web1"], "minions_pre": ["Zed"]})

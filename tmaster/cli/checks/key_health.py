@@ -6,6 +6,7 @@ from collections import Counter
 from tmaster.access.auth.backends import BackendError
 from tmaster.access.auth.password_file import read_password_file
 from tmaster.config.model import Config
+from tmaster.errors import ConfigError
 from tmaster.fleet.keys.autosign import Autosign, AutosignError
 from tmaster.sansio.crypto.rsa import BadKey, PublicKey
 from tmaster.storage.files.key_files import FileKeyStore
@@ -24,12 +25,14 @@ def check_keys(config: Config, report: CheckReport) -> None:
     except OSError as error:
         report.add(Severity.WARNING, f"cannot read {error.filename}: {error.strerror}")
         return
+    except ConfigError:  # The checks of a start have reported it.
+        return
     counts = Counter(record.state for record in records)
     if os.path.lexists(pair):
         report.add(Severity.OK, f"the master's key is {pair}")
-    elif counts[KeyState.ACCEPTED]:
-        report.add(Severity.WARNING, f"{pair} is missing: the minions will refuse the new key that takes its place")
-    else:
+    elif config.cluster.database:
+        report.add(Severity.OK, "the master's key will be taken from the database, if that has one")
+    elif not counts[KeyState.ACCEPTED]:
         report.add(Severity.OK, f"a new key will be made in {process.pki_dir}")
     report.add(Severity.OK, ", ".join(f"{counts[state]} {state.name.lower()}" for state in KeyState))
 

@@ -10,7 +10,7 @@ from tmaster.errors import ConfigError, Problem
 from tmaster.sansio.crypto.rsa import BadKey, PublicKey
 from tmaster.sansio.wire.codec import pack, unpack
 from tmaster.storage.files.disk import make_folder, write_atomically
-from tmaster.storage.files.master_keys import load_master_keys, master_key_name, signature_file
+from tmaster.storage.files.master_keys import load_master_keys, master_key_name, require_known_keys, signature_file
 from tmaster.storage.secrets import Secrets
 
 from .records import ANYTHING, NO_ROW, Record, RecordKind, Records
@@ -82,6 +82,7 @@ class MasterKeyFiles:
         for name, value in stored.items():
             if not os.path.lexists(files[name]):
                 write_atomically(files[name], value, mode=0o400 if name.endswith(".pem") else 0o644, sync=True)
+        require_known_keys(self._process, self._config)  # Before a first master gives the database anything.
 
     def upload(self) -> None:
         """Makes the pairs if need be. What the database has already stays."""
