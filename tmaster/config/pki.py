@@ -36,6 +36,11 @@ class KeysConfig:
     con_cache: bool = option(False, flag, "The list of connected minions is always kept, whatever this says.")
     allow_minion_key_revoke: bool = option(True, flag, "A minion may delete its own key.")
     auth_events: bool = option(True, flag, "Fire `salt/auth` for each sign-in.")
+    auth_events_autosign_grains: tuple[str, ...] = option(
+        [],
+        list_of(one_of("accept", "pend", "reject", "denied", "full", "error")),
+        "The values of `act` for which `salt/auth` also carries the `autosign_grains` that the minion sent.",
+    )
     presence_events: bool = option(False, flag, "Fire `salt/presence/change` and `salt/presence/present`.")
     key_cache: str | None = option("", maybe(one_of("sched")), "`sched` keeps `minions/.key_cache` for older tools.")
     keysize: int = option(2048, integer(2048, 8192), "Bits of a newly made key.")

@@ -92,6 +92,38 @@ class LifecycleTests(SignInCase):
         (self.pki / "minions/a").write_text(key_for("any").public.pem)
         self.assertEqual(self.outcome("a"), "accepted")
 
+    def test_an_id_with_a_corrupt_key_file_is_targeted_and_does_not_answer(self):
+        self.start()
+        self.master.enrol("web1")
+        (self.pki / "minions/web2").write_text("not a key")
+        self.master.advance(2)
+        for target, kind, expected in (
+            ("web*", "glob", ["web1", "web2"]),
+            ("web2", "glob", ["web2"]),
+            (["web1", "web2"], "list", ["web1", "web2"]),
+            ("E@web and not web1 and not I@a:b", "compound", ["web2"]),
+            ("*1", "glob", ["web1"]),
+        ):
+            fields = {"tgt": target, "tgt_type": kind, "fun": "test.ping", "arg": [], "ret": "", "jid": ""}
+            load = self.master.command("publish", **fields)["load"]
+            self.master.advance(1)
+            self.assertEqual((load["minions"], load.get("missing") or []), (expected, []))
+            self.assertEqual(set(self.master.returns(load["jid"])), set(expected) - {"web2"})
+        (self.pki / "minions/web2").unlink()
+        self.assertEqual(self.master.command("publish", **fields | {"tgt": "*"})["load"]["minions"], ["web1"])
+
+    def test_automatic_acceptance_fires_no_key_event(self):
+        self.start(auto_accept=True)
+        self.assertEqual((self.outcome("a"), self.master.fired("salt/key")), ("accepted", []))
+
+    def test_autosign_grains_are_in_the_events_of_the_named_acts(self):
+        self.start(auth_events_autosign_grains=["pend"])
+        self.raw(autosign_grains={"uuid": "u"})
+        (self.pki / "minions_pre/a").rename(self.pki / "minions/a")
+        self.raw(autosign_grains={"uuid": "u"})
+        found = [(data["act"], data.get("autosign_grains")) for data in self.master.fired("salt/auth")]
+        self.assertEqual(found, [("pend", {"uuid": "u"}), ("accept", None)])
+
     def test_rewriting_a_key_in_place_revokes_nothing(self):
         self.start()
         minion = self.master.enrol("a")
@@ -298,6 +330,8 @@ class MasterKeyTests(SignInCase):
 
     def test_the_pair_that_3008_named_after_the_master_wins(self):
         self.start(auto_accept=True)
+        for name in ("memory.pem", "memory.pub"):
+            (self.pki / name).unlink()
         (self.pki / "memory.pem").write_bytes(key_for("named").to_pem())
         self.master.restart()
         self.assertEqual(unpack(self.raw()["load"])["pub_key"], key_for("named").public.pem)

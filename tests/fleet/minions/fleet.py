@@ -31,6 +31,9 @@ class Keys:
     def accepted(self):
         return self.keys.keys()
 
+    def unusable(self):
+        return frozenset()
+
     def fingerprint(self, minion):
         return self.keys.get(minion)
 

@@ -62,6 +62,22 @@ class ResourceTests(FleetTestCase):
         self.start()
         self.assertEqual(self.resolve("*"), ["host", "other"])
 
+    def bank(self):
+        folder = self.cache / "resource_grains"
+        return {file.name: self.stored(file) for file in folder.iterdir()} if folder.exists() else {}
+
+    def test_the_bank_of_3008_holds_the_grains_of_the_oldest_claim(self):
+        self.register("other", {"ssh": ["sw1", "host"]}, {"ssh:sw1": {"os": "EOS"}, "ssh:host": {"os": "Fake"}})
+        self.assertEqual(self.bank(), {"ssh:sw1.p": {"os": "Junos"}})
+        self.register("host", {"dummy": ["toy"]}, {"dummy:toy": {"size": [1, 2]}})
+        self.assertEqual(self.bank(), {"ssh:sw1.p": {"os": "EOS"}, "dummy:toy.p": {"size": [1, 2]}})
+        self.keys.revoke("other")
+        self.assertEqual(list(self.bank()), ["dummy:toy.p"])
+        self.stop()
+        self.keys.admit("host", "second")
+        self.start()
+        self.assertEqual(self.bank(), {})
+
     def test_bad_registrations_change_nothing(self):
         for resources in ([], {"ssh": "sw1"}, {"ssh": ["../x"]}, {"ssh": [{}]}, {1: []}):
             self.failureResultOf(self.send("host", "_register_resources", resources=resources), BadMessage)

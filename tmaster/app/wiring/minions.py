@@ -11,7 +11,7 @@ from tmaster.fleet.minions.resources import Resources
 from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
 from tmaster.runtime.watcher import Watcher
-from tmaster.storage.files.minions import FileMinionChanges
+from tmaster.storage.files.minions import FileMinionChanges, ResourceGrainsBank
 
 from .base import Area, Base
 from .stores import Stores
@@ -29,11 +29,12 @@ class MinionsArea(Area):
 
 def build_minions(base: Base, stores: Stores, keys: KeyDirectory) -> MinionsArea:
     """Its services start after the keys'."""
-    config, store = base.config.minions, stores.minions
+    config, process, store = base.config.minions, base.config.process, stores.minions
     watcher = Watcher(base.reactor, "minion-data-watcher")
-    changes = FileMinionChanges(base.config.process.cachedir, watcher)
+    changes = FileMinionChanges(process.cachedir, watcher)
     data = MinionData(config, store, changes, keys, base.reactor, base.disk, base.tasks, base.metrics)
-    resources = Resources(store, data, keys, base.reactor, base.slow, base.tasks, config.grains_bytes)
+    bank = ResourceGrainsBank(process.cachedir, process.state_dir) if config.minion_data_cache else None
+    resources = Resources(store, bank, data, keys, base.reactor, base.slow, base.tasks, config.grains_bytes)
     resolver = TargetResolver(config, keys, data, resources, base.slow)
     mine = Mine(config, keys, data, resolver)
 
@@ -50,7 +51,7 @@ def build_minions(base: Base, stores: Stores, keys: KeyDirectory) -> MinionsArea
         services=[
             watcher,
             Lifecycle("minion-data", start=data.start, stop=data.stop),
-            Lifecycle("resources", start=resources.start),
+            resources,
         ],
         chores=[Chore("minion-data", _SWEEP_SECONDS, data.sweep)],
         minion_commands=[*mine_commands(mine), *resource_commands(resources, base.events if announce else None)],

@@ -166,6 +166,7 @@ class SignIns:
             self._log.warn("{minion!r} has to wait: max_minions is reached", minion=request.minion)
         if self._config.auth_events:
             result = outcome in (AuthAct.ACCEPT, AuthAct.PEND)
-            self._events.fire(
-                "salt/auth", {"result": result, "act": outcome.value, "id": request.minion, "pub": request.pub}
-            )
+            data: dict[str, object] = {"result": result, "act": outcome.value, "id": request.minion, "pub": request.pub}
+            if outcome.value in self._config.auth_events_autosign_grains and (grains := request.grains):
+                data["autosign_grains"] = grains
+            self._events.fire("salt/auth", data)

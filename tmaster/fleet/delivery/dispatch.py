@@ -58,7 +58,7 @@ class Dispatcher(Service):
             raise LimitExceeded("the master is stopping")
         self._publisher.require_room(self._under_way)
         seconds = hold_seconds(job, self._config.hold_seconds)
-        if seconds and not set(minions) <= self._keys.accepted():
+        if seconds and set(minions) - self._keys.accepted() - self._keys.unusable():
             raise BadMessage("a job for resources cannot be held")
         result: Deferred[None] = Deferred()
         self._under_way += 1

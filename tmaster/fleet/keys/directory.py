@@ -24,6 +24,9 @@ class KeyDirectory(Protocol):
     def accepted(self) -> Set[str]:
         """A live view, current as of this call. Copy it before any await."""
 
+    def unusable(self) -> Set[str]:
+        """Accepted ids whose file holds no key. They can prove nothing, but targets name them, so they are missed."""
+
     def fingerprint(self, minion: str) -> str | None:
         """Of the accepted key itself, whatever the layout of its file. It is not what `salt-key -f` prints."""
 

@@ -96,7 +96,7 @@ class Enrolment:
                 return AuthAct.DENY
             case (AuthDecision.REPLACE, _) | (_, KeyState.ACCEPTED):
                 # The offered key is written, not the pending file moved: that file may have changed since it was read.
-                await self._ring.put(minion, key.pem + "\n", KeyState.ACCEPTED, address)
+                await self._ring.store(minion, key.pem + "\n", KeyState.ACCEPTED, address)
                 for state in self._ring.known(minion).keys() & {KeyState.PENDING, KeyState.REJECTED}:
                     if state is KeyState.PENDING or verdict is AuthDecision.REPLACE:
                         await self._ring.discard(minion, state)
@@ -118,7 +118,7 @@ class Enrolment:
             limit = "pending_keys_per_address"
         else:
             self._stored_from[address] = self._stored_from.get(address, 0) + 1
-            await self._ring.put(minion, key.pem + "\n", state, address)
+            await self._ring.store(minion, key.pem + "\n", state, address)
             return
         self._unstored.inc()
         self._log.error(

@@ -54,6 +54,7 @@ class KeyRing:
         self._keys: dict[KeyState, dict[str, PublicKey | None]] = {state: {} for state in KeyState}  # None: corrupt.
         self._stamps: dict[KeyState, dict[str, int]] = {state: {} for state in KeyState}
         self._accepted: dict[str, PublicKey] = {}
+        self._unusable: set[str] = set()
         self._doubtful: dict[tuple[KeyState, str], float] = {}  # Files to read again, and since when.
         self._listeners: list[Callable[[KeyChange], object]] = []
         self._file_listeners: list[Callable[[KeyState, str], object]] = []
@@ -76,6 +77,9 @@ class KeyRing:
     def accepted(self) -> Set[str]:
         self._watcher.poll()
         return self._accepted.keys()
+
+    def unusable(self) -> Set[str]:
+        return self._unusable
 
     def accepted_key(self, minion: str) -> PublicKey | None:
         self._watcher.poll()
@@ -132,15 +136,19 @@ class KeyRing:
         self._read(state, minion)
         return removed
 
-    async def put(self, minion: str, pem: str, state: KeyState = KeyState.ACCEPTED, address: str | None = None) -> None:
+    async def put(self, minion: str, pem: str, state: KeyState = KeyState.ACCEPTED) -> None:
+        await self.store(minion, pem, state)
+        if state is KeyState.ACCEPTED:
+            self._events.fire("salt/key", {"result": True, "act": "accept", "id": minion})
+
+    async def store(self, minion: str, pem: str, state: KeyState, address: str | None = None) -> None:
+        """Like `discard` it fires no `salt/key`, which stands for an operator's act."""
         try:
             PublicKey.from_pem(pem.encode())
         except BadKey as error:
             raise BadMessage(f"the key for {minion!r:.80}: {error}") from None
         await self._disk.run(self._store.write, state, minion, pem, address)
         self._read(state, minion)
-        if state is KeyState.ACCEPTED:
-            self._events.fire("salt/key", {"result": True, "act": "accept", "id": minion})
 
     async def recheck(self, now: float) -> None:
         """Makes up for what the watcher cannot tell. Call it every second or so."""
@@ -225,9 +233,13 @@ class KeyRing:
 
     def _settle(self, minion: str) -> None:
         before = self._accepted.get(minion)
-        after = None if minion in self._keys[KeyState.REJECTED] else self._keys[KeyState.ACCEPTED].get(minion)
+        is_accepted = minion in self._keys[KeyState.ACCEPTED] and minion not in self._keys[KeyState.REJECTED]
+        after = self._keys[KeyState.ACCEPTED][minion] if is_accepted else None
+        self._unusable.discard(minion)
         if after is None:
             self._accepted.pop(minion, None)
+            if is_accepted:
+                self._unusable.add(minion)
         else:
             self._accepted[minion] = after
         if after != before and self._listeners:

@@ -1,5 +1,6 @@
 """From a target to the ids that are expected to answer."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Set
 from dataclasses import dataclass
 from itertools import compress
@@ -28,7 +29,7 @@ from .data import MinionData
 from .fields import Cells
 from .resources import Resource, Resources
 from .roster import Snapshot
-from .values import matching_values
+from .values import NO_ROW, matching_values
 
 # A minion runs these once, and puts its resources' results into its own return.
 _MERGING_FUNCTIONS = frozenset({"state.apply", "state.highstate", "state.sls", "state.sls_id", "state.single"})
@@ -69,14 +70,16 @@ class TargetResolver:
         """Without `minion_data_cache`, a target that needs data gives every minion, or none if it must be `certain`."""
         tree = target.parse(self._config.nodegroups)
         if self._is_blind(tree):
-            return Resolved([] if certain else sorted(self._keys.accepted()), [])
+            return Resolved([] if certain else sorted(self._known()), [])
         if isinstance(tree, NameTerm | ListTerm):
-            accepted = self._keys.accepted()
-            minions = sorted(set(filter(accepted.__contains__, tree.names)))
-            resources = sorted(set(filter(self._resources.find, tree.names))) if self._resources else []
+            minions = sorted(set(filter(self._known().__contains__, tree.names)))
+            resources = sorted(set(filter(self._resources.find, tree.names))) if self._resources.exist() else []
         else:
             minions = await self._minions(tree, None)
-            resources = await self._resources_for(target, tree, minions, fun) if self._resources else []
+            if unusable := dict.fromkeys(self._keys.unusable(), NO_ROW):
+                by_id = await self._threads.run(_select_minions, tree, Snapshot.of(unusable), defaultdict(set))
+                minions = sorted({*minions, *by_id})
+            resources = await self._resources_for(target, tree, minions, fun) if self._resources.exist() else []
         return Resolved(minions + resources, self._missing(tree))
 
     async def includes(self, target: Target, minion: str) -> bool:
@@ -88,11 +91,15 @@ class TargetResolver:
             minion in tree.names if isinstance(tree, NameTerm | ListTerm) else bool(await self._minions(tree, minion))
         )
 
+    def _known(self) -> Set[str]:
+        accepted, unusable = self._keys.accepted(), self._keys.unusable()
+        return accepted | unusable if unusable else accepted
+
     def _is_blind(self, tree: Node) -> bool:
         return not self._config.minion_data_cache and any(isinstance(term, DataTerm) for term in terms_of(tree))
 
     def _missing(self, tree: Node) -> list[str]:
-        accepted = self._keys.accepted()
+        accepted = self._known()
         listed = (name for term in terms_of(tree, negated=False) if isinstance(term, ListTerm) for name in term.names)
         return list(dict.fromkeys(name for name in listed if name not in accepted and not self._resources.find(name)))
 
@@ -124,9 +131,9 @@ class TargetResolver:
     async def _resources_for(self, target: Target, tree: Node, minions: list[str], fun: object) -> list[str]:
         if target.kind == "glob":
             hosts = set() if isinstance(fun, str) and fun in _MERGING_FUNCTIONS else set(minions)
-            return sorted(resource.id for resource in self._resources if resource.host in hosts)
+            return sorted(resource.id for resource in self._resources.all() if resource.host in hosts)
         if target.kind in ("grain", "grain_pcre", "compound", "compound_pillar_exact", "nodegroup"):
-            return await self._threads.run(_select_resources, tree, list(self._resources))
+            return await self._threads.run(_select_resources, tree, list(self._resources.all()))
         return []
 
 

@@ -11,7 +11,7 @@ twin, and a marked file without a twin has lost it to a deletion. Either change 
 import contextlib
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -220,6 +220,26 @@ class FileMinionChanges:
     def _file_changed(self, name: str | None) -> None:
         if name is None or name.endswith(".p"):
             self._folder_changed(name and name.removesuffix(".p"))
+
+
+class ResourceGrainsBank:
+    """3008's cache bank `resource_grains`, which its `resource` runners and its target preview read. We only write."""
+
+    def __init__(self, cachedir: Path, state_dir: Path) -> None:
+        self._folder = cachedir / "resource_grains"
+        self._drafts = state_dir / "minions"
+
+    def write(self, grains: Mapping[str, bytes | None]) -> None:
+        """The keys have the form `type:id`, and None deletes."""
+        for name, packed in grains.items():
+            if not is_minion_id(name):  # Each part is valid, but together they are too long for a file's name.
+                continue
+            path = f"{self._folder}/{name}.p"
+            if packed is None:
+                Path(path).unlink(missing_ok=True)
+            elif _read(path) != packed:
+                make_folder(self._folder, 0o755)
+                write_atomically(path, packed, via=self._drafts)
 
 
 def _shared_folders(cachedir: str) -> list[Path]:
