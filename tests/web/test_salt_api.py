@@ -145,6 +145,24 @@ class Jobs(WebCase):
         self.assertEqual(len(self.call("POST", "/", chunk, self.admin).json["return"]), 2)
         self.assertEqual(len(self.call("POST", "/", chunk | {"failhard": True}, self.admin).json["return"]), 1)
 
+    def test_failhard_is_the_masters_option_by_default(self):
+        self.serve("web1", "web2", failhard=True)
+        chunk = {"client": "local_batch", "tgt": "*", "fun": "no.such", "batch": 1}
+        self.assertEqual(len(self.call("POST", "/", chunk, self.admin).json["return"]), 1)
+        self.assertEqual(len(self.call("POST", "/", chunk | {"failhard": False}, self.admin).json["return"]), 2)
+
+    def test_several_functions_that_succeed_do_not_end_a_batch(self):
+        self.serve()
+        for id in ("web1", "web2"):
+            minion = self.master.minion(id)
+            (self.master.service.config.process.pki_dir / "minions" / id).write_text(minion.key.public.pem)
+            fields = {"return": {"a.b": 1, "c.d": 2}, "retcode": {"a.b": 0, "c.d": 0}}
+            self.master.wait(
+                minion.subscribe(lambda job, to=minion, fields=fields: to.request("_return", jid=job["jid"], **fields))
+            )
+        chunk = {"client": "local_batch", "tgt": "*", "fun": ["a.b", "c.d"], "arg": [[], []], "batch": 1}
+        self.assertEqual(len(self.call("POST", "/", chunk | {"failhard": True}, self.admin).json["return"]), 2)
+
     def test_subset(self):
         self.serve("web1", "web2", "web3")
         for id, minion in self.minions.items():

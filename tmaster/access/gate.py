@@ -1,6 +1,7 @@
 """The one way in, for tools, the REST API, reactions, the schedule, peers and embedding applications."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 from tmaster.access.audit import AuditLog
@@ -15,7 +16,7 @@ from tmaster.fleet.jobs.waiting import OnReturn
 from tmaster.sansio.acl import Invocation
 
 from .calling import Caller
-from .gathering import Gatherer
+from .gathering import Follower, Gatherer
 from .orders import FunctionResult, Gathered, JobRequest, PublishedJob, Started
 from .publishing import JobSubmitter
 from .visibility import View
@@ -91,6 +92,12 @@ class Operations:
     ) -> Gathered:
         """Publishes and awaits the returns, but not those of minions known to be away. `on_return` sees each arrive."""
         return await self._gatherer.gather(operator, order, timeout, gather_timeout, on_return)
+
+    def following(
+        self, operator: Operator, timeout: float | None, gather_timeout: float | None, tries: int
+    ) -> AbstractContextManager[Follower]:
+        """For a caller that publishes several jobs, and awaits them together."""
+        return self._gatherer.following(operator, timeout, gather_timeout, tries)
 
     async def run_runner(self, operator: Operator, fun: str, args: Args = (), kwargs: Kwargs = None) -> FunctionResult:
         return await self.start_function("runner", operator, fun, args, kwargs).finished

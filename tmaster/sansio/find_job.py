@@ -39,8 +39,8 @@ class FindJobWaiter:
     """A minion is awaited for one job at a time."""
 
     def __init__(self, timeout: float, gather_timeout: float, tries: int = 1) -> None:
-        self._timeout = timeout
-        self._gather_timeout = gather_timeout
+        self.timeout = timeout
+        self.gather_timeout = gather_timeout
         self._tries = tries
         self._awaited: dict[str, _Awaited] = {}
         self._unconfirmed: set[str] = set()  # Of the round that is under way.
@@ -51,9 +51,9 @@ class FindJobWaiter:
 
     def expect(self, jid: str, minions: Iterable[str], now: float) -> None:
         for minion in minions:
-            self._awaited.setdefault(minion, _Awaited(jid, now + self._timeout, self._tries))
+            self._awaited.setdefault(minion, _Awaited(jid, now + self.timeout, self._tries))
         if not self._unconfirmed:
-            self.deadline = min(self.deadline, now + self._timeout)
+            self.deadline = min(self.deadline, now + self.timeout)
 
     def returned(self, minion: str) -> None:
         self._awaited.pop(minion, None)
@@ -77,7 +77,7 @@ class FindJobWaiter:
             due.stale.extend(self._rounds.popleft())
         if due.questions:
             self._rounds.append([])
-            self.deadline = now + self._gather_timeout
+            self.deadline = now + self.gather_timeout
         else:
             self.deadline = min((each.ask_at for each in self._awaited.values()), default=math.inf)
         return due
@@ -85,7 +85,7 @@ class FindJobWaiter:
     def asked(self, question: str, now: float) -> None:
         """The question went out, under that jid. The time that this took is not the minions'."""
         self._rounds[-1].append(question)
-        self.deadline = now + self._gather_timeout
+        self.deadline = now + self.gather_timeout
 
     def could_not_ask(self, minions: Iterable[str], now: float) -> None:
         self._unconfirmed.difference_update(minions)
@@ -97,7 +97,7 @@ class FindJobWaiter:
         if awaited is None or retcode_of(answer) or not isinstance(job, dict):
             return
         if job:
-            awaited.ask_at, awaited.tries = now + self._timeout, self._tries
+            awaited.ask_at, awaited.tries = now + self.timeout, self._tries
             self._unconfirmed.discard(minion)
         elif minion in self._unconfirmed:
             awaited.tries = 0

@@ -30,10 +30,10 @@ class Window:
     size: float
     is_percentage: bool
     pause: float
-    stops_on_failure: bool
+    failhard: bool | None  # None leaves it to the master's option.
 
-    def width(self, total: int) -> int:
-        return max(1, int(self.size * total / 100 if self.is_percentage else self.size))
+    def width(self, total: int) -> float:
+        return self.size * total / 100 if self.is_percentage else self.size
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +119,7 @@ def _window(fields: Mapping[str, Any]) -> Window:
     if not 0 < size < 10**9:
         raise BadMessage("field 'batch' must be a count or a percentage above zero")
     pause, stops = field_of(fields, "batch_wait", seconds), field_of(fields, "failhard", flag)
-    return Window(size, given.endswith("%"), pause or 0, bool(stops))
+    return Window(size, given.endswith("%"), pause or 0, stops)
 
 
 def _function(client: str, fields: Mapping[str, Any]) -> FunctionChunk:

@@ -1,22 +1,21 @@
 """salt-api's client types. Each is a way to call `Operations`, and `run` is the only way to one."""
 
 import dataclasses
+import math
 import random
-from collections import deque
 from typing import Any
 
-from twisted.internet.defer import Deferred, DeferredQueue
 from twisted.internet.interfaces import IReactorTime
-from twisted.internet.task import deferLater
-from twisted.python.failure import Failure
 
 from tmaster.access import JobRequest, Operations
 from tmaster.access.auth import Operator
 from tmaster.access.low import answers_of
-from tmaster.config.web import WebConfig
+from tmaster.automation.plans import PlanRunner
+from tmaster.config.model import Config
 from tmaster.errors import BadMessage
 from tmaster.fleet.events import stamp_at
 from tmaster.sansio.arguments import listed
+from tmaster.sansio.plan import TRIES, Plan
 from tmaster.sansio.targeting import Target
 
 from .chunks import Chunk, FunctionChunk, JobChunk, Window
@@ -24,17 +23,18 @@ from .exchange import HttpError
 
 RUNNER_SECONDS = 300  # Salt's rest_timeout.
 
-Answer = tuple[str, dict[str, Any] | None]  # A minion, and its return event unless it stayed silent.
-
 
 class Clients:
-    def __init__(self, config: WebConfig, operations: Operations, clock: IReactorTime) -> None:
-        self.config = config
+    def __init__(self, config: Config, operations: Operations, clock: IReactorTime) -> None:
+        self._config = config
         self._operations = operations
         self._clock = clock
 
+    def reconfigure(self, config: Config) -> None:
+        self._config = config
+
     def require(self, client: str, *alternatives: str) -> None:
-        if {client, *alternatives}.isdisjoint(self.config.netapi_enable_clients):
+        if {client, *alternatives}.isdisjoint(self._config.web.netapi_enable_clients):
             raise BadMessage(f"Client disabled: {client!r}. List it in netapi_enable_clients, in the master's config.")
 
     async def run(self, operator: Operator, chunk: Chunk) -> list[Any]:
@@ -89,9 +89,6 @@ class Clients:
         question, timeout = JobRequest(chunk.order.target, fun, list(args)), chunk.order.timeout
         return (await self._operations.gather(operator.as_master(), question, timeout, chunk.gather_timeout)).returns
 
-    async def _present(self, operator: Operator, chunk: JobChunk) -> list[str]:
-        return sorted(await self._ask(operator, chunk, "test.ping"))
-
     async def _able(self, operator: Operator, chunk: JobChunk) -> list[str]:
         """The minions that have the job's functions."""
         wanted = listed(chunk.order.fun)
@@ -99,49 +96,20 @@ class Clients:
         return [minion for minion, data in answers.items() if all(fun in listed(data["return"]) for fun in wanted)]
 
     async def _batch(self, operator: Operator, chunk: JobChunk, window: Window) -> list[Any]:
-        waiting = deque(await self._present(operator, chunk))
-        width, at_work = window.width(len(waiting)), 0
-        answers: DeferredQueue[Answer | Failure] = DeferredQueue()
-        gatherings: list[Deferred[None]] = []
+        present = sorted(await self._ask(operator, chunk, "test.ping"))
+        failhard = self._config.files.failhard if window.failhard is None else window.failhard
+        plan = Plan(present, window.width(len(present)), window.pause, 0 if failhard else math.inf)
         results: list[dict[str, Any]] = []
-        try:
-            while waiting or at_work:
-                if waiting and at_work < width and not answers.pending:
-                    if results and window.pause:
-                        await deferLater(self._clock, window.pause)
-                    if not answers.pending:  # A failure may have come meanwhile.
-                        some = [waiting.popleft() for _ in range(min(width - at_work, len(waiting)))]
-                        at_work += len(some)
-                        gathering = Deferred.fromCoroutine(self._gather_into(answers, operator, chunk, some))
-                        gatherings.append(gathering.addErrback(answers.put))
-                answer = await answers.get()
-                if isinstance(answer, Failure):
-                    answer.raiseException()
-                minion, data = answer
-                at_work -= 1
-                results.append(_batch_entry(minion, data, chunk))
-                if window.stops_on_failure and (data is None or data.get("retcode")):
-                    waiting.clear()
-        finally:
-            for gathering in gatherings:
-                gathering.cancel()
+
+        def on_end(minion: str, data: dict[str, Any] | None) -> None:
+            results.append(_batch_entry(minion, data, chunk))
+
+        with self._operations.following(operator, chunk.order.timeout, chunk.gather_timeout, TRIES) as follower:
+            runner = PlanRunner(plan, chunk.order, follower, self._clock, on_end=on_end)
+            await runner.run()
+        if runner.refusal:
+            raise runner.refusal
         return results
-
-    async def _gather_into(
-        self, answers: DeferredQueue[Answer | Failure], operator: Operator, chunk: JobChunk, minions: list[str]
-    ) -> None:
-        """Puts exactly one answer for each minion."""
-        awaited = set(minions)
-
-        def note(minion: str, data: dict[str, Any] | None) -> None:
-            if minion in awaited:
-                awaited.remove(minion)
-                self._clock.callLater(0, answers.put, (minion, data))  # Not inside the minion's own request.
-
-        order = _narrowed(chunk.order, minions)
-        await self._operations.gather(operator, order, order.timeout, chunk.gather_timeout, note)
-        for minion in sorted(awaited):
-            note(minion, None)
 
 
 def _timed_out(result: object, seconds: float) -> Any:

@@ -230,15 +230,12 @@ class CacheTests(JobsTestCase):
     def test_waiting_counts_earlier_and_later_returns(self):
         self.build()
         self.send_return("web", 1)
-        order = []
-        waiting = Deferred.fromCoroutine(
-            self.jobs.waiter.collect(JID, ["web", "db"], 5, lambda id, _: order.append(id))
-        )
+        waiting = Deferred.fromCoroutine(self.jobs.waiter.collect(JID, ["web", "db"], 5))
         self.assertNoResult(waiting)
         self.send_return("db", 2)
         self.clock.advance(0)
-        self.assertEqual(self.successResultOf(waiting)["db"], {"return": 2, "retcode": 0})
-        self.assertEqual((order, self.clock.getDelayedCalls()), (["web", "db"], []))
+        values = {minion: data["return"] for minion, data in self.successResultOf(waiting).items()}
+        self.assertEqual((values, self.clock.getDelayedCalls()), ({"web": 1, "db": 2}, []))
 
     def test_waiting_ends_at_the_timeout(self):
         self.build()

@@ -84,7 +84,7 @@ def build_access(
         events=base.events,
         audit=audit,
     )
-    gatherer = Gatherer(config, publisher, base.events, jobs.waiter, jobs.cache.new_jid, order_masters)
+    gatherer = Gatherer(config, publisher, base.events, jobs.waiter, jobs.cache.new_jid, order_masters, clock)
     functions = Functions(base.slow)
     caller = Caller(config, functions, jobs.cache, base.events, clock, base.metrics)
     operations = Operations(
@@ -107,8 +107,9 @@ def build_access(
     def reload(new: Config) -> object:
         nonlocal latest
         latest = new
-        publisher.config = gatherer.config = caller.config = peer_commands.config = new.access
+        publisher.config = caller.config = peer_commands.config = new.access
         origins.allowed = new.access.allow_from
+        gatherer.reconfigure(new.access)
         logins.reconfigure(new.access)
         _warn_of_void_entries(new.access)
         return base.tasks.spawn("user keys", user_keys.reconfigure(new.access))

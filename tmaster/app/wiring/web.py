@@ -50,7 +50,7 @@ def build_web(
 
     operations, audit, ring = access.operations, access.audit, keys.directory
     sessions, pages, history = Sessions(access.logins), Pages(config, base.disk), LoadHistory(metrics)
-    clients = Clients(config, operations, clock)
+    clients = Clients(base.config, operations, clock)
     hooks = Hooks(config, sessions, base.events, audit)
     monitoring = Monitoring(config, sessions, operations, metrics, history, is_ready)
     streams = EventStreams(
@@ -81,7 +81,8 @@ def build_web(
     def reload(new: Config) -> None:
         for each in (server, responder, monitoring):
             each.reconfigure(new.web)
-        for part in (clients, hooks, streams, fleet):
+        clients.reconfigure(new)
+        for part in (hooks, streams, fleet):
             part.config = new.web
         base.tasks.spawn("review-streams", streams.review(clock.seconds()))
 

@@ -1,7 +1,8 @@
-"""Waiting for a job's returns."""
+"""Hands the returns of a job to those who wait for them."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+import math
+from collections.abc import Callable, Collection, Iterator
 
 from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IDelayedCall, IReactorTime
@@ -13,52 +14,70 @@ from tmaster.sansio.wire.fields import Load
 from .cache import JobCache
 
 MAX_WAITS = 10_000
-_RESULT_FIELDS = ("return", "retcode", "success", "out")
-OnReturn = Callable[[str, Load], object]
+OnReturn = Callable[[str, Load], object]  # The minion, and the data of its event. It may come more than once.
 
 
 class Watch:
-    """One caller's account of one job's returns."""
+    """One caller listens to some jobs, and sleeps until a listener of its own wakes it."""
 
-    def __init__(self, clock: IReactorTime, on_return: OnReturn | None) -> None:
-        self.received: dict[str, Load] = {}
-        self.awaited: set[str] = set()
-        self.is_abandoned = False  # The master stops, and no more will come.
+    def __init__(self, listeners: dict[str, dict["Watch", OnReturn]], cache: JobCache, clock: IReactorTime) -> None:
+        self._listeners = listeners
+        self._cache = cache
         self._clock = clock
-        self._on_return = on_return
-        self._timer: IDelayedCall | None = None
-        self._over: Deferred[None] = Deferred()
-        self._until_complete = True
+        self._jids: set[str] = set()
+        self._alarm: IDelayedCall | None = None
+        self._asleep: Deferred[None] | None = None
+        self._is_woken = False
+        self.is_abandoned = False  # The master stops, and no more will come.
 
-    def expect(self, minions: Iterable[str]) -> None:
-        self.awaited.update(minion for minion in minions if minion not in self.received)
+    def listen(self, jid: str, on_return: OnReturn) -> None:
+        self._jids.add(jid)
+        self._listeners.setdefault(jid, {})[self] = on_return
 
-    def add(self, minion: str, data: Load) -> None:
-        if minion in self.received:
+    async def catch_up(self, jid: str, on_return: OnReturn) -> None:
+        """Listens, and also gives the returns that are stored already."""
+        self.listen(jid, on_return)
+        for minion, result in (await self._cache.returns(jid)).items():
+            on_return(minion, result)
+
+    def ignore(self, *jids: str) -> None:
+        for jid in jids:
+            self._jids.remove(jid)
+            del self._listeners[jid][self]
+            if not self._listeners[jid]:
+                del self._listeners[jid]
+
+    def close(self) -> None:
+        self.ignore(*self._jids)
+
+    async def sleep_until(self, moment: float) -> None:
+        """A `wake` since the last sleep ends this one too."""
+        if self.is_abandoned:
             return
-        self.received[minion] = data
-        self.awaited.discard(minion)
-        if self._on_return:
-            self._on_return(minion, data)
-        if self._timer and self._until_complete and not self.awaited:
-            self._timer.reset(0)  # On the next turn, so that the caller does not run on inside somebody's event.
-
-    async def wait(self, seconds: float, *, until_complete: bool = True) -> None:
-        if self.is_abandoned or (until_complete and not self.awaited):
-            return
-        self._over, self._until_complete = Deferred(), until_complete
-        timer = self._timer = self._clock.callLater(max(seconds, 0), self._over.callback, None)
+        self._asleep = Deferred()
+        self._set_alarm(0 if self._is_woken else moment - self._clock.seconds())
         try:
-            await self._over
+            await self._asleep
         finally:
-            self._timer = None
-            if timer.active():
-                timer.cancel()
+            self._set_alarm(math.inf)
+            self._asleep, self._is_woken = None, False
+
+    def wake(self) -> None:
+        """On the next turn, so that the caller does not run on inside a minion's request."""
+        if not self._is_woken:
+            self._is_woken = True
+            self._set_alarm(0)
 
     def abandon(self) -> None:
         self.is_abandoned = True
-        if self._timer:
-            self._over.callback(None)
+        if self._asleep:
+            self._asleep.callback(None)
+
+    def _set_alarm(self, seconds: float) -> None:
+        if self._alarm and self._alarm.active():
+            self._alarm.cancel()
+        if self._asleep and seconds < math.inf:
+            self._alarm = self._clock.callLater(max(seconds, 0), self._asleep.callback, None)
 
 
 class ReturnWaiter:
@@ -68,61 +87,49 @@ class ReturnWaiter:
         self._cache = cache
         self._events = events
         self._clock = clock
-        self._watches: dict[str, list[Watch]] = {}
-        self._count = 0
+        self._watches: set[Watch] = set()
+        self._listeners: dict[str, dict[Watch, OnReturn]] = {}
         self._unsubscribe: Callable[[], None] = lambda: None
 
     @contextlib.contextmanager
-    def watching(self, jid: str, on_return: OnReturn | None = None) -> Iterator[Watch]:
-        """The returns from now on, each as the data of its event."""
-        if self._count >= MAX_WAITS:
+    def watching(self) -> Iterator[Watch]:
+        if len(self._watches) >= MAX_WAITS:
             raise LimitExceeded(f"{MAX_WAITS} callers are already waiting for returns")
-        watch = Watch(self._clock, on_return)
-        self._enter(jid, watch)
+        if not self._watches:
+            self._unsubscribe = self._events.subscribe(self._hear, "salt/job/")
+        self._watches.add(watch := Watch(self._listeners, self._cache, self._clock))
         try:
             yield watch
         finally:
-            self._leave(jid, watch)
+            watch.close()
+            self._watches.remove(watch)
+            if not self._watches:
+                self._unsubscribe()
 
-    async def collect(
-        self, jid: str, minions: Collection[str] | None, timeout: float, on_return: OnReturn | None = None
-    ) -> dict[str, Load]:
-        """The job's returns, shaped like those of `JobCache.returns`, once all `minions` answered or time is up.
+    async def collect(self, jid: str, minions: Collection[str], timeout: float) -> dict[str, Load]:
+        """The job's returns, stored ones included, once all `minions` have answered or the time is up."""
+        returns: dict[str, Load] = {}
+        awaited = set(minions)
 
-        Returns that are already stored count. With `minions` None it waits out the timeout, as suits syndics.
-        """
-        with self.watching(jid, on_return and (lambda minion, data: on_return(minion, _result(data)))) as watch:
-            for minion, result in (await self._cache.returns(jid)).items():
-                watch.add(minion, result)
-            watch.expect(minions or ())
-            await watch.wait(timeout, until_complete=minions is not None)
-        return {minion: _result(data) for minion, data in watch.received.items()}
+        def hear(minion: str, data: Load) -> None:
+            returns.setdefault(minion, data)
+            awaited.discard(minion)
+            if not awaited:
+                watch.wake()
+
+        with self.watching() as watch:
+            await watch.catch_up(jid, hear)
+            if awaited:
+                await watch.sleep_until(self._clock.seconds() + timeout)
+        return returns
 
     def stop(self) -> None:
         """Ends every wait with what it has."""
-        for watch in [watch for watches in self._watches.values() for watch in watches]:
+        for watch in list(self._watches):
             watch.abandon()
-
-    def _enter(self, jid: str, watch: Watch) -> None:
-        if not self._count:
-            self._unsubscribe = self._events.subscribe(self._hear, "salt/job/")
-        self._count += 1
-        self._watches.setdefault(jid, []).append(watch)
-
-    def _leave(self, jid: str, watch: Watch) -> None:
-        self._watches[jid].remove(watch)
-        if not self._watches[jid]:
-            del self._watches[jid]
-        self._count -= 1
-        if not self._count:
-            self._unsubscribe()
 
     def _hear(self, event: BusEvent) -> None:
         jid, is_return, minion = event.tag.removeprefix("salt/job/").partition("/ret/")
-        if is_return and jid in self._watches and event.origin is not Origin.MINION and "return" in event.data:
-            for watch in list(self._watches[jid]):
-                watch.add(minion.rpartition("/")[2], event.data)
-
-
-def _result(data: Load) -> Load:
-    return {name: data[name] for name in _RESULT_FIELDS if name in data}
+        if is_return and jid in self._listeners and event.origin is not Origin.MINION and "return" in event.data:
+            for on_return in list(self._listeners[jid].values()):
+                on_return(minion.rpartition("/")[2], event.data)

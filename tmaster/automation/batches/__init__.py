@@ -1,1 +1,0 @@
-"""The master's part in the batches of Salt 3008."""
