@@ -32,7 +32,7 @@ from tmaster.app.wiring.keys import build_keys, local_secrets
 from tmaster.app.wiring.minions import build_minions
 from tmaster.app.wiring.parts import Parts, Substitutes
 from tmaster.app.wiring.pillar import build_pillar
-from tmaster.app.wiring.ports import PortServices, keep_addresses, known_addresses
+from tmaster.app.wiring.ports import PortServices, connect_ports, keep_addresses, known_addresses
 from tmaster.app.wiring.status import build_status
 from tmaster.app.wiring.stores import build_retention, file_stores
 from tmaster.app.wiring.web import build_web
@@ -153,8 +153,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
     gateway, authentications = build_gateway(base, keys, delivery, addresses, areas)
     receiver, shared = cluster.connect(minions, delivery, access, batches, gateway) if cluster else (gateway, Area())
     areas.append(shared)
-    for each in ports:
-        each.connect(receiver)
+    admission = connect_ports(base, ports, receiver, addresses)
 
     # It starts from the top. It stops from the bottom, and each service waits for the one below.
     tree = [
@@ -168,7 +167,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
         MaintenanceService(reactor, [chore for area in areas for chore in area.chores], tasks, is_leader),
         OrderedService("automation", *_services(status, batches, automation)),
         OrderedService("listeners", *bus.listeners, *web.listeners),
-        OrderedService("requests", authentications, *(each.request for each in ports)),
+        OrderedService("requests", authentications, admission, *(each.request for each in ports)),
         LastCall(delivery.resender),
         *([cluster.closing] if cluster else ()),
     ]

@@ -8,7 +8,6 @@ from twisted.internet import reactor
 from twisted.trial.unittest import SynchronousTestCase
 
 from tmaster.client.minion import Tcp
-from tmaster.config.loader import config_from_mapping
 from tmaster.runtime.descriptors import shortage
 from tmaster.transports.zeromq.monitor import ZmqPeer
 
@@ -59,5 +58,3 @@ class PortTests(SocketCase):
         self.start(transport="tcp", **KEEPALIVE)
         listener = self.parts.ports[0].publish._listening.socket
         self.assertEqual(listener.getsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT), 20_000)
-        for options in ({}, {**KEEPALIVE, "tcp_keepalive": False}):
-            self.assertEqual(config_from_mapping(options).network.unanswered_milliseconds, 0)

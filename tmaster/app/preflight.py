@@ -126,7 +126,7 @@ def _installation_problems(account: Account) -> list[Problem]:
 def _certificate_problems(config: Config) -> Iterator[Problem]:
     used = [one.ssl for one in config.network.listeners if one.transport != "zeromq"]
     for tls in dict.fromkeys(filter(None, [*used, config.web.tls if config.web.port is not None else None])):
-        from tmaster.transports.tls import make_context
+        from tmaster.runtime.tls import make_context
 
         try:
             make_context(tls)

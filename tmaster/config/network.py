@@ -121,7 +121,18 @@ class NetworkConfig:
         {}, _transport_opts, "Further transports, each with its own values for Salt's options in this table."
     )
     ssl: TlsConfig | None = option(None, maybe(tls), "TLS on both ports of `tcp` and `ws`. See [network](network.md).")
-    pub_hwm: int = option(1000, integer(), "Publishes queued for one ZeroMQ subscriber. Further ones are dropped.")
+    pub_hwm: int = option(
+        50_000, integer(), "Jobs kept for a ZeroMQ subscriber that does not read; 0 for any number. It misses the rest."
+    )
+    zmq_heartbeat_ivl: int = option(
+        10_000, integer(0, 2**31 - 1), "Milliseconds between heartbeats to a ZeroMQ subscriber; 0 for none."
+    )
+    zmq_heartbeat_timeout: int = option(
+        0,
+        integer(0, 2**31 - 1),
+        "Milliseconds after which a subscriber that answers no heartbeat is closed. With 0 that is left to TCP "
+        "keepalive, so that a minion keeps its connection and its jobs through an outage.",
+    )
     zmq_backlog: int = option(1000, integer(1), "Connections that wait to be accepted, on every transport.")
     zmq_filtering: bool = option(False, flag, "Send each job under its targets' topics. Minions must set it too.")
     tcp_keepalive: bool = option(True, flag, "Find dead connections with TCP keepalive.")
@@ -164,7 +175,7 @@ class NetworkConfig:
     subscriber_bytes: int = option(
         128 * MIB,
         integer(65536),
-        "Publishes queued for one TCP or WebSocket subscriber, before it is cut off.",
+        "Jobs kept for a subscriber that does not read, before it is cut off.",
         name="tmaster.limits.subscriber_bytes",
     )
 
@@ -184,13 +195,6 @@ class NetworkConfig:
     @property
     def host(self) -> str:
         return "::" if self.ipv6 and self.interface == "0.0.0.0" else self.interface.strip("[]")
-
-    @property
-    def unanswered_milliseconds(self) -> int:
-        """The kernel sends no keepalive while data waits for its receipt, so that gets as long. 0 for the system's."""
-        idle, count, interval = self.tcp_keepalive_idle, self.tcp_keepalive_cnt, self.tcp_keepalive_intvl
-        is_set = self.tcp_keepalive and min(idle, count, interval) > 0
-        return min(1000 * (idle + count * interval), 2**31 - 1) if is_set else 0
 
     @cached_property
     def listeners(self) -> tuple["NetworkConfig", ...]:

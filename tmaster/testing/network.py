@@ -145,7 +145,7 @@ class MemoryTransport:
 
     def _framing(self, host: str) -> Callable[[], StreamFraming]:
         if self._transport == "ws":
-            from tmaster.transports.websocket_client import WebSocketFraming
+            from tmaster.client.minion.websocket import WebSocketFraming
 
             return partial(WebSocketFraming, host, MAX_MESSAGE_BYTES)
         return TcpFraming if self._transport == "tcp" else _SilentFraming
@@ -156,10 +156,8 @@ def memory_ports(base: Base, config: NetworkConfig, addresses: KnownAddresses) -
     gets every publish, and the request connection shows presence."""
     if config.transport != "zeromq":
         return build_ports(base, config, addresses)
-    publish = _BroadcastFactory(base.reactor, config, addresses, base.metrics)
-    request = RequestFactory(base.reactor, config, addresses, base.metrics)
-    request.protocol = _StandingProtocol
-    return stream_ports(base, request, publish, publish)
+    arguments = (base.reactor, config, addresses, base.metrics, None)
+    return stream_ports(base, _BroadcastFactory(*arguments), partial(_StandingFactory, *arguments))
 
 
 class _SilentFraming(TcpFraming):
@@ -174,8 +172,12 @@ class _StandingProtocol(RequestProtocol):
     peer_class = _StandingPeer
 
 
+class _StandingFactory(RequestFactory):
+    protocol = _StandingProtocol
+
+
 class _AnonymousProtocol(PublishProtocol):
-    def must_show_itself(self) -> bool:
+    def has_deadline(self) -> bool:
         return False
 
 

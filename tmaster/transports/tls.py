@@ -1,4 +1,4 @@
-"""Salt's `ssl` option, on pyOpenSSL."""
+"""TLS around the request and publish protocols."""
 
 import os
 from typing import Any
@@ -7,69 +7,63 @@ from cryptography import x509
 from cryptography.x509.oid import NameOID
 from OpenSSL import SSL, crypto
 from service_identity import CertificateError, VerificationError
-from service_identity.cryptography import extract_patterns, verify_certificate_hostname, verify_certificate_ip_address
+from service_identity.cryptography import extract_patterns, verify_certificate_hostname
 from service_identity.hazmat import DNSPattern
-from twisted.internet.interfaces import IOpenSSLClientConnectionCreator, IOpenSSLServerConnectionCreator
+from twisted.internet.interfaces import IOpenSSLServerConnectionCreator
 from twisted.logger import Logger
+from twisted.protocols.tls import BufferingTLSTransport, TLSMemoryBIOFactory
 from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from tmaster.config.network import TlsConfig
-from tmaster.errors import ConfigError, Problem
+from tmaster.errors import BadMessage, ConfigError
+from tmaster.protocols import Connection, PortFactory
+from tmaster.runtime.tls import causes_of, make_context
 
-_VERIFY_MODES = {
-    "CERT_NONE": SSL.VERIFY_NONE,
-    "CERT_OPTIONAL": SSL.VERIFY_PEER,
-    "CERT_REQUIRED": SSL.VERIFY_PEER | SSL.VERIFY_FAIL_IF_NO_PEER_CERT,
-}
-_STORE_FLAGS = {
-    "VERIFY_DEFAULT": 0,
-    "VERIFY_X509_TRUSTED_FIRST": 0,  # OpenSSL always does that.
-    "VERIFY_CRL_CHECK_LEAF": crypto.X509StoreFlags.CRL_CHECK,
-    "VERIFY_CRL_CHECK_CHAIN": crypto.X509StoreFlags.CRL_CHECK | crypto.X509StoreFlags.CRL_CHECK_ALL,
-    "VERIFY_X509_STRICT": crypto.X509StoreFlags.X509_STRICT,
-    "VERIFY_X509_PARTIAL_CHAIN": crypto.X509StoreFlags.PARTIAL_CHAIN,
-    "VERIFY_ALLOW_PROXY_CERTS": crypto.X509StoreFlags.ALLOW_PROXY_CERTS,
-}
+_HANDSHAKE_RECORD = b"\x16"
+# The fatal alert `unexpected_message`. OpenSSL sends none to a peer that does not speak TLS, and after a bare close
+# a 3006 minion may log nothing but timeouts.
+_ALERT = b"\x15\x03\x03\x00\x02\x02\x0a"
 
 
-def make_context(config: TlsConfig) -> SSL.Context:
-    """Raises ConfigError, naming the file at fault."""
-    context = SSL.Context(SSL.TLS_METHOD)
-    context.set_min_proto_version(SSL.TLS1_2_VERSION)
-    if config.only_tls_1_2:
-        context.set_max_proto_version(SSL.TLS1_2_VERSION)
-    # A resumed session would skip the check against a new revocation list.
-    context.set_options(SSL.OP_NO_COMPRESSION | SSL.OP_NO_TICKET | SSL.OP_NO_RENEGOTIATION)
-    context.set_session_cache_mode(SSL.SESS_CACHE_OFF)
-    context.set_mode(SSL.MODE_RELEASE_BUFFERS)
-    context.set_verify(_VERIFY_MODES[config.cert_reqs])
-    context.set_passwd_cb(lambda *_: b"")  # Or OpenSSL would ask on the terminal.
-    store = context.get_cert_store()
-    assert store is not None
-    culprit: object = config.certfile
-    try:
-        if config.certfile:
-            context.use_certificate_chain_file(os.fspath(config.certfile))
-            context.use_privatekey_file(os.fspath(culprit := config.keyfile or config.certfile))
-            context.check_privatekey()
-        for culprit in config.ca_files:
-            context.load_verify_locations(os.fspath(culprit))
-        for culprit in config.ca_folders:
-            context.load_verify_locations(None, os.fspath(culprit))
-        culprit = "cadata"
-        for text in config.ca_texts:
-            for certificate in x509.load_pem_x509_certificates(text.encode()):
-                store.add_cert(crypto.X509.from_cryptography(certificate))
-        if config.ciphers:
-            culprit = "ciphers"
-            context.set_cipher_list(config.ciphers.encode())
-    except (SSL.Error, ValueError) as error:
-        cause = _causes(error) or "it is missing or not in PEM format"
-        raise ConfigError([Problem(f"ssl: cannot use {culprit}: {cause}")]) from None
-    for flag in config.verify_flags:
-        store.set_flags(_STORE_FLAGS[flag])
-    return context
+class _TlsConnection(BufferingTLSTransport):
+    transport: Any
+    wrappedProtocol: Any
+    _speaks_tls: bool | None = None
+
+    def dataReceived(self, data: bytes) -> None:
+        if self._speaks_tls is None:
+            self._speaks_tls = data.startswith(_HANDSHAKE_RECORD)
+            if not self._speaks_tls:
+                self._turn_away(self.wrappedProtocol)
+        if self._speaks_tls:
+            super().dataReceived(data)
+
+    def _turn_away(self, connection: Connection) -> None:
+        connection.factory.log.cut(connection.peer, BadMessage("it does not speak TLS: give it `ssl`"))
+        connection.peer.is_open = False
+        self.transport.write(_ALERT)
+        self.transport.unregisterProducer()
+        self.transport.loseConnection()
+
+
+class TlsEncryption:
+    """Both ports share its certificates."""
+
+    def __init__(self, config: TlsConfig, id_from_certificate: bool) -> None:
+        self._contexts = ServerContexts(config)
+        self._id_from_certificate = id_from_certificate
+
+    def wrap(self, factory: PortFactory) -> TLSMemoryBIOFactory:
+        wrapped = TLSMemoryBIOFactory(self._contexts, False, factory, factory.clock)
+        wrapped.protocol = _TlsConnection
+        return wrapped
+
+    def certifies(self, transport: Any, minion: str) -> bool:
+        return not self._id_from_certificate or certificate_names(transport.getPeerCertificate(), minion)
+
+    def failure_in(self, reason: Failure) -> str:
+        return causes_of(reason.value) if isinstance(reason.value, SSL.Error) else ""
 
 
 @implementer(IOpenSSLServerConnectionCreator)
@@ -105,34 +99,6 @@ class ServerContexts:
         return stamps
 
 
-@implementer(IOpenSSLClientConnectionCreator)
-class ClientContexts:
-    """Verifies the master's chain and its name, unless `cert_reqs` is CERT_NONE."""
-
-    def __init__(self, config: TlsConfig, host: str) -> None:
-        self._host = host
-        self._context = make_context(config)
-        if config.cert_reqs != "CERT_NONE":
-            self._context.set_verify(SSL.VERIFY_PEER, self._verify)
-            if not (config.ca_files or config.ca_folders or config.ca_texts):
-                self._context.set_default_verify_paths()
-
-    def clientConnectionForTLS(self, tlsProtocol: Any) -> SSL.Connection:
-        return SSL.Connection(self._context, None)
-
-    def _verify(self, connection: SSL.Connection, certificate: crypto.X509, error: int, depth: int, ok: int) -> bool:
-        if not ok or depth:
-            return bool(ok)
-        is_address = ":" in self._host or self._host.replace(".", "").isdigit()
-        try:
-            (verify_certificate_ip_address if is_address else verify_certificate_hostname)(
-                certificate.to_cryptography(), self._host
-            )
-        except (VerificationError, CertificateError):
-            return False
-        return True
-
-
 def certificate_names(certificate: crypto.X509 | None, minion: str) -> bool:
     """By its DNS names or, if it has none, its common name. A wildcard stands for one label, as it does for hosts."""
     if certificate is None:
@@ -150,17 +116,7 @@ def certificate_names(certificate: crypto.X509 | None, minion: str) -> bool:
     return True
 
 
-def failure_in(reason: Failure) -> str:
-    """OpenSSL's words for why a connection ended. Empty if it was merely closed."""
-    return _causes(reason.value) if isinstance(reason.value, SSL.Error) else ""
-
-
 def _alternative_names(certificate: x509.Certificate) -> list[x509.Extension[x509.SubjectAlternativeName]]:
     return [
         extension for extension in certificate.extensions if isinstance(extension.value, x509.SubjectAlternativeName)
     ]
-
-
-def _causes(error: Exception) -> str:
-    stack = error.args[0] if error.args and isinstance(error.args[0], list) else []
-    return "; ".join(dict.fromkeys(entry[2] for entry in stack if entry[2]))

@@ -1,19 +1,17 @@
 """The `ws` transport. Twisted's own WebSocket server has no size limit, so wsproto is driven directly."""
 
 from collections.abc import Collection, Iterator
+from typing import Any
 
-from twisted.internet.interfaces import IReactorTime
 from wsproto import ConnectionType, WSConnection, events
 from wsproto.connection import ConnectionState
 from wsproto.frame_protocol import FrameProtocol
 from wsproto.utilities import ProtocolError
 
-from tmaster.config.network import NetworkConfig
 from tmaster.errors import BadMessage, LimitExceeded
 from tmaster.protocols import Connection, PortFactory, PublishProtocol, RequestProtocol, StreamPeer
-from tmaster.runtime.metrics import Metrics
-from tmaster.sansio.wire.addresses import KnownAddresses
 from tmaster.sansio.wire.codec import pack
+from tmaster.sansio.wire.frames import least_size
 from tmaster.sansio.wire.peer import Peer
 from tmaster.sansio.wire.rate import Flooding
 
@@ -49,6 +47,9 @@ class _WebSocket(Connection):
         except (ProtocolError, ValueError):
             raise BadMessage("not the WebSocket protocol") from None
 
+    def expected_size(self) -> int:
+        return least_size(self._message) if self._message else 0
+
     def opened(self) -> None:
         """The handshake is done."""
 
@@ -75,9 +76,7 @@ class _WebSocket(Connection):
         elif isinstance(event, events.CloseConnection):
             if self._socket.state is ConnectionState.REMOTE_CLOSING:
                 self.transport.write(self._socket.send(event.response()))
-            self.peer.is_open = False
-            self.transport.unregisterProducer()
-            self.transport.loseConnection()
+            self.close()
         elif isinstance(event, events.TextMessage):
             raise BadMessage("messages must be binary")
 
@@ -115,7 +114,7 @@ class WebSocketPublishProtocol(_WebSocket, PublishProtocol):
     peer_class = _SubscriberPeer
 
     def opened(self) -> None:
-        self.has_shown_itself()
+        self.cancel_deadline()
         assert isinstance(self.factory, WebSocketPublishFactory)
         self.factory.opened(self)
 
@@ -132,8 +131,8 @@ class WebSocketPublishFactory(PortFactory):
 
     protocol = WebSocketPublishProtocol
 
-    def __init__(self, clock: IReactorTime, config: NetworkConfig, addresses: KnownAddresses, metrics: Metrics) -> None:
-        super().__init__(clock, config, addresses, metrics)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._by_address: dict[str, list[WebSocketPublishProtocol]] = {}
         self.anonymous_subscribers = 0
 
@@ -163,10 +162,13 @@ class WebSocketPublishFactory(PortFactory):
                 del self._by_address[connection.peer.address]
             # Minions that share the address may have been paired crosswise. The roll call pairs them anew.
             for neighbour in neighbours if connection.peer.minion else ():
-                self.receiver.closed(neighbour.peer)
+                self.admission.receiver.closed(neighbour.peer)
         super().forget(connection)
 
 
 class WebSocketRequestFactory(PortFactory):
     protocol = WebSocketRequestProtocol
-    publish_side: WebSocketPublishFactory  # Set before the port opens.
+
+    def __init__(self, publish_side: WebSocketPublishFactory, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.publish_side = publish_side

@@ -146,7 +146,7 @@ class OutageTests(ClusterCase):
         self.advance(0.5)
         answers, junk = [], pack({"enc": "aes", "version": 3, "load": bytes(250_000)})
         for _ in range(40):
-            self.b.parts.receiver.request(Peer("192.0.2.7", 0), junk, answers.append)
+            self.b.parts.receiver.request(Peer("192.0.2.7", 0), junk, answers.append, list)
         self.assertIn(b"tmaster.limits.stranger_rate", answers[-1])
         asked = [self.far.request("_file_envs") for _ in range(6)]
         self.advance(0.5)
@@ -168,7 +168,7 @@ class OutageTests(ClusterCase):
                 raise LimitExceeded("too fast")
 
         self.patch(rate, "charge", refuse_once)
-        gate.request(stranger, body, answers.append)
+        gate.request(stranger, body, answers.append, list)
         self.advance(0.2)
         self.assertEqual(answers, [pack({"error": "too fast"})])
         self.reconnect(self.b)

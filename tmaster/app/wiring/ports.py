@@ -1,15 +1,17 @@
 """The request and publish ports of each transport."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-
-from twisted.internet.interfaces import IProtocolFactory
+from functools import partial
+from typing import TYPE_CHECKING
 
 from tmaster.config.network import NetworkConfig
 from tmaster.errors import ConfigError, Problem
 from tmaster.fleet.minions.addresses import CHECK_SECONDS, AddressKeeper
-from tmaster.protocols import PortFactory, PublishFactory, RequestFactory
+from tmaster.protocols import Encryption, PortFactory, PublishFactory, RequestFactory
+from tmaster.runtime.admission import Admission
 from tmaster.runtime.service import Lifecycle
+from tmaster.runtime.spool import Spool
 from tmaster.runtime.tasks import Chore
 from tmaster.sansio.wire.addresses import KnownAddresses
 from tmaster.sansio.wire.peer import Outlet, Receiver
@@ -19,6 +21,9 @@ from tmaster.transports.zeromq.ports import ZmqPublishPort, ZmqRequestPort
 
 from .base import Area, Base
 
+if TYPE_CHECKING:
+    from tmaster.transports.websocket import WebSocketPublishFactory
+
 
 @dataclass(frozen=True)
 class PortServices:
@@ -26,7 +31,7 @@ class PortServices:
     request: StreamPort | ZmqRequestPort
     publish: StreamPort | ZmqPublishPort
     outlet: Outlet
-    connect: Callable[[Receiver], None]  # The receiver needs the outlets, so it comes later.
+    fronts: Sequence[PortFactory | ZmqRequestPort]  # What takes messages in.
 
 
 def known_addresses(config: NetworkConfig) -> KnownAddresses:
@@ -44,49 +49,48 @@ def keep_addresses(base: Base, addresses: KnownAddresses) -> Area:
     )
 
 
+def connect_ports(base: Base, ports: Sequence[PortServices], receiver: Receiver, known: KnownAddresses) -> Admission:
+    """The receiver is built from the publish ports, so they learn of it only now."""
+    spool = Spool(base.reactor, base.config.process.state_dir, base.disk)
+    admission = Admission(base.reactor, receiver, known, spool, base.metrics)
+    for each in ports:
+        for front in each.fronts:
+            front.connect(admission)
+    return admission
+
+
 def build_ports(base: Base, config: NetworkConfig, addresses: KnownAddresses) -> PortServices:
-    if config.transport == "zeromq":
-        return _zeromq(base, config, addresses)
     arguments = (base.reactor, config, addresses, base.metrics)
+    if config.transport == "zeromq":
+        publish = ZmqPublishPort(*arguments)
+        request = ZmqRequestPort(*arguments, publish)
+        return PortServices(config.transport, request, publish, publish, [request])
+    tls = _tls(config)
     if config.transport == "tcp":
-        publish = PublishFactory(*arguments)
-        return stream_ports(base, RequestFactory(*arguments), publish, publish)
+        return stream_ports(base, PublishFactory(*arguments, tls), partial(RequestFactory, *arguments, tls))
     try:
         from tmaster.transports.websocket import WebSocketPublishFactory, WebSocketRequestFactory
     except ImportError:
         raise ConfigError([Problem("transport ws needs the extra `websocket`: pip install wsproto")]) from None
-    request = WebSocketRequestFactory(*arguments)
-    request.publish_side = WebSocketPublishFactory(*arguments)
-    return stream_ports(base, request, request.publish_side, request.publish_side)
+    subscribers = WebSocketPublishFactory(*arguments, tls)
+    return stream_ports(base, subscribers, partial(WebSocketRequestFactory, subscribers, *arguments, tls))
 
 
-def _zeromq(base: Base, config: NetworkConfig, addresses: KnownAddresses) -> PortServices:
-    publish = ZmqPublishPort(base.reactor, "zeromq-publish", config.publish_port, config, addresses, base.metrics)
-    request = ZmqRequestPort(base.reactor, "zeromq-request", config.ret_port, config, addresses, base.metrics)
-    request.publish_side = publish
-
-    def connect(receiver: Receiver) -> None:
-        request.receiver = receiver
-
-    return PortServices(config.transport, request, publish, publish, connect)
-
-
-def stream_ports(base: Base, request: PortFactory, publish: PortFactory, outlet: Outlet) -> PortServices:
-    config, name = request.config, request.config.transport
-    wrap = _tls_wrapper(config)
-    publish_port = StreamPort(base.reactor, f"{name}-publish", config.publish_port, publish, wrap(publish))
-    request_port = StreamPort(base.reactor, f"{name}-request", config.ret_port, request, wrap(request))
-    request.publish_port = lambda: publish_port.port
-
-    def connect(receiver: Receiver) -> None:
-        request.receiver = publish.receiver = receiver
-
-    return PortServices(name, request_port, publish_port, outlet, connect)
+def stream_ports(
+    base: Base,
+    publish: "PublishFactory | WebSocketPublishFactory",
+    request_factory: Callable[[Callable[[], int]], PortFactory],
+) -> PortServices:
+    config, name = publish.config, publish.config.transport
+    publish_port = StreamPort(base.reactor, f"{name}-publish", config.publish_port, publish)
+    request = request_factory(lambda: publish_port.port)
+    request_port = StreamPort(base.reactor, f"{name}-request", config.ret_port, request)
+    return PortServices(name, request_port, publish_port, publish, [request, publish])
 
 
-def _tls_wrapper(config: NetworkConfig) -> Callable[[PortFactory], IProtocolFactory]:
+def _tls(config: NetworkConfig) -> Encryption | None:
     if config.ssl is None:
-        return lambda factory: factory
-    from tmaster.transports.tls_port import TlsWrapper
+        return None
+    from tmaster.transports.tls import TlsEncryption  # OpenSSL's bindings are slow to import.
 
-    return TlsWrapper(config.ssl)
+    return TlsEncryption(config.ssl, config.id_from_certificate)

@@ -13,7 +13,7 @@ from tmaster.sansio.wire.link import MasterLink
 from .streams import MAX_MESSAGE_BYTES, StreamFraming, StreamLink, TcpFraming
 
 if TYPE_CHECKING:
-    from tmaster.transports.tls import ClientContexts
+    from .tls import ClientContexts
 
 MAX_ZMQ_SOCKETS = 60_000
 
@@ -36,7 +36,7 @@ class Tcp:
     def _contexts(self, host: str) -> "ClientContexts | None":
         if self._tls is None:
             return None
-        from tmaster.transports.tls import ClientContexts
+        from .tls import ClientContexts
 
         return ClientContexts(self._tls, host)
 
@@ -48,7 +48,7 @@ class Tcp:
 
 class WebSocket(Tcp):
     def _framing(self, host: str) -> StreamFraming:
-        from tmaster.transports.websocket_client import WebSocketFraming
+        from .websocket import WebSocketFraming
 
         return WebSocketFraming(host, MAX_MESSAGE_BYTES)
 
@@ -59,14 +59,14 @@ class ZeroMq:
     def __init__(self, reactor: Any, *, filtering: bool = False) -> None:
         import zmq
 
-        from tmaster.transports.zeromq.sockets import new_factory
+        from tmaster.runtime.zeromq import new_factory
 
         self._filtering = filtering
         self._factory = new_factory(reactor)
         self._factory.context.set(zmq.MAX_SOCKETS, MAX_ZMQ_SOCKETS)
 
     def link(self, host: str, port: int) -> MasterLink:
-        from tmaster.transports.zeromq.client import ZmqLink
+        from .zeromq import ZmqLink
 
         return ZmqLink(self._factory, host, port, filtering=self._filtering)
 

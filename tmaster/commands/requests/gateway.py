@@ -36,8 +36,6 @@ THREAD_BYTES = 2 * 1024 * 1024  # Opening or sealing more than this would hold u
 BULKY_BYTES = 2048
 BULKY_BYTES_PER_TURN = 128 * 1024
 HANDLING_BYTES = 16 * 1024  # As many take as long to open as the rest of a request takes.
-MAX_IN_FLIGHT = 50_000
-MAX_IN_FLIGHT_BYTES = 1024 * 1024 * 1024
 
 _UNKNOWN_COMMAND = pack({})
 _FAILED = "Some exception handling minion payload"  # What stock tools expect when a clear command fails.
@@ -73,14 +71,13 @@ class Gateway:
         self._log = ThrottledLog(clock, Logger())
         self._bulky = Pacer(clock, BULKY_BYTES_PER_TURN)
         self._in_flight = 0
-        self._in_flight_bytes = 0
         self._seconds = metrics.histogram("request_seconds", "Time from a request to its answer.", "command")
         self._refused = metrics.counter("requests_refused_total", "Requests that were refused.", "reason")
         self._failed = metrics.counter("requests_failed_total", "Commands that raised an error.", "command")
         metrics.gauge("requests_in_flight", "Requests that wait for their answer.", lambda: self._in_flight)
 
-    def request(self, peer: Peer, body: bytes, reply: Reply) -> None:
-        detach(self._serve(peer, body, reply))
+    def request(self, peer: Peer, body: bytes, reply: Reply, step_aside: Callable[[], object]) -> None:
+        detach(self._serve(peer, body, reply, step_aside))
 
     def refusal(self, peer: Peer, error: TmasterError) -> bytes:
         """Reports a request that is not served, and returns its answer."""
@@ -104,26 +101,23 @@ class Gateway:
     def closed(self, peer: Peer) -> None:
         self._presence.detach(peer)
 
-    async def _serve(self, peer: Peer, body: bytes, reply: Reply) -> None:
-        size = len(body)
+    async def _serve(self, peer: Peer, body: bytes, reply: Reply, step_aside: Callable[[], object]) -> None:
         self._in_flight += 1
-        self._in_flight_bytes += size
         answer: bytes | None
         try:
-            if self._in_flight > MAX_IN_FLIGHT or self._in_flight_bytes > MAX_IN_FLIGHT_BYTES:
-                raise LimitExceeded("too many requests are waiting for their answer")
             envelope = self._parse(peer, body)
             del body
-            answer = await (
-                self._sealed(peer, envelope) if isinstance(envelope, Sealed) else self._clear(peer, envelope)
-            )
+            if isinstance(envelope, Sealed):
+                answer = await self._sealed(peer, envelope, step_aside)
+            else:
+                step_aside()  # Authentications, logins and runners have queues of their own.
+                answer = await self._clear(peer, envelope)
         except TmasterError as error:
             answer = self.refusal(peer, error)
         except Exception:  # noqa: BLE001 (the peer is still owed an answer)
             self._log.failure("a request from {address} failed", address=peer.address)
             answer = TRY_AGAIN
         self._in_flight -= 1
-        self._in_flight_bytes -= size
         reply(answer)
 
     def _parse(self, peer: Peer, body: bytes) -> Clear | Sealed:
@@ -142,7 +136,7 @@ class Gateway:
                 outcome = command.handle(peer.address, command.parse(envelope.load))
                 answer = pack(await outcome if _is_awaitable(outcome) else outcome)
             except Exception as error:  # noqa: BLE001 (the tool is told, and the cause is logged)
-                self._report(command.name, peer.address, error)
+                self._report(command.name, error, "{address}", address=peer.address)
                 answer = pack(_FAILED)
         else:
             self._refuse(peer, BadMessage(f"there is no clear command {name!r:.80}"))
@@ -150,7 +144,7 @@ class Gateway:
         self._seconds.observe(perf_counter() - started, name)
         return answer
 
-    async def _sealed(self, peer: Peer, envelope: Sealed) -> bytes:
+    async def _sealed(self, peer: Peer, envelope: Sealed, step_aside: Callable[[], object]) -> bytes:
         started = perf_counter()
         if len(envelope.load) > BULKY_BYTES:
             await self._bulky.admit(len(envelope.load) + HANDLING_BYTES)
@@ -170,12 +164,15 @@ class Gateway:
             return _seal(crypticle, _UNKNOWN_COMMAND, nonce)
         if command.checks_signature and not self._verifier.is_signed_as_required(proven, envelope):
             return _seal(crypticle, pack(False), nonce)
+        if command.slow:
+            step_aside()
         try:
-            outcome = command.handle(proven.caller, command.parse(load))
-            result = await outcome if _is_awaitable(outcome) else outcome
+            result = command.handle(proven.caller, command.parse(load))
+            if _is_awaitable(result):
+                result = await result
             packed = result.content if isinstance(result, Packed) else pack(result)
         except Exception as error:  # noqa: BLE001 ("bad load" would cost three sign-ins and five repeats)
-            self._report(command.name, proven.caller.id, error)
+            self._report(command.name, error, "{minion!r}", minion=proven.caller.id)
             if command.retry and isinstance(error, StorageError | LimitExceeded):
                 return TRY_AGAIN
             packed = pack(command.refusal)
@@ -205,14 +202,15 @@ class Gateway:
         log = self._log.info if isinstance(error, AuthenticationError) else self._log.warn
         log("a request from {address} is refused: {reason}", address=peer.address, reason=str(error))
 
-    def _report(self, command: str, caller: str, error: Exception) -> None:
+    def _report(self, command: str, error: Exception, caller: str, **fields: str) -> None:
+        """`caller` is the format in which the fields name it."""
         self._failed.inc(command)
         if isinstance(error, TmasterError | OSError):
             self._log.warn(
-                "{command} from {caller!r} failed: {reason}", command=command, caller=caller, reason=str(error)
+                f"{{command}} from {caller} failed: {{reason}}", command=command, reason=str(error), **fields
             )
         else:
-            self._log.failure("{command} from {caller!r} failed", command=command, caller=caller)
+            self._log.failure(f"{{command}} from {caller} failed", None, command=command, **fields)
 
 
 def _seal(crypticle: Crypticle, packed: bytes, nonce: str) -> bytes:

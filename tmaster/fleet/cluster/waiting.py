@@ -2,9 +2,11 @@
 
 A refusal would be worse. A minion repeats a refused request at once and gives up after the third, and it gives up for
 good on a refused sign-in. A return that waits here is stored when the database is back, even if its minion has left.
+Each keeps its place in `runtime/admission.py`, so the transports push back before the bounds here are reached.
 """
 
 from collections import deque
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from twisted.internet.interfaces import IReactorTime
@@ -31,6 +33,7 @@ class _Request(NamedTuple):
     peer: Peer
     body: bytes
     reply: Reply
+    step_aside: Callable[[], object]
     since: float
 
 
@@ -59,7 +62,7 @@ class WaitingRequests:
     def __len__(self) -> int:
         return len(self._sealed) + len(self._clear)
 
-    def request(self, peer: Peer, body: bytes, reply: Reply) -> None:
+    def request(self, peer: Peer, body: bytes, reply: Reply, step_aside: Callable[[], object]) -> None:
         try:
             queue = None if self._link.is_current() else self._queue_for(peer, body)
         except TmasterError as error:
@@ -67,13 +70,13 @@ class WaitingRequests:
             reply(self._gateway.refusal(peer, error))
             return
         if queue is None:
-            self._gateway.request(peer, body, reply)
+            self._gateway.request(peer, body, reply, step_aside)
         elif not self._has_room(queue, peer, len(body)):
             self._dropped.inc()
             reply(None)
         else:
             self._bytes += len(body)
-            queue.append(_Request(peer, body, reply, self._clock.seconds()))
+            queue.append(_Request(peer, body, reply, step_aside, self._clock.seconds()))
 
     def expire(self, now: float) -> None:
         for queue, seconds in ((self._sealed, LONGEST_WAIT_SECONDS), (self._clear, LONGEST_CLEAR_WAIT_SECONDS)):
@@ -99,5 +102,5 @@ class WaitingRequests:
         for _ in range(_PER_TURN):
             if not (queue := self._sealed or self._clear) or not self._link.is_current():
                 return
-            self._gateway.request(*self._take(queue)[:3])
+            self._gateway.request(*self._take(queue)[:-1])
         self._link.wake()

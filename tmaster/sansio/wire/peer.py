@@ -36,7 +36,8 @@ class Peer:
 class Receiver(Protocol):
     """Takes what arrives. Bodies are packed envelopes, and a reply is a packed value."""
 
-    def request(self, peer: Peer, body: bytes, reply: Reply) -> None: ...
+    def request(self, peer: Peer, body: bytes, reply: Reply, step_aside: Callable[[], object]) -> None:
+        """It calls `step_aside` if the answer may take long, so that the requests behind this one need not wait."""
 
     def hello(self, peer: Peer, body: bytes) -> str | None:
         """The id that a subscriber has proven."""

@@ -10,18 +10,17 @@ It takes a thread: libzmq files subscriptions in its caller's thread, and does n
 import contextlib
 import os
 import select
-import socket
-import struct
 import threading
 import time
 from collections.abc import Callable
 
 from twisted.logger import Logger
 
+from .kernel import received_bytes
+
 PAUSE_SECONDS = 0.01  # Between looks. A peer can overshoot its limit by what its link carries in that time.
 SHORT_FRAMING, LONG_FRAMING = 4, 11  # What ZeroMQ adds to a request below 256 bytes, and to any other.
-HEARTBEAT_BYTES_PER_SECOND = 4  # A ping and a pong every ten seconds are 16 bytes.
-_BYTES_RECEIVED = struct.Struct("=128xQ")  # In Linux's `struct tcp_info`.
+HEARTBEAT_BYTES = 40  # For each of ours. A pong, and a ping of the peer's own, are 16.
 # libzmq may have read the data by the time we ask. Being writable as well keeps the connection in epoll's answer.
 _ANY_NEWS = select.EPOLLIN | select.EPOLLOUT | select.EPOLLET
 
@@ -29,11 +28,11 @@ _ANY_NEWS = select.EPOLLIN | select.EPOLLOUT | select.EPOLLET
 class ConnectionTally:
     """Of one connection. The reactor adds what is delivered, and the thread asks what is held."""
 
-    __slots__ = ("_delivered", "_descriptor", "_has_heartbeats", "_is_spared", "_since")
+    __slots__ = ("_delivered", "_descriptor", "_heartbeat_rate", "_is_spared", "_since")
 
-    def __init__(self, descriptor: int, has_heartbeats: bool) -> None:
+    def __init__(self, descriptor: int, heartbeat_ms: int) -> None:
         self._descriptor = descriptor
-        self._has_heartbeats = has_heartbeats
+        self._heartbeat_rate = 1000 * HEARTBEAT_BYTES / heartbeat_ms if heartbeat_ms else 0
         self._since = time.monotonic()
         self._delivered = 0
         self._is_spared = False
@@ -47,8 +46,8 @@ class ConnectionTally:
         if self._is_spared:
             self._is_spared = False
             return 0
-        heartbeats = (time.monotonic() - self._since) * HEARTBEAT_BYTES_PER_SECOND if self._has_heartbeats else 0
-        return _received(self._descriptor) - self._delivered - heartbeats
+        heartbeats = (time.monotonic() - self._since) * self._heartbeat_rate
+        return received_bytes(self._descriptor) - self._delivered - heartbeats
 
 
 class Intake:
@@ -89,15 +88,3 @@ class Intake:
             with self._log.failuresHandled("checking the ZeroMQ connections failed"):
                 self._look([descriptor for descriptor, _ in self._epoll.poll(-1, 8192)])
             time.sleep(PAUSE_SECONDS)
-
-
-def _received(descriptor: int) -> int:
-    try:
-        connection = socket.socket(socket.AF_INET, socket.SOCK_STREAM, 0, descriptor)
-        try:
-            info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _BYTES_RECEIVED.size)
-        finally:
-            connection.detach()
-        return int(_BYTES_RECEIVED.unpack(info)[0])
-    except (OSError, struct.error):  # It is gone.
-        return 0

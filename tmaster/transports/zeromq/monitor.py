@@ -16,11 +16,11 @@ from txzmq import ZmqEndpoint, ZmqFactory
 
 from tmaster.errors import LimitExceeded, TmasterError
 from tmaster.runtime.descriptors import shortage
+from tmaster.runtime.zeromq import NOBLOCK, ZmqSocket
 from tmaster.sansio.wire.addresses import KnownAddresses
 from tmaster.sansio.wire.peer import Peer, plain_address
 
 from .intake import ConnectionTally, Intake
-from .sockets import NOBLOCK, Socket
 
 _EVENT = struct.Struct("=HI")
 _ACCEPTED, _DISCONNECTED = int(zmq.EVENT_ACCEPTED), int(zmq.EVENT_DISCONNECTED)
@@ -32,14 +32,14 @@ class ZmqPeer(Peer):
     subscribes_apart = True
 
     def __init__(
-        self, descriptor: int, remote: tuple[str, int] | None, publish_port: int, has_heartbeats: bool = False
+        self, descriptor: int, remote: tuple[str, int] | None, publish_port: int, heartbeat_ms: int = 0
     ) -> None:
         super().__init__(plain_address(remote[0]) if remote else "", publish_port)
         self.descriptor = descriptor
         self.remote = remote
         self.route: bytes | None = None
         self.is_cut = False
-        self.account = ConnectionTally(descriptor, has_heartbeats)
+        self.account = ConnectionTally(descriptor, heartbeat_ms)
 
     def close(self, *, reset: bool = False) -> None:
         """libzmq cannot close one peer, so its socket is shut down under it, if the descriptor is still that peer's."""
@@ -51,7 +51,7 @@ class ZmqPeer(Peer):
                 connection.shutdown(socket.SHUT_RDWR)
 
 
-class Monitor(Socket):
+class Monitor(ZmqSocket):
     """libzmq reports a disconnection before it closes the descriptor, so `catch_up` settles whose a descriptor is."""
 
     socketType: Any = zmq.PAIR
@@ -81,7 +81,7 @@ class Monitor(Socket):
         self._watched: dict[int, ZmqPeer] = {}  # Ahead of `peers` by the news.
         self._news: deque[Callable[[], object]] = deque()
         self._on_closed = on_closed
-        self._has_heartbeats = bool(watched.get(zmq.HEARTBEAT_IVL))
+        self._heartbeat_ms = int(watched.get(zmq.HEARTBEAT_IVL))
         super().__init__(factory)
         endpoint = f"inproc://monitor-{id(self)}"
         watched.monitor(endpoint, _ACCEPTED | _DISCONNECTED)
@@ -102,6 +102,10 @@ class Monitor(Socket):
             raise zmq.Again
         self._news.popleft()()
 
+    def cut_off(self, peer: ZmqPeer, reason: TmasterError) -> None:
+        self._cut_off(peer, reason)
+        self.sent()
+
     def shutdown(self) -> None:
         self._intake.close()
         for descriptor in list(self.peers):
@@ -118,7 +122,7 @@ class Monitor(Socket):
                     self._intake.forget(descriptor)
                     self._news.append(partial(self._forget, descriptor))
                 if event == _ACCEPTED:
-                    peer = ZmqPeer(descriptor, _remote(descriptor), self._publish_port(), self._has_heartbeats)
+                    peer = ZmqPeer(descriptor, _remote(descriptor), self._publish_port(), self._heartbeat_ms)
                     self._watched[descriptor] = peer
                     self._intake.watch(descriptor)
                     self._news.append(partial(self._admit, peer))

@@ -1,54 +1,42 @@
 """The two ZeroMQ ports as services."""
 
+import socket
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 from twisted.application.service import Service
-from twisted.logger import Logger
 
 from tmaster.config.network import NetworkConfig
-from tmaster.errors import ConfigError, Problem, TmasterError
-from tmaster.runtime.logs import ThrottledLog
+from tmaster.errors import ConfigError, Problem
+from tmaster.protocols import PortLog
+from tmaster.runtime.admission import Admission
 from tmaster.runtime.metrics import Metrics
 from tmaster.sansio.wire.addresses import KnownAddresses
-from tmaster.sansio.wire.peer import Peer, Receiver
+from tmaster.transports.keepalive import tune_listener
 
 if TYPE_CHECKING:
-    from txzmq import ZmqFactory
-
     from .servers import PublishServer, RequestServer
 
 
-class _Port(Service):
+class _ZmqPort(Service):
     """Each has a context, and so an I/O thread, of its own: a publish to thousands then delays no reply."""
 
     _server: "RequestServer | PublishServer | None" = None
 
-    def __init__(
-        self, reactor: Any, name: str, port: int, config: NetworkConfig, addresses: KnownAddresses, metrics: Metrics
-    ) -> None:
-        self.setName(name)
-        self.port = port
+    port: int
+
+    def __init__(self, reactor: Any, config: NetworkConfig, addresses: KnownAddresses, metrics: Metrics) -> None:
         self._reactor = reactor
         self._config = config
         self._addresses = addresses
-        self._log = ThrottledLog(reactor, Logger())
-        self._cut = metrics.counter("connections_cut_total", "Connections that the master closed.", "reason")
+        self._log = PortLog(reactor, metrics)
 
     def privilegedStartService(self) -> None:
-        if self._server is not None:
-            return
-        from zmq import ZMQError
-
-        from .sockets import new_factory
-
-        self._server = self._make_server(new_factory(self._reactor))
-        try:
-            self.port = self._server.bind(self.port)
-        except ZMQError as error:
-            self._close()
-            message = f"cannot listen on {self._config.host} port {self.port}: {error.strerror}"
-            raise ConfigError([Problem(message)]) from None
+        if self._server is None:
+            listener = self._listen()
+            self.port = listener.getsockname()[1]
+            self._server = self._make_server()
+            self._server.adopt(listener)
 
     def startService(self) -> None:
         self.privilegedStartService()  # `twist` does not call it.
@@ -56,27 +44,37 @@ class _Port(Service):
 
     def stopService(self) -> None:
         super().stopService()
-        self._close()
-
-    def _close(self) -> None:
         server, self._server = self._server, None
         if server is not None:
             factory = server.factory
             server.shutdown()
             factory.shutdown()
 
-    def _make_server(self, factory: "ZmqFactory") -> "RequestServer | PublishServer":
+    def _listen(self) -> socket.socket:
+        """We make the socket, since libzmq cannot set every option that it needs."""
+        host, is_ipv6 = self._config.host, ":" in self._config.host
+        family, backlog = socket.AF_INET6 if is_ipv6 else socket.AF_INET, self._config.zmq_backlog
+        try:
+            listener = socket.create_server((host, self.port), family=family, backlog=backlog, dualstack_ipv6=is_ipv6)
+        except OSError as error:
+            raise ConfigError([Problem(f"cannot listen on {host} port {self.port}: {error.strerror}")]) from None
+        listener.setblocking(False)
+        tune_listener(listener, self._config)
+        return listener
+
+    def _make_server(self) -> "RequestServer | PublishServer":
         raise NotImplementedError
 
-    def _report(self, peer: Peer, reason: TmasterError) -> None:
-        self._cut.inc(type(reason).__name__)
-        self._log.warn("the connection from {address} is refused: {reason}", address=peer.address, reason=str(reason))
 
-
-class ZmqPublishPort(_Port):
+class ZmqPublishPort(_ZmqPort):
     """An `Outlet` on which every subscriber is anonymous."""
 
+    name = "zeromq-publish"
     _server: "PublishServer | None" = None
+
+    def __init__(self, reactor: Any, config: NetworkConfig, addresses: KnownAddresses, metrics: Metrics) -> None:
+        super().__init__(reactor, config, addresses, metrics)
+        self.port = config.publish_port
 
     @property
     def anonymous_subscribers(self) -> int:
@@ -89,19 +87,29 @@ class ZmqPublishPort(_Port):
     def exclude(self, minion: str) -> None:
         """No subscriber proves an id here. The rotation shuts the minion out."""
 
-    def _make_server(self, factory: "ZmqFactory") -> "PublishServer":
+    def _make_server(self) -> "PublishServer":
         from .servers import PublishServer
 
-        return PublishServer(factory, self._config, self._addresses, self._report)
+        return PublishServer(self._reactor, self._config, self._addresses, self._log)
 
 
-class ZmqRequestPort(_Port):
-    receiver: Receiver  # Both are set before the port opens.
-    publish_side: ZmqPublishPort
+class ZmqRequestPort(_ZmqPort):
+    name = "zeromq-request"
 
-    def _make_server(self, factory: "ZmqFactory") -> "RequestServer":
+    def __init__(
+        self, reactor: Any, config: NetworkConfig, addresses: KnownAddresses, metrics: Metrics, publish: ZmqPublishPort
+    ) -> None:
+        super().__init__(reactor, config, addresses, metrics)
+        self.port = config.ret_port
+        self._publish = publish
+
+    def connect(self, admission: Admission) -> None:
+        """Before the port opens."""
+        self._admission = admission
+
+    def _make_server(self) -> "RequestServer":
         from .servers import RequestServer
 
         return RequestServer(
-            factory, self._config, self._addresses, self.receiver, lambda: self.publish_side.port, self._report
+            self._reactor, self._config, self._addresses, self._admission, lambda: self._publish.port, self._log
         )

@@ -1,23 +1,26 @@
 """The ROUTER that takes requests and the PUB that sends jobs."""
 
 import hashlib
+import socket
 from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
 import zmq
-from txzmq import ZmqEndpoint, ZmqFactory
+from txzmq import ZmqEndpoint
 
 from tmaster.config.network import NetworkConfig
 from tmaster.errors import AuthenticationError, BadMessage, LimitExceeded, TmasterError
+from tmaster.protocols import PortLog
+from tmaster.runtime.admission import Admission
+from tmaster.runtime.timer import Debouncer
+from tmaster.runtime.zeromq import MORE, NOBLOCK, ZmqSocket, new_factory
 from tmaster.sansio.wire.addresses import KnownAddresses
 from tmaster.sansio.wire.codec import pack
-from tmaster.sansio.wire.peer import Peer, Receiver, plain_address
+from tmaster.sansio.wire.peer import Peer, plain_address
 
+from .backlog import Backlogs
 from .monitor import Monitor, ZmqPeer
-from .sockets import MORE, NOBLOCK, Socket
-
-Report = Callable[[Peer, TmasterError], object]
 
 # A REQ socket has one request open at a time, so these bind only a peer that misbehaves.
 QUEUED_REQUESTS = 4
@@ -25,32 +28,26 @@ QUEUED_REPLIES = 16
 MAX_SUBSCRIPTION_BYTES = 1024
 MAX_SUBSCRIBER_BYTES = 16 * 1024  # All that a subscriber may send, heartbeats aside.
 HANDSHAKE_BYTES = 4096
-HEARTBEAT_MS, HEARTBEAT_TIMEOUT_MS = 10_000, 30_000
+FULL_PAUSE_SECONDS = 0.02
 
 _SOURCE = int(zmq.SRCFD)
 
 
-class _Server(Socket):
+class _Server(ZmqSocket):
     monitor: Monitor
 
-    def __init__(self, factory: ZmqFactory, config: NetworkConfig) -> None:
-        self.tcpKeepalive = int(config.tcp_keepalive)
-        self.tcpKeepaliveIdle = config.tcp_keepalive_idle or -1
-        self.tcpKeepaliveCount = config.tcp_keepalive_cnt or -1
-        self.tcpKeepaliveInterval = config.tcp_keepalive_intvl or -1
+    def __init__(self, reactor: Any, config: NetworkConfig, addresses: KnownAddresses, log: PortLog) -> None:
         self._config = config
-        super().__init__(factory)
-        self.socket.set(zmq.TCP_MAXRT, config.unanswered_milliseconds)
-        self.socket.set(zmq.BACKLOG, config.zmq_backlog)
-        self.socket.set(zmq.IPV6, ":" in config.host)
+        self._addresses = addresses
+        self._port_log = log
+        super().__init__(new_factory(reactor))
         self.socket.set(zmq.HANDSHAKE_IVL, int(1000 * config.handshake_seconds))
 
-    def bind(self, port: int) -> int:
-        """Options count only if they are set before this. Returns the port, which the system picks for 0."""
-        host = f"[{self._config.host}]" if ":" in self._config.host else self._config.host
-        self.addEndpoints([ZmqEndpoint("bind", f"tcp://{host}:{port or '*'}")])
+    def adopt(self, listener: socket.socket) -> None:
+        """Options count only if they are set before this."""
+        self.socket.set(zmq.USE_FD, listener.detach())
+        self.addEndpoints([ZmqEndpoint("bind", "tcp://*:*")])  # libzmq wants an address, and ignores it.
         self.sent()
-        return int(self.socket.get_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
 
     def shutdown(self) -> None:
         if self.socket is not None:
@@ -60,30 +57,34 @@ class _Server(Socket):
 
 
 class RequestServer(_Server):
-    """Replies go out together, after a batch of reads. Sent one by one, each would wake libzmq's thread."""
+    """Replies go out together, after a batch of reads. Sent one by one, each would wake libzmq's thread.
+
+    It reads on under load, since libzmq would anyway, and a short request could not overtake inside libzmq.
+    """
 
     socketType: Any = zmq.ROUTER
 
     def __init__(
         self,
-        factory: ZmqFactory,
+        reactor: Any,
         config: NetworkConfig,
         addresses: KnownAddresses,
-        receiver: Receiver,
+        admission: Admission,
         publish_port: Callable[[], int],
-        report: Report,
+        log: PortLog,
     ) -> None:
-        self._addresses = addresses
-        self._receiver = receiver
+        self._admission = admission
         self._publish_port = publish_port
-        self._report = report
         self._replies: list[tuple[bytes, bytes]] = []
-        super().__init__(factory, config)
+        self._read_later = Debouncer(reactor, FULL_PAUSE_SECONDS, self.doRead)
+        super().__init__(reactor, config, addresses, log)
         self.socket.set(zmq.ROUTER_HANDOVER, 1)  # 3006 reuses its identities.
         self.socket.set(zmq.MAXMSGSIZE, 2 * config.request_bytes)  # Past it, libzmq hangs up and tells nobody why.
         self.socket.set(zmq.RCVHWM, QUEUED_REQUESTS)
         self.socket.set(zmq.SNDHWM, QUEUED_REPLIES)
-        self.monitor = Monitor(factory, self.socket, addresses, publish_port, report, self._objection, receiver.closed)
+        self.monitor = Monitor(
+            self.factory, self.socket, addresses, publish_port, log.cut, self._objection, admission.receiver.closed
+        )
 
     def doRead(self) -> None:
         self._send_replies()
@@ -91,9 +92,14 @@ class RequestServer(_Server):
 
     def shutdown(self) -> None:
         self._send_replies()
+        self._read_later.cancel()
         super().shutdown()
 
     def read_one(self) -> None:
+        if self._admission.is_full():
+            self._read_later.start()
+            self.socket.get(zmq.EVENTS)  # Takes the descriptor's edge, or the reactor would call without end.
+            raise zmq.Again
         receive = self.socket.recv
         try:
             route = receive(NOBLOCK)
@@ -112,14 +118,14 @@ class RequestServer(_Server):
         if peer.is_open:
             peer.account.delivered(len(body), self._addresses.is_known(peer.address))
         if not is_request:
-            self._report(peer, BadMessage("it does not send the frames of a REQ socket"))
+            self._port_log.cut(peer, BadMessage("it does not send the frames of a REQ socket"))
             peer.close()
         elif len(body) > self._addresses.size_limit(peer.address):
             error = self._too_large(peer)
-            self._report(peer, error)
+            self._port_log.cut(peer, error)
             self._reply(route, pack({"error": str(error)}))
         else:
-            self._receiver.request(peer, body.bytes, partial(self._reply, route))
+            self._admission.submit_or_spool(peer, body.bytes, partial(self._reply, route))
 
     def _objection(self, peer: Peer, held: float) -> TmasterError | None:
         return self._too_large(peer) if held > self._addresses.size_limit(peer.address) + HANDSHAKE_BYTES else None
@@ -142,7 +148,7 @@ class RequestServer(_Server):
             peer = ZmqPeer(descriptor, (address, 0), self._publish_port())
             peer.is_open = False
         elif peer.route not in (None, route):
-            self._receiver.closed(peer)  # What was proven on it came from its descriptor's last owner.
+            self._admission.receiver.closed(peer)  # What was proven on it came from its descriptor's last owner.
         peer.route = route
         return peer
 
@@ -165,20 +171,24 @@ class RequestServer(_Server):
 class PublishServer(_Server):
     socketType: Any = zmq.PUB
 
-    def __init__(self, factory: ZmqFactory, config: NetworkConfig, addresses: KnownAddresses, report: Report) -> None:
-        super().__init__(factory, config)
+    def __init__(self, reactor: Any, config: NetworkConfig, addresses: KnownAddresses, log: PortLog) -> None:
+        super().__init__(reactor, config, addresses, log)
         self.socket.set(zmq.SNDHWM, config.pub_hwm)
         # With a mark, libzmq 4.3.5 aborts the process if it sends a heartbeat to a paused peer that has hung up.
         # `Intake` bounds what a subscriber may send.
         self.socket.set(zmq.RCVHWM, 0)
         self.socket.set(zmq.MAXMSGSIZE, MAX_SUBSCRIPTION_BYTES)
         self.socket.set(zmq.RCVBUF, HANDSHAKE_BYTES)  # Slows a flood, and leaves little to read after it is cut off.
-        self.socket.set(zmq.HEARTBEAT_IVL, HEARTBEAT_MS)
-        # The kernel times the heartbeats out. libzmq would search all its timers for each answer.
-        self.socket.set(zmq.HEARTBEAT_TIMEOUT, 0)
-        self.socket.set(zmq.TCP_MAXRT, HEARTBEAT_TIMEOUT_MS)
-        self._addresses = addresses
-        self.monitor = Monitor(factory, self.socket, addresses, lambda: 0, report, self._objection, lambda _: None)
+        self.socket.set(zmq.HEARTBEAT_IVL, config.zmq_heartbeat_ivl)
+        self.socket.set(zmq.HEARTBEAT_TIMEOUT, config.zmq_heartbeat_timeout)
+        self.monitor = Monitor(
+            self.factory, self.socket, addresses, lambda: 0, log.cut, self._objection, lambda _: None
+        )
+        self._backlogs = Backlogs(reactor, config, self.monitor, log)
+
+    def shutdown(self) -> None:
+        self._backlogs.stop()
+        super().shutdown()
 
     def _objection(self, peer: Peer, held: float) -> TmasterError | None:
         if self._config.signed_in_subscribers and not self._addresses.has_signed_in(peer.address):
@@ -196,6 +206,7 @@ class PublishServer(_Server):
         if self._config.signed_in_subscribers:
             self.monitor.catch_up()  # Whoever may not listen is gone before this is sent.
         self.doRead()
+        self._backlogs.published(len(envelope))
         shared = zmq.Frame(envelope)
         if not self._config.zmq_filtering:
             self.socket.send(shared, NOBLOCK)

@@ -8,12 +8,11 @@ import zmq
 from twisted.internet.defer import Deferred, fail, succeed
 from txzmq import ZmqEndpoint, ZmqFactory
 
+from tmaster.runtime.zeromq import NOBLOCK, ZmqSocket
 from tmaster.sansio.wire.link import Subscriber
 
-from .sockets import NOBLOCK, Socket
 
-
-class _Client(Socket):
+class _Client(ZmqSocket):
     reconnectInterval, reconnectIntervalMax = 250, 10_000
 
     def __init__(self, factory: ZmqFactory, host: str, port: int) -> None:

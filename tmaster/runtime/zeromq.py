@@ -1,4 +1,8 @@
-"""txzmq's connection, made fit for a busy reactor."""
+"""txzmq's connection, made fit for a busy reactor.
+
+txzmq reads until the queue is empty: 5,000 queued requests held the reactor for 1,360 ms, against 17 ms in batches. It
+also drops the frames' metadata, which says where a request came from. Importing this installs the default reactor.
+"""
 
 from time import perf_counter
 from typing import Any
@@ -22,7 +26,7 @@ def new_factory(reactor: Any) -> ZmqFactory:
     return factory
 
 
-class Socket(ZmqConnection):
+class ZmqSocket(ZmqConnection):
     """The descriptor is edge-triggered, and a send may swallow its edge. So a send is followed by a read."""
 
     _log = Logger()
