@@ -226,7 +226,9 @@ class Console(SynchronousTestCase):
         expect(page.locator("tbody tr")).to_have_count(12)
         expect(page.locator("tbody")).not_to_contain_text("Debian")
         prepare_job(page, "db*", "test.ping")
-        expect(page.locator(".targets")).to_contain_text("the ACL does not allow this target")
+        expect(page.locator(".targets")).to_contain_text("No minion matches this target")
+        page.get_by_label("Function").fill("cmd.run")
+        expect(page.locator(".targets")).to_contain_text("the ACL does not allow this function")
         run_job(page, "web0*", "test.ping")
         expect(page.get_by_role("status")).to_have_text("9 of 9 returned")
 

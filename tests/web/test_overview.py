@@ -36,8 +36,8 @@ class Minions(WebCase):
         self.assertEqual(self.ids("search=role:*", intern), [])
         self.assertEqual(self.ids("", self.log_in("stranger")), [])
         self.assertRefused(self.call("GET", "/master/minions/db1", token=intern), 404)
-        self.assertRefused(self.call("POST", "/master/preview", {"tgt": "*", "fun": "test.ping"}, intern), 401)
-        preview = self.call("POST", "/master/preview", {"tgt": "web*", "fun": "test.ping"}, intern).json
+        self.assertRefused(self.call("POST", "/master/preview", {"tgt": "web*", "fun": "cmd.run"}, intern), 401)
+        preview = self.call("POST", "/master/preview", {"tgt": "*", "fun": "test.ping"}, intern).json
         self.assertEqual((preview["minions"], self.minions["web1"].jobs), (["web1"], []))
 
 

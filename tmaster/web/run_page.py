@@ -8,6 +8,7 @@ Both take the fields of `local_async`, and two more:
 With `again`, stored values never pass through the browser, which has no bytes, no dates and no integers past 2^53.
 """
 
+import json
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,7 +26,7 @@ from tmaster.sansio.wire.fields import Load, optional
 from .chunks import JobChunk
 from .clients import Clients
 from .exchange import HttpError, HttpReply, Request, Route
-from .formats import plain, to_json
+from .formats import plain
 from .sessions import only_map
 
 # Beside the function and its arguments, these decide what a job does.
@@ -53,7 +54,7 @@ class RunPage:
         """A preview tells what a publish would, so it needs the same: an enabled client, and the right to the job."""
         self._clients.require("local_async", "local")
         low, job = await self._read(request)
-        reached = await self._operations.preview(request.operator, job)
+        reached = await self._operations.visible_targets(request.operator, job)
         away = set(reached.minions) - self._presence.connected()
         targets = {"minions": sorted(reached.minions), "missing": reached.missing, "away": sorted(away)}
         options = {name: low[name] for name in _OPTIONS if low.get(name)}
@@ -112,7 +113,7 @@ def _spelled_out(arg: list[Any], options: Mapping[str, Any]) -> Load:
     """Each value as JSON in text, so that the page shows "007" apart from 7, and rounds nothing."""
 
     def row(name: object, value: Any) -> Load:
-        return {"name": plain(name), "kind": describe(value), "json": to_json(value)}
+        return {"name": plain(name), "kind": describe(value), "json": json.dumps(plain(value), ensure_ascii=False)}
 
     args, kwargs = split_keywords(arg)
     arguments = [*(row(None, value) for value in args), *(row(*pair) for pair in kwargs.items())]

@@ -129,7 +129,7 @@ export function runPage({ session, query, remember, signal }) {
       previewed = command;
       button.textContent = `Run on ${plural(reached.minions.length, "minion")}`;
       const parsed = [valuesView("Arguments", reached.arguments), valuesView("Options", reached.options)];
-      fill(targets, parsed, targetsView(reached, session.may.see_all_minions !== false));
+      fill(targets, parsed, targetsView(reached, session.may.see_all_minions));
     } catch (error) {
       if (mine === turn) fill(targets, empty("This job cannot be sent", error.message));
     }
