@@ -1,1 +1,4 @@
-"""Picks the implementations and joins them, and makes a daemon of the result."""
+"""Picks the implementations and joins them (`wiring/`), and makes a daemon of the result (`daemon/`).
+
+It may import everything but `services.py`, `embedding/`, `testing/` and `cli/`.
+"""

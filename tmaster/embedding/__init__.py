@@ -1,4 +1,8 @@
-"""The parts of `MasterService`'s API. The names here are those that it takes and returns; see docs/embedding.md."""
+"""The typed API of `MasterService`, and its reload. See docs/embedding.md.
+
+The names here are those that the API takes and returns. Every call goes through `access/`, as an operator's does.
+It may import all but `services.py`, `testing/` and `cli/`.
+"""
 
 from tmaster.access.auth import Identity
 from tmaster.config.changes import Changes

@@ -1,4 +1,4 @@
-"""An application's orders as the access gate takes them, and their returns as results."""
+"""An application's orders as `access/` takes them, and their returns as results."""
 
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -18,14 +18,16 @@ _NO_MATCH = "no minion matches the target; nothing was sent"
 
 
 class Jobs:
-    def __init__(self, gate: access.Operations, waiter: ReturnWaiter, audit: AuditLog, operator: Operator) -> None:
-        self._gate = gate
+    def __init__(
+        self, operations: access.Operations, waiter: ReturnWaiter, audit: AuditLog, operator: Operator
+    ) -> None:
+        self._operations = operations
         self._waiter = waiter
         self._audit = audit
         self._operator = operator
 
     async def publish(self, order: Order) -> Published:
-        sent = await self._gate.publish(self._operator, _for_the_gate(order))
+        sent = await self._operations.publish(self._operator, _job_request(order))
         if sent.jid is None:
             raise NoMinions(_NO_MATCH)
         return Published(sent.jid, list(sent.minions), list(sent.missing), list(sent.away))
@@ -36,7 +38,7 @@ class Jobs:
         def on_return(minion: str, data: dict[str, Any]) -> None:
             on_result(_result(minion, str(data.get("jid")), data))
 
-        job = await self._gate.gather(self._operator, _for_the_gate(order), timeout, on_return=on_return)
+        job = await self._operations.gather(self._operator, _job_request(order), timeout, on_return=on_return)
         if job.jid is None:
             raise NoMinions(_NO_MATCH)
         is_held = order.hold or order.metadata.get("hold")
@@ -52,7 +54,7 @@ class Jobs:
         return {minion: _result(minion, job.jid, data) for minion, data in returns.items()} | rest
 
 
-def _for_the_gate(order: Order) -> access.JobRequest:
+def _job_request(order: Order) -> access.JobRequest:
     if isinstance(order.args, str | bytes):
         raise BadMessage("a job's arguments are a list")
     is_list = not isinstance(order.target, str)

@@ -29,7 +29,7 @@ class Key(NamedTuple):
     minion: str
     state: State
     fingerprint: str  # As the minion's own `key.finger` prints it.
-    address: str | None  # Where its first sign-in came from.
+    address: str | None  # Where its first authentication came from.
     first_seen: float
 
 
@@ -67,7 +67,7 @@ class Keys:
         return self._lifetime.call(delete)
 
     def preseed(self, public_keys: Mapping[str, str]) -> Deferred[None]:
-        """Accepts keys, given as PEM by id, before their minions first sign in."""
+        """Accepts keys, given as PEM by id, before their minions first authenticate."""
 
         async def preseed() -> None:
             await self._wheel("key.preseed", _text_by_id(public_keys, "PEM"))

@@ -26,7 +26,7 @@ class HeldStore(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class UnreadJob:
-    """A job that went out under a publish key which this minion had not been handed when the master stopped."""
+    """A job that went out under an AES key which this minion had not been handed when the master stopped."""
 
     job: Job
     epoch: int

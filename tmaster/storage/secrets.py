@@ -1,4 +1,4 @@
-"""The store of the keys that the master shares with minions, so that a restart makes nobody sign in."""
+"""The store of the keys that the master shares with minions, so that a restart makes nobody authenticate."""
 
 from dataclasses import dataclass
 from typing import Protocol
@@ -15,7 +15,7 @@ class Secrets:
     created_at: float
     revocations: dict[str, int]  # How often each id's key has gone. It changes the session key.
     accepted: dict[str, str]  # Fingerprints, to find the keys that go while the master is down.
-    exposed: list[str]  # Revoked ids that may hold the current publish key.
+    exposed: list[str]  # Revoked ids that may hold the current AES key.
     rotation_due: bool
 
 

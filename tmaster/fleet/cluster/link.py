@@ -1,7 +1,8 @@
-"""A master's tie to the cluster: it follows the changes, holds the lease, and knows whether it is up to date.
+"""A master's link to the cluster: it reads the changes, holds the lease, and knows whether it is current.
 
-A notification only hurries the next read. The master also asks every quarter second, so a lost one costs no more than
-that, and a silent network is noticed.
+One read runs at a time. A notification from PostgreSQL only hurries the next one: the master also reads every
+POLL_SECONDS, so a lost notification costs no more than that, and a silent network is noticed. After a failed read,
+the next good one compares everything, and its news says `had_gap`.
 """
 
 import math
@@ -63,7 +64,7 @@ class ClusterLink(Service):
         self._loop = LoopingCall(self._tick)
         self._loop.clock = reactor
         self._first_read: IDelayedCall | None = None
-        self._bell: _Bell | None = None
+        self._reader: _NotificationReader | None = None
         self._record_listeners: list[NewsListener] = []
         self._listeners: list[NewsListener] = []
         self._member_listeners: list[Callable[[], object]] = []
@@ -178,9 +179,11 @@ class ClusterLink(Service):
         waiters, self._waiters = self._waiters, []
         began, failures = self._reactor.seconds(), self._database.failures
         try:
-            if self._bell is None:
-                self._bell = _Bell(await self._threads.run(self._database.listen), self.wake, self._hang_up)
-                self._reactor.addReader(self._bell)
+            if self._reader is None:
+                self._reader = _NotificationReader(
+                    await self._threads.run(self._database.listen), self.wake, self._hang_up
+                )
+                self._reactor.addReader(self._reader)
             if began - self._beat_at >= BEAT_SECONDS or self._is_lost:
                 self._note_members(await self._threads.run(self._shared_log.beat, self._master_id), began)
             news = await self._threads.run(self._feed.pull)
@@ -230,10 +233,10 @@ class ClusterLink(Service):
         self._hang_up()
 
     def _hang_up(self) -> None:
-        if (bell := self._bell) is not None:
-            self._bell = None
-            self._reactor.removeReader(bell)
-            bell.notifications.close()
+        if (reader := self._reader) is not None:
+            self._reader = None
+            self._reactor.removeReader(reader)
+            reader.notifications.close()
 
     def _answer_waiters(self, answer: bool) -> None:
         waiters, self._waiters = self._waiters, []
@@ -242,19 +245,19 @@ class ClusterLink(Service):
 
 
 @implementer(IReadDescriptor)
-class _Bell:
-    def __init__(self, notifications: Notifications, ring: Callable[[], None], dropped: Callable[[], None]) -> None:
+class _NotificationReader:
+    def __init__(self, notifications: Notifications, wake: Callable[[], None], dropped: Callable[[], None]) -> None:
         self.notifications = notifications
-        self._ring = ring
+        self._wake = wake
         self._dropped = dropped
 
     def doRead(self) -> None:
         try:
             if self.notifications.has_news():
-                self._ring()
+                self._wake()
         except StorageError:
             self._dropped()
-            self._ring()
+            self._wake()
 
     def fileno(self) -> int:
         return self.notifications.descriptor

@@ -1,1 +1,10 @@
-"""From a saved job to the publish ports."""
+"""From an authorized job to the publish ports. It knows keys and presence, and no operator, command or transport.
+
+    dispatch     refuses the job, or has it recorded and passes it on
+    held         keeps a job for minions that are away
+    publisher    the one queue: waits for a rotation, and leaves out revoked minions (`narrowing`)
+    transmitter  numbers, seals and signs it, and hands it to each publish port
+
+In a cluster the database lies between the last two. Beside that way, `probe` asks minions for a sign of life, `resend`
+repeats what a rotation has cost a minion, and `roll_call` finds out who the anonymous subscribers are.
+"""

@@ -1,16 +1,23 @@
-"""Sends a job again to the minions that a rotation cost it.
+"""Sends a job again to the minions that missed it because the AES key was rotated.
 
-Each job is remembered for a while, with the minions that have not returned it. For one of those there are two cases.
+A minion that cannot open a publish authenticates, and drops the job if the key that it then gets is a later one. The
+rules for making that good:
 
-Lost. The minion signs in and gets a newer key, and was never handed the job's key. It cannot have read the job, so
-the job is sent again as soon as it answers a probe. This knowledge is kept over an orderly restart.
+1. No minion runs a job twice. Where that cannot be ensured, the job is not sent again.
+2. A job is sent again only to a minion that has just answered a probe, and so holds the current key.
 
-In doubt. A rotation came close to the job, and either the id signed in after the job went out or it still lacks
-the job's key. A sign-in does not tell whether the daemon or a `salt-call` made it, so the job may be lost or just
-slow. The minion is probed, and when it answers the job is sent again. A daemon skips a jid that is among its last
-hundred, so this is done only while few jobs have followed, and never after a start event. A new daemon sends
-that event before it reads a job. A closed connection says nothing: a minion replaces its socket after any timeout.
-Minions repeat their start events when the master restarts, so doubts are settled before an orderly stop.
+Each job is remembered for REMEMBER_SECONDS, with its key's epoch and the minions that have not returned it. So is
+the last epoch that each minion was handed. A job that went out near a rotation is then, for one minion:
+
+    lost      The minion was handed a later key, and never the job's. It cannot have read the job, so sending it
+              again is always safe. This is kept over an orderly restart of the master.
+    in doubt  The id authenticated after the job went out, or still lacks the job's key. That may have been the
+              daemon or a `salt-call`, so the job may be lost or only slow.
+
+Sending a job that is in doubt relies on the minion's daemon, which skips a jid that is among its last hundred. So it
+is given up once MAX_JOBS_SINCE jobs have followed, and at the minion's start event, which a new daemon sends before it
+reads any job. A closed connection is no such sign, since a minion replaces its socket after any timeout. Minions
+repeat their start events when the master restarts, so `LastCall` settles all doubts before an orderly stop.
 """
 
 import math
@@ -218,7 +225,7 @@ class Resender(Service):
         epoch, at = self._last_handed(minion)
         if minion in sent.lost:
             return True
-        if epoch < sent.epoch:  # The probe makes it sign in.
+        if epoch < sent.epoch:  # The probe makes it authenticate.
             is_there = minion not in sent.away or minion in self._presence.connected()
             return is_there and now - sent.at >= NUDGE_SECONDS
         return sent.delivery.repeatable and at >= sent.at and now - at >= DOUBT_SECONDS

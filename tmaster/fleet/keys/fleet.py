@@ -13,7 +13,7 @@ from tmaster.storage.secrets import Secrets
 
 KEPT_PUBLISH_KEYS = 4  # A TCP hello may be sealed with a key that has just been replaced.
 SERIALS_PER_RUN = 10**9
-MAX_REMEMBERED_REVOCATIONS = 10_000  # Forgetting one costs that id a sign-in.
+MAX_REMEMBERED_REVOCATIONS = 10_000  # Forgetting one costs that id one authentication.
 
 
 @dataclass(slots=True)
@@ -30,7 +30,7 @@ def new_secrets(master: str, now: float) -> Secrets:
 
 
 class FleetKeys:
-    """Session keys are derived, not stored: every sign-in under one key gets the same, before and after a restart.
+    """Session keys are derived, not stored: a minion gets the same each time, before and after a restart.
 
     They must differ each time that a key is accepted under an id. A single master counts revocations for that. A
     cluster has `accepted_at`, the position at which the key was accepted, which every master knows.
@@ -44,7 +44,7 @@ class FleetKeys:
         self._hand_out_listeners: list[Callable[[str, int], object]] = []
 
     def restore(self, secrets: Secrets, now: float, *, is_new: bool) -> None:
-        # The newest key that a minion can hold without having signed in since this start.
+        # The newest key that a minion can hold without having authenticated since this start.
         self.first_epoch = secrets.epoch - is_new
         self._secrets = secrets
         self.epoch = secrets.epoch
@@ -104,7 +104,7 @@ class FleetKeys:
             listener(minion, self.epoch)
 
     def on_hand_out(self, listener: Callable[[str, int], object]) -> None:
-        """Called with the id and the epoch whenever a sign-in is answered with the current publish key."""
+        """Called with the id and the epoch whenever `_auth` is answered with the current AES key."""
         self._hand_out_listeners.append(listener)
 
     def session(self, minion: str, key: PublicKey, now: float) -> Session:
@@ -129,7 +129,7 @@ class FleetKeys:
     def _derive(self, minion: str, key: PublicKey, now: float) -> Session:
         period, expires = 0, math.inf
         if lifetime := self._session_seconds:
-            # Each id's periods start a little apart, so that the fleet does not sign in all at once.
+            # Each id's periods start a little apart, so that the fleet does not authenticate all at once.
             origin = self._secrets.created_at - lifetime / 10 * zlib.crc32(minion.encode()) / 2**32
             period = max(0, int((now - origin) // lifetime))
             expires = origin + (period + 1) * lifetime

@@ -1,8 +1,13 @@
-"""When the publish key is replaced. No I/O.
+"""When the AES key, which seals every publish, is replaced. A state machine with no I/O; KeyRotationService drives it.
 
-Nothing announces a new key. A minion that cannot open a publish signs in once, and drops the job if the answer is
-yet another key. So the key must stay put while minions are signing in for it, and yet a revoked minion must soon
-read nothing more. When the two conflict, publishes wait.
+Nothing announces a new key. A minion that cannot open a publish authenticates once, and drops the job if the answer
+is yet another key. So two rules pull against each other:
+
+1. A revoked minion must soon be unable to read anything: EXPOSURE_SECONDS after the first request at the latest.
+   Until then no job may name or match it.
+2. The key must stay as it is while minions are authenticating to get it.
+
+When both cannot hold, publishes wait.
 
     phase      publishes                 input                              next
     STEADY     go out                    a request (revocation, dropfile)   GATHERING
@@ -14,10 +19,13 @@ read nothing more. When the two conflict, publishes wait.
                                          a publish waits or it is quiet,
                                          and the fleet has settled          rotate, STEADY
 
-It is quiet when no request has come for QUIET_SECONDS, so that a burst of any length costs one rotation unless a
-job has to go out meanwhile. The fleet has settled when everyone who was sent a publish under this key has been
-handed the key, or when none of those has signed in for PATIENCE_SECONDS. A crowd, or a slow wave, gets the time to
-repeat a sign-in. `jobs/resend.py` looks after whoever is slower still.
+It is *quiet* when no request has come for QUIET_SECONDS. So a burst of revocations costs one rotation, unless a job
+has to go out meanwhile.
+
+A *wave* is the authentications that the first publishes under a new key cause. The fleet has *settled* when the wave
+is over: everyone who was sent such a publish has been handed the key, or none of them has authenticated for
+PATIENCE_SECONDS. If many are still missing, or the wave was slow, they get RETRY_SECONDS instead, in which a minion
+repeats its request. `fleet/delivery/resend.py` makes good the jobs of whoever is slower still.
 """
 
 import enum
@@ -28,11 +36,11 @@ EXPOSURE_SECONDS = 4.0
 QUIET_SECONDS = 3.0
 LONGEST_BURST_SECONDS = 60.0
 PATIENCE_SECONDS = 3.0
-STRAINED_SECONDS = 4.5  # In a wave of sign-ins this long, answers arrive after their minions have stopped waiting.
+STRAINED_SECONDS = 4.5  # In a wave this long, answers arrive after their minions have stopped waiting.
 CROWD = 10  # When this many are silent they are more likely overloaded than dead, and get the time to ask again.
 MARGIN_SECONDS = 0.3  # For the last answer to reach its minion.
-RETRY_SECONDS = 6.0  # A minion repeats an unanswered sign-in after five.
-LONGEST_WAVE_SECONDS = 60.0  # Of sign-ins, after a rotation.
+RETRY_SECONDS = 6.0  # A minion repeats an unanswered authentication after five.
+LONGEST_WAVE_SECONDS = 60.0  # Of authentications, after a rotation.
 MAX_EXPOSED = 10_000  # Without `rotate_aes_key` these ids are left out of every job, which cannot go on for ever.
 
 
@@ -51,7 +59,7 @@ class Rotation:
         self._barred = False
         self._publish_waits = False
         self._unaware: set[str] = set()  # Have neither the current key nor a reason to ask for it.
-        self._awaited: set[str] = set()  # Have been sent something under it, and have not signed in yet.
+        self._awaited: set[str] = set()  # Have been sent something under it, and have not authenticated yet.
         self._wave_began = self._progress = -math.inf
         self._wave_size = 0
         self._restarted_mid_wave = -math.inf
@@ -90,7 +98,7 @@ class Rotation:
         return self._publish_waits
 
     def restarted(self, now: float, *, mid_wave: bool) -> None:
-        """Nobody knows how long ago the exposed keys went, or who was still signing in."""
+        """Nobody knows how long ago the exposed keys went, or who was still authenticating."""
         if self._first_request is not None:
             self._barred = True
             self._last_request = -math.inf

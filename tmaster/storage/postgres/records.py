@@ -25,7 +25,7 @@ class RecordKind(enum.StrEnum):
     MASTER_KEY = "master-key"
     KEY = "key"
     SECRETS = "secrets"
-    EXPOSED = "exposed"  # A revoked id that may hold the publish key. The empty name asks for a rotation.
+    EXPOSED = "exposed"  # A revoked id that may hold the AES key. The empty name asks for a rotation.
     MINION = "minion"
     TOKEN = "token"
     HELD = "held"

@@ -51,7 +51,7 @@ def upload_jobs(store: SharedStore) -> Progress:
 
 
 def drop_superseded_files(store: SharedStore) -> None:
-    """On its own again, this master must not take up an old publish key, or send a held job a second time."""
+    """On its own again, this master must not take up an old AES key, or send a held job a second time."""
     FileSecretStore(store.process.cachedir, store.process.state_dir).drop()
     files = FileHeldStore(store.process.state_dir)
     if held := files.load()[0]:
