@@ -28,6 +28,10 @@ class StorageError(TmasterError):
     """Something could not be stored or read back."""
 
 
+class Conflict(StorageError):
+    """Another master of the cluster changed the same thing first, and nothing was written."""
+
+
 @dataclass(frozen=True)
 class Problem:
     """One reason why the master cannot start, or one warning about its configuration."""

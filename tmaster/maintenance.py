@@ -13,9 +13,9 @@ from tmaster.config.pki import KeysConfig
 from tmaster.fleet.events import EventBus
 from tmaster.fleet.keys.directory import Change, KeyChange
 from tmaster.fleet.keys.fleet import FleetKeys
+from tmaster.fleet.keys.keeper import SecretKeeper
 from tmaster.fleet.keys.ring import KeyRing
 from tmaster.fleet.keys.rotation import LONGEST_WAVE_SECONDS, Rotation, RotationPhase
-from tmaster.fleet.keys.secrets import SecretKeeper
 from tmaster.runtime.clock import wall_time
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Chore, Tasks

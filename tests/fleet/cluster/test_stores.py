@@ -7,9 +7,8 @@ import threading
 from dataclasses import replace
 
 from tmaster.config.loader import config_from_mapping
-from tmaster.errors import ConfigError, StorageError
+from tmaster.errors import ConfigError, Conflict, StorageError
 from tmaster.sansio.wire.codec import pack
-from tmaster.storage.conflict import Conflict
 
 from ...storage.contracts.held import HeldStoreContract, held_job
 from ...storage.contracts.jobs import JobStoreContract, job_write, return_write

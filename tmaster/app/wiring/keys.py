@@ -11,9 +11,9 @@ from tmaster.config.pki import KeysConfig
 from tmaster.fleet.keys.autosign import Autosign
 from tmaster.fleet.keys.enrolment import Enrolment
 from tmaster.fleet.keys.fleet import FleetKeys
+from tmaster.fleet.keys.keeper import LocalSecrets
 from tmaster.fleet.keys.ring import KeyRing
 from tmaster.fleet.keys.rotation import Rotation
-from tmaster.fleet.keys.secrets import LocalSecrets
 from tmaster.runtime.clock import wall_time
 from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore

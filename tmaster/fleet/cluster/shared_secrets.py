@@ -10,12 +10,12 @@ from dataclasses import replace
 
 from twisted.internet.interfaces import IReactorTime
 
+from tmaster.errors import Conflict
 from tmaster.fleet.keys.fleet import FleetKeys, new_secrets
 from tmaster.fleet.keys.ring import KeyRing
 from tmaster.fleet.keys.rotation import Rotation, RotationPhase
 from tmaster.runtime.clock import wall_time
 from tmaster.runtime.threads import Threads
-from tmaster.storage.conflict import Conflict
 from tmaster.storage.postgres.feed import News
 from tmaster.storage.postgres.key_tables import key_of
 from tmaster.storage.postgres.log import Message

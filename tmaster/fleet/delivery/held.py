@@ -15,7 +15,7 @@ from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
 from tmaster.config.pki import KeysConfig
-from tmaster.errors import BadMessage, LimitExceeded, StorageError
+from tmaster.errors import BadMessage, Conflict, LimitExceeded, StorageError
 from tmaster.fleet.events import BusEvent, EventBus
 from tmaster.fleet.keys.directory import Change, KeyChange, KeyDirectory
 from tmaster.fleet.minions.presence import Presence
@@ -26,7 +26,6 @@ from tmaster.runtime.threads import Threads
 from tmaster.runtime.timer import Debouncer
 from tmaster.runtime.turns import Turns
 from tmaster.sansio.wire.job import Job
-from tmaster.storage.conflict import Conflict
 from tmaster.storage.held import HeldStore, StoredHeldJob
 
 from .probe import REPEAT_SECONDS, Prober

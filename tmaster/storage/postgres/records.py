@@ -9,8 +9,7 @@ from typing import NamedTuple
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from tmaster.errors import StorageError
-from tmaster.storage.conflict import Conflict
+from tmaster.errors import Conflict, StorageError
 
 from .database import Database, Row
 

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
-from tmaster.storage.conflict import Conflict
+from tmaster.errors import Conflict
 
 from .records import NO_VALUE, Record, RecordKind, Records
 
