@@ -178,7 +178,7 @@ class CallTests(SiteCase):
     def test_salt_is_not_started_for_a_function_that_the_sites_module_lacks(self):
         write(self.extmods / "returners/db.py", "def returner(row): pass")
         asked = []
-        helper = SimpleNamespace(call=lambda kind, order, deadline: asked.append(order["name"]) or Deferred())
+        helper = SimpleNamespace(call=lambda kind, order, **options: asked.append(order["name"]) or Deferred())
         site = Site(self.area.workers, helper, "")
         self.error(Deferred.fromCoroutine(site.call("returner", "db.prep_jid")), NoSuchFunction)
         Deferred.fromCoroutine(site.call("returner", "pgjsonb.prep_jid"))
