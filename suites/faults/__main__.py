@@ -12,7 +12,7 @@ from twisted.internet.task import react
 from suites.harness.process import run
 from suites.harness.stock import LINES, stock_program
 
-from . import corruption, disks, kills, peers, process
+from . import corruption, disks, kills, peers, process, slow_pillars
 from .rig import REFUSALS, Plan
 
 Fault = Callable[[Plan], Coroutine[Any, Any, str]]
@@ -27,6 +27,7 @@ FAULTS: dict[str, Fault] = {
     "clock": process.clock,
     "silent_link": peers.silent_link,
     "deaf_listener": peers.deaf_listener,
+    "slow_pillars": slow_pillars.slow_pillars,
     "kills": kills.kills,
 }
 ON_BOTH_TRANSPORTS = ("descriptors", "silent_link")

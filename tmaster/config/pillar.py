@@ -77,6 +77,9 @@ class PillarConfig:
     pillar_opts: bool = option(False, flag, "Give minions Salt's options, secrets too, as `master`.", live=True)
     pillar_safe_render_error: bool = option(True, flag, "Tell only the log why a file failed.", live=True)
     pillar_raise_on_missing: bool = option(False, flag, "`pillar.get` with no default fails on no key.", live=True)
+    pillar_cache: bool = option(False, flag, "Keep each minion's pillar, to spare a slow source.", live=True)
+    pillar_cache_ttl: int = option(3600, integer(), "Seconds for which it is kept.", live=True)
+    pillar_cache_backend: str = option("disk", one_of("disk", "memory"), "Where. Neither is encrypted.", live=True)
 
     ext_pillar: tuple[Mapping[str, Any], ...] = option(
         [], list_of(_external_pillar), "External pillars, in order, git remotes among them.", live=True, secret=True

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tmaster.errors import LimitExceeded, TmasterError
-from tmaster.sansio.wire.codec import pack
+from tmaster.sansio.wire.codec import pack, unpack
 
 from .context import Context
 from .custom.master_grains import MasterGrains
@@ -27,9 +27,13 @@ _log = logging.getLogger(__name__)
 
 
 def compile_pillar(context: Context, payload: dict[str, Any]) -> tuple[bytes, bool]:
-    """The pillar, packed so that the master need not look inside, and whether it has errors."""
+    """The pillar, packed so that the master need not look inside, and whether it has errors.
+
+    With `cached`, a packed pillar, only the minion's override is left to add.
+    """
     engine = context.kept(RenderEngine)
-    pillar = Compiler(RenderScope(engine, Subject(**payload["subject"]))).compile()
+    compiler = Compiler(RenderScope(engine, Subject(**payload["subject"])))
+    pillar = compiler.override_last(unpack(payload["cached"])) if "cached" in payload else compiler.compile()
     try:
         packed = pack(pillar)
     except (TypeError, ValueError) as error:

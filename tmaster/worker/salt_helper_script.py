@@ -3,14 +3,16 @@
 It speaks the frames of `runtime/channel.py`. It is never imported, and must suit every Python that Salt 3006 does.
 """
 
+import contextlib
 import contextvars
 import datetime
+import glob
 import importlib
 import importlib.util
 import inspect
 import io
 import json
-import logging
+import logging.handlers
 import os
 import sys
 import threading
@@ -146,6 +148,8 @@ class Helper:
         if kind == "process":
             module, _, attribute = name.rpartition(".")
             return lambda: getattr(importlib.import_module(module), attribute)(self.opts).run()
+        if kind == "git":
+            return lambda urls: fetch_git(self.opts, name, urls)
         if kind == "filter":
             salt("utils.templates")  # It imports the modules that register them.
             filters = (
@@ -191,6 +195,36 @@ class Helper:
         if order.get("job") and not retcode and isinstance(result, dict) and "data" in result:
             retcode = 0 if salt("utils.state").check_result(result["data"]) else 1
         return {"return": result, "retcode": retcode}
+
+
+def fetch_git(opts: Mapping[str, Any], role: str, urls: list[str]) -> list[str]:
+    """Fetches Salt's own copies of those remotes, as salt-master would. Gives what went wrong."""
+    gitfs, opts = salt("utils.gitfs"), {**opts, "fileserver_events": False}
+    # Salt only logs a failed fetch, with any credentials in its address. The master takes those out.
+    complaints = logging.handlers.BufferingHandler(sys.maxsize)
+    complaints.setLevel(logging.WARNING)
+    gitfs.log.handlers[:], gitfs.log.propagate = [complaints], False
+    gitfs.GitFS.instance_map.clear()  # It holds the remotes from before a reload.
+    module = salt("fileserver.gitfs" if role == "gitfs" else "pillar.git_pillar")
+    kind = gitfs.GitFS if role == "gitfs" else gitfs.GitPillar
+    more = {} if role == "gitfs" else {"global_only": module.GLOBAL_ONLY}
+    groups = [opts["gitfs_remotes"]] if role == "gitfs" else [one["git"] for one in opts["ext_pillar"] if "git" in one]
+    for remotes in groups:
+        try:
+            copies = kind(opts, remotes, module.PER_REMOTE_OVERRIDES, module.PER_REMOTE_ONLY, **more)
+        except salt("exceptions").FileserverConfigError:
+            raise Refusal("NoSuchFunction", " ".join(each.getMessage() for each in complaints.buffer)) from None
+        complaints.buffer[:] = [each for each in complaints.buffer if each.levelno >= logging.ERROR]
+        due = [(one.id, getattr(one, "name", None)) for one in copies.remotes if one.id.endswith(tuple(urls))]
+        if due and role == "gitfs":
+            copies.update(due)
+            # Else a deleted branch or a new file would show only later.
+            for path in (copies.env_cache, *glob.glob(os.path.join(glob.escape(copies.file_list_cachedir), "*.p"))):
+                with contextlib.suppress(FileNotFoundError):
+                    os.unlink(path)
+        elif due:
+            copies.fetch_remotes(due)
+    return [each.getMessage() for each in complaints.buffer]
 
 
 def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:

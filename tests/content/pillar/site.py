@@ -87,6 +87,7 @@ class PillarTestCase(SynchronousTestCase):
                 reload(config)
             return
         clock, self.metrics, threads = MemoryReactorClock(), Metrics(), InlineThreads()
+        self.clock = clock
         events = self.events = EventBus(clock, self.metrics)
         events.subscribe(self.fired.append)
         base = Base(config, clock, self.metrics, Tasks(clock, self.metrics), events, *[threads] * 4)

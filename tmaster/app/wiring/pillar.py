@@ -9,11 +9,13 @@ from tmaster.commands.requests.pillar import pillar_commands
 from tmaster.commands.runners.pillar import PillarRunners
 from tmaster.config.model import Config
 from tmaster.content.fileserver.server import split_url
+from tmaster.content.pillar.cache import PillarCache
 from tmaster.content.pillar.embedded import EmbeddedPillars
 from tmaster.content.pillar.grains import GrainGuard
 from tmaster.content.pillar.renderer import Renderer
 from tmaster.content.pillar.service import PillarService
 from tmaster.errors import ConfigError, Problem
+from tmaster.runtime.tasks import Chore
 from tmaster.worker.render.settings import RenderSettings
 
 from .base import Area, Base
@@ -23,6 +25,8 @@ from .workers import WorkersArea
 
 if TYPE_CHECKING:
     from .access import AccessArea
+
+_SWEEP_SECONDS = 600
 
 
 @dataclass(kw_only=True)
@@ -37,12 +41,15 @@ def build_pillar(
 ) -> PillarArea:
     """Without `access` there are no `pillar` runners, and templates can call no runner."""
     config, pool = base.config, workers.workers
+    folder = config.process.cachedir / "pillar_cache"
+    cache = PillarCache(config.pillar, folder, base.events, base.reactor, base.disk, base.tasks)
     service = PillarService(
         config.pillar,
         config.files.environments,
         announce=_announces(config),
         workers=pool,
         guard=GrainGuard(config.pillar, minions.data, base.events, base.metrics),
+        cache=cache,
         data=minions.data,
         events=base.events,
         clock=base.reactor,
@@ -66,6 +73,7 @@ def build_pillar(
         service=service,
         renderer=Renderer(pool),
         embedded=embedded,
+        chores=[Chore("pillar-cache", _SWEEP_SECONDS, cache.sweep)],
         minion_commands=pillar_commands(service),
         reloaders=[configure],
     )

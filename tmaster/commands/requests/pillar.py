@@ -13,8 +13,8 @@ MAX_ENVIRONMENT_LENGTH = 255
 
 
 def pillar_commands(service: PillarService) -> MinionCommands:
-    async def pillar(caller: Minion, subject: Subject) -> Packed:
-        return Packed(await service.serve(caller, caller.nonce, subject))
+    async def pillar(caller: Minion, query: tuple[Subject, bool]) -> Packed:
+        return Packed(await service.serve(caller, caller.nonce, *query))
 
     async def tops(caller: Minion, opts: Load) -> Packed:
         grains = opts.pop("grains", None) or {}
@@ -28,8 +28,8 @@ def pillar_commands(service: PillarService) -> MinionCommands:
     ]
 
 
-def _parse_pillar(load: Load) -> Subject:
-    return Subject(
+def _parse_pillar(load: Load) -> tuple[Subject, bool]:
+    subject = Subject(
         id=required(load, "id", str),
         grains=unambiguous(required(load, "grains", dict)),
         saltenv=_environment(load.get("saltenv", load.get("env"))),
@@ -38,6 +38,7 @@ def _parse_pillar(load: Load) -> Subject:
         extra_minion_data=_map_or_nothing(load.get("extra_minion_data")),
         on_demand={str(name): arguments for name, arguments in _map_or_nothing(load.get("ext")).items()},
     )
+    return subject, bool(load.get("clean_cache"))
 
 
 def _parse_tops(load: Load) -> Load:

@@ -106,6 +106,7 @@ class CacheRunners:
         return await self._data.documents(Document.PILLAR, await self._minions(minion, "glob"))
 
     async def clear_pillar_cache(self, minion: Any = "*") -> bool:
+        await self._pillar.cache.clear(str(minion))
         return await self.clear_pillar(minion)
 
     def clear_git_lock(self, role: Any, remote: Any = None, type: Any = None) -> str:

@@ -15,13 +15,16 @@ class GrainGuard:
     """Pins live in the minion data cache, which holds the settled grains and forgets them with the minion's key."""
 
     def __init__(self, config: PillarConfig, data: MinionData, events: EventBus, metrics: Metrics) -> None:
-        self.config = config
+        self._config = config
         self._data = data
         self._events = events
         self._changes = metrics.counter("pinned_grain_changes_total", "Requests that tried to change a pinned grain.")
 
+    def reconfigure(self, config: PillarConfig) -> None:
+        self._config = config
+
     def assigned(self, minion: str) -> dict[str, Any]:
-        rules = self.config.assigned_grains.items()
+        rules = self._config.assigned_grains.items()
         grains = {
             name: value for ids, given in rules if fnmatch.fnmatchcase(minion, ids) for name, value in given.items()
         }
@@ -30,13 +33,13 @@ class GrainGuard:
     async def settle(self, minion: str, fingerprint: str, claimed: dict[str, Any]) -> dict[str, Any]:
         assigned = self.assigned(minion)
         grains = claimed | assigned
-        if not self.config.pinned_grains:
+        if not self._config.pinned_grains:
             return grains
         known = await self._data.grains(minion)
         if known is None:  # Pinned before anything is compiled from them, whatever becomes of this request.
             await self._data.record(minion, grains, {}, fingerprint)
             known = await self._data.grains(minion) or {}
-        pinned = [name for name in self.config.pinned_grains if name not in assigned]
+        pinned = [name for name in self._config.pinned_grains if name not in assigned]
         if changed := [name for name in pinned if grains.get(name, _ABSENT) != known.get(name, _ABSENT)]:
             self._changes.inc()
             self._events.fire(f"tmaster/grains/{minion}/pinned", {"id": minion, "grains": changed})

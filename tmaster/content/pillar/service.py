@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
@@ -20,6 +20,7 @@ from tmaster.runtime.metrics import Metrics
 from tmaster.sansio.wire.codec import pack
 from tmaster.worker.render.settings import Subject
 
+from .cache import Compiled, PillarCache
 from .grains import GrainGuard
 from .habits import Habits
 from .resends import AskingMinion, Resends
@@ -36,6 +37,7 @@ class PillarService:
         announce: bool,
         workers: Workers,
         guard: GrainGuard,
+        cache: PillarCache,
         data: MinionData,
         events: EventBus,
         clock: IReactorTime,
@@ -46,6 +48,7 @@ class PillarService:
         self._announce = announce
         self._workers = workers
         self._guard = guard
+        self.cache = cache
         self._data = data
         self._events = events
         self._habits = Habits()
@@ -57,15 +60,17 @@ class PillarService:
         self._served = metrics.counter("pillars_total", "Pillars that minions asked for.", "result")
 
     def reconfigure(self, config: PillarConfig, environments: EnvironmentRules, announce: bool) -> None:
-        self._config = self._guard.config = config
+        self._config = config
+        self._guard.reconfigure(config)
+        self.cache.reconfigure(config)
         self._environments = environments
         self._announce = announce
 
-    async def serve(self, minion: AskingMinion, nonce: str, claimed: Subject) -> bytes:
+    async def serve(self, minion: AskingMinion, nonce: str, claimed: Subject, clean_cache: bool) -> bytes:
         """The packed pillar. If there is none, it holds only `_errors`, so that the minion runs no states with it."""
         try:
-            render = partial(self._pillar, claimed, minion.fingerprint)
-            return await self._pillar_resends.answer(minion, nonce, claimed, render)
+            render = partial(self._pillar, claimed, minion.fingerprint, clean_cache)
+            return await self._pillar_resends.answer(minion, nonce, (claimed, clean_cache), render)
         except TmasterError as error:
             if not isinstance(error, CallerLeft):
                 self._served.inc("failed")
@@ -79,14 +84,29 @@ class PillarService:
         render = partial(self._tops, claimed, minion.fingerprint, opts)
         return await self._tops_resends.answer(minion, "", (claimed, opts), render)
 
-    async def _pillar(self, claimed: Subject, fingerprint: str, may_begin: Callable[[], bool]) -> bytes:
+    async def _pillar(
+        self, claimed: Subject, fingerprint: str, clean_cache: bool, may_begin: Callable[[], bool]
+    ) -> bytes:
         grains = await self._guard.settle(claimed.id, fingerprint, claimed.grains)
-        packed, has_errors = await self.run("pillar", dataclasses.replace(claimed, grains=grains), may_begin)
+        if clean_cache:
+            await self.cache.clear(claimed.id)
+        packed, has_errors = await self._compile(dataclasses.replace(claimed, grains=grains), fingerprint, may_begin)
         self._served.inc("errors" if has_errors else "ok")
         # A pillar that holds the minion's own additions must not become what targets are matched against.
         if not claimed.override and not claimed.on_demand and self._habits.is_own(claimed.id, claimed.pillarenv):
             await self._record(claimed.id, grains, packed, fingerprint)
         return bytes(packed)
+
+    async def _compile(self, subject: Subject, fingerprint: str, may_begin: Callable[[], bool]) -> Compiled:
+        """Nothing that a single request adds gets into the cache."""
+        config = self._config
+        compile: Callable[..., Awaitable[Compiled]] = partial(self.run, "pillar", may_begin=may_begin)
+        if config.pillar_cache and not subject.on_demand and (config.override_last or not subject.override):
+            plain = self._permitted(dataclasses.replace(subject, override={}))
+            rights = (fingerprint, self._guard.assigned(subject.id))
+            compiled = await self.cache.fetch(plain, rights, partial(compile, plain))
+            return await compile(subject, cached=compiled[0]) if subject.override else compiled
+        return await compile(subject)
 
     async def _tops(
         self, claimed: Subject, fingerprint: str, opts: dict[str, Any], may_begin: Callable[[], bool]

@@ -54,6 +54,9 @@ class Compiler:
             pillar["_errors"] = errors
         pillar = self._with_override(pillar, self._override)
         self._decrypt(pillar)
+        return self.override_last(pillar)
+
+    def override_last(self, pillar: Data) -> Data:
         if self._config.override_last and (override := self.scope.subject.override):
             # Salt starts from the override too, which decides the order of keys and of merged lists.
             return self._with_override(self._merger.merge(clone(override), pillar), override)
