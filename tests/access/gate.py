@@ -27,6 +27,7 @@ from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.service import OrderedService
 from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import InlineThreads
+from tmaster.sansio.returns import Return
 from tmaster.sansio.wire.codec import pack, unpack
 
 from ..fleet.minions.fleet import Keys
@@ -163,7 +164,7 @@ class GateCase(SynchronousTestCase):
 
     def answer(self, jid, minion, value):
         data = {"jid": jid, "id": minion, "fun": "test.ping", "return": value, "retcode": 0}
-        self.successResultOf(self.jobs.cache.save_return(data, pack(value)))
+        self.successResultOf(self.jobs.cache.save_return(Return.of(data["jid"], data["id"], data)))
         self.bus.fire(f"salt/job/{jid}/ret/{minion}", data)
 
     def chore(self, name):

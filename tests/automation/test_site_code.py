@@ -3,7 +3,7 @@
 import json
 
 from tmaster.fleet.events import Origin
-from tmaster.sansio.wire.codec import pack
+from tmaster.sansio.returns import Return
 from tmaster.sansio.wire.job import Job
 
 from ..content.pool.support import write
@@ -125,7 +125,7 @@ class ReturnerTests(AutomationCase):
         self.wait(self.cache.save(Job(JID, "test.ping", [], "*", "glob", "root"), ["web", "db"]))
         for jid in (JID, "2"):
             load = {"jid": jid, "id": "web", "fun": "test.ping", "return": True}
-            self.successResultOf(self.cache.save_return(load, pack(True)))
+            self.successResultOf(self.cache.save_return(Return.of(load["jid"], load["id"], load)))
 
     def test_master_job_cache(self):
         self.start(master_job_cache="db")

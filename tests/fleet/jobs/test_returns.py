@@ -81,8 +81,9 @@ class ReturnTests(JobsTestCase):
     def test_resource_only_by_its_owner_and_never_over_a_key(self):
         self.build()
         self.send_return("db", "forged", resource_id="switch")
-        for other in ("db", "unregistered", "../up", ["db"]):
+        for other in ("db", "unregistered", "../up"):
             self.send_return("web", "forged", resource_id=other)
+        self.assertRaises(BadMessage, self.send_return, "web", "forged", resource_id=["db"])
         self.send_return("web", "honest", resource_id="switch")
         self.assertEqual((self.stored(), self.tags()), ({"switch": "honest"}, [f"salt/job/{JID}/ret/switch"]))
 

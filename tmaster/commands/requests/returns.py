@@ -13,23 +13,16 @@ from tmaster.fleet.jobs.returns import Returns
 from tmaster.fleet.jobs.senders import HOW_TO_ADD, Senders
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
+from tmaster.sansio.returns import Return, check_return
 from tmaster.sansio.wire.codec import pack
 from tmaster.sansio.wire.fields import Load, optional, required, unambiguous
-from tmaster.sansio.wire.names import is_jid, is_minion_id
+from tmaster.sansio.wire.names import is_minion_id
 from tmaster.storage.jobs import names_in
 
 from .table import Minion, MinionCommand, MinionCommands
 
 _RETURNS_PER_TURN = 250
 _COMMON_BYTES_PER_TURN = 8 * 2**20  # What a forwarded job has once, each of its returns gets a copy of.
-
-
-def parse_return(load: Load) -> Load:
-    if not is_jid(load.get("jid")):
-        raise BadMessage("a return's jid is malformed")
-    if "return" not in load:
-        raise BadMessage("a return has no field 'return'")
-    return unambiguous(load)
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +43,8 @@ class ForwardedJob:
     def _parse(cls, entry: object) -> "ForwardedJob":
         if not isinstance(entry, dict):
             raise BadMessage("each job from a syndic must be a map")
-        results = required(parse_return(entry), "return", dict)
-        common = {name: entry[name] for name in ("jid", "fun", "fun_args", "out", "master_id") if name in entry}
+        results = required(check_return(entry), "return", dict)
+        common = {name: entry[name] for name in ("fun", "fun_args", "out", "master_id") if name in entry}
         # The syndic mixes bookkeeping of its own in with the minions.
         returned = {
             key: unambiguous(value) for key, value in results.items() if isinstance(value, dict) and "return" in value
@@ -71,15 +64,15 @@ class ReturnCommands:
 
     def commands(self) -> MinionCommands:
         return [
-            MinionCommand("_return", parse_return, self._return, retry=True, checks_signature=True),
+            MinionCommand("_return", Return.parse, self._return, retry=True, checks_signature=True),
             MinionCommand("_syndic_return", ForwardedJob.parse_all, self._syndic_return, retry=True),
         ]
 
-    def _return(self, caller: Minion, load: Load) -> Deferred[None] | None:
-        if self._returns.is_intercepted(caller.id, load["jid"]):
+    def _return(self, caller: Minion, returned: Return) -> Deferred[None] | None:
+        minion = returned.minion or caller.id
+        if self._returns.is_intercepted(caller.id, returned.jid) or not self._may_return_for(caller, minion):
             return None
-        load["id"] = load.pop("resource_id", None) or caller.id
-        return self._returns.receive(load) if self._may_return_for(caller, load["id"]) else None
+        return self._returns.receive(returned._replace(minion=minion))
 
     async def _syndic_return(self, caller: Minion, jobs: list[ForwardedJob]) -> None:
         if not self._senders.is_syndic(caller.id):
@@ -104,7 +97,7 @@ class ReturnCommands:
         at_once = min(_RETURNS_PER_TURN, 1 + _COMMON_BYTES_PER_TURN // len(pack(job.common)))
         for start in range(0, len(minions), at_once):
             received = [
-                self._returns.receive({**job.results[minion], **job.common, "id": minion}, syndic)
+                self._returns.receive(Return.of(job.jid, minion, job.results[minion] | job.common), syndic)
                 for minion in minions[start : start + at_once]
             ]
             outcomes: list[tuple[bool, Any]] = await DeferredList(received, consumeErrors=True)

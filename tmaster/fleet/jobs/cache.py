@@ -17,6 +17,7 @@ from tmaster.runtime.clock import wall_time
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.threads import Threads
 from tmaster.runtime.turns import Turns
+from tmaster.sansio.returns import Return
 from tmaster.sansio.wire.codec import pack, unpack
 from tmaster.sansio.wire.fields import Load
 from tmaster.sansio.wire.job import Job
@@ -108,25 +109,24 @@ class JobCache:
         for mirror in self._mirrors:
             await mirror.save_minions(jid, minions, syndic)
 
-    def save_return(self, load: Load, packed_return: bytes, syndic: str = "", is_event: bool = True) -> Deferred[bool]:
-        """False if that minion's return is already there. The caller has checked `jid` and `id`."""
+    def save_return(self, returned: Return, syndic: str = "", is_event: bool = True) -> Deferred[bool]:
+        """False if that minion's return is already there."""
         if not self._config.job_cache:
             return succeed(True)
-        result: Load = {name: load[name] for name in ("retcode", "success") if name in load}
-        out = load.get("out")
+        event, out = returned.event(), returned.fields.get("out")
         written = self._writes.add(
             ReturnWrite(
-                load["jid"],
-                load["id"],
-                pack_with_return(result, packed_return),
-                pack(job_behind(load)),
+                returned.jid,
+                returned.minion,
+                returned.packed_with({name: event[name] for name in ("retcode", "success") if name in event}),
+                pack(job_behind(event)),
                 out if isinstance(out, str) else "",
                 time_of(self.new_jid()) if self._config.job_cache_store_endtime else "",
                 syndic,
-                self._event_details(load) if self._keeps_events and is_event else b"",
+                pack(event | {"_stamp": stamp_at(wall_time(self._clock))}) if self._keeps_events and is_event else b"",
             )
         )
-        return Deferred.fromCoroutine(self._mirror_return(written, load, packed_return)) if self._mirrors else written
+        return Deferred.fromCoroutine(self._mirror_return(written, returned)) if self._mirrors else written
 
     def save_master_start(self, jid: str, fun: str, user: object) -> Deferred[bool]:
         """The job that `save_master_result` will add to. External job caches get both together."""
@@ -135,9 +135,8 @@ class JobCache:
 
     async def save_master_result(self, jid: str, data: Load) -> None:
         """Stores a runner or wheel call as Salt does. `data` is that of its `ret` event."""
-        load = {"jid": _checked(jid), "id": self._master_id, "return": data}
-        load |= {name: data[name] for name in ("fun", "user") if name in data}
-        await self.save_return(load, pack(data), is_event=False)
+        load = {"return": data} | {name: data[name] for name in ("fun", "user") if name in data}
+        await self.save_return(Return.of(_checked(jid), self._master_id, load), is_event=False)
 
     async def load(self, jid: str) -> StoredJob | None:
         return await self._threads.run(self._store.job, jid) if is_jid(jid) else None
@@ -166,27 +165,13 @@ class JobCache:
         await self._writes.when_idle()
         await self._threads.run(self._store.close)
 
-    def _event_details(self, load: Load) -> bytes:
-        details = {**load, "_stamp": stamp_at(wall_time(self._clock))}
-        details.pop("return", None)
-        return pack(details)
-
-    async def _mirror_return(self, written: Deferred[bool], load: Load, packed_return: bytes) -> bool:
+    async def _mirror_return(self, written: Deferred[bool], returned: Return) -> bool:
         if not await written:
             return False
-        if "return" not in load:
-            load = {**load, "return": unpack(packed_return)}
+        load = returned.event() | {"return": unpack(returned.packed_value)}
         for mirror in self._mirrors:
             await mirror.save_return(load)
         return True
-
-
-def pack_with_return(load: Load, packed_return: bytes) -> bytes:
-    """`load` with that as its last field, so that a large return is packed once for both the store and the bus."""
-    rest = load.copy()
-    rest.pop("return", None)
-    rest["return"] = None
-    return pack(rest)[:-1] + packed_return
 
 
 def job_behind(load: Load) -> Load:
