@@ -88,6 +88,7 @@ class WorkersConfig:
     )
     auth_dirs: tuple[Path, ...] = _folders("login modules")
     engines_dirs: tuple[Path, ...] = _folders("engines")
+    log_handlers_dirs: tuple[Path, ...] = _folders("log handlers")
     pillar_dirs: tuple[Path, ...] = _folders("external pillars")
     render_dirs: tuple[Path, ...] = _folders("renderers")
     returner_dirs: tuple[Path, ...] = _folders("returners")

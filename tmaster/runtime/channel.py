@@ -16,7 +16,7 @@ import os
 import resource
 import signal
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 FROM_MASTER = 3
@@ -121,3 +121,45 @@ class LogForwarder(logging.Handler):
             self._channel.send("log", record.levelno, record.name, text)
         elif record.levelno >= logging.WARNING:
             os.write(2, text.encode(errors="replace") + b"\n")
+
+
+class LogHandlers:
+    """The other way: gives the master's log to the handlers that modules of the kind `log_handlers` set up."""
+
+    def __init__(self) -> None:
+        self._set_up: dict[str, Any] = {}  # Kept, since a function that Salt has loaded holds its module's dunders.
+        self._handlers: list[logging.Handler] = []
+
+    def deliver(self, setups: Mapping[str, Any], records: Iterable[Mapping[str, Any]]) -> list[str]:
+        """`setups` has each module's `setup_handlers`, or why it has none. Returns the problems that are new."""
+        logging.disable()  # What a handler logs would go to the master, and come back.
+        try:
+            problems = [self._add(name, setup) for name, setup in setups.items() if name not in self._set_up]
+            for record in map(logging.makeLogRecord, records):
+                for handler in self._handlers:
+                    try:
+                        if record.levelno >= handler.level:
+                            handler.handle(record)
+                    except Exception:  # noqa: BLE001 (the other handlers are still served)
+                        handler.handleError(record)
+            for handler in self._handlers:
+                handler.flush()
+        finally:
+            logging.disable(logging.NOTSET)
+        return [problem for problem in problems if problem]
+
+    def _add(self, name: str, setup: Any) -> str:
+        self._set_up[name] = setup
+        if isinstance(setup, str):
+            return f"{name}: {setup}"
+        own = logging.root.handlers[:]
+        try:
+            made = setup()
+            made = list(made) if isinstance(made, Iterable) else [made]
+            made += [handler for handler in logging.root.handlers if handler not in own]  # Salt allows that too.
+        except Exception as error:  # noqa: BLE001 (it is a custom module)
+            return f"{name}: setup_handlers raised {type(error).__name__}: {error}"
+        finally:
+            logging.root.handlers[:] = own
+        self._handlers += [handler for handler in dict.fromkeys(made) if isinstance(handler, logging.Handler)]
+        return ""

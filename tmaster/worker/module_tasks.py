@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tmaster.errors import TmasterError
+from tmaster.runtime.channel import LogHandlers
 from tmaster.sansio.targeting.nested import ABSENT, descend
 from tmaster.sansio.wire.codec import pack, unpack
 
@@ -40,6 +41,28 @@ def call(context: Context, order: dict[str, Any]) -> dict[str, Any]:
         if kind in ("engine", "process"):
             _join_threads()
     return {"return": result, "retcode": scope.dunders["__context__"].get("retcode", 0)}
+
+
+def deliver_logs(context: Context, order: dict[str, Any]) -> dict[str, Any]:
+    """If one log handler needs Salt, the helper runs them all. `return` lists those that cannot be used."""
+    modules = context.kept(CustomModules)
+    with modules.entered(context.kept(_long_lived_scope)):
+        setups = context.kept(_log_handler_setups)
+        for_salt = dict.fromkeys(order["of_salt"], "it is one of Salt's")
+        for_salt |= {name: setup.cause for name, setup in setups.items() if isinstance(setup, ForSalt)}
+        if for_salt and not modules.helper.why_absent:
+            return {"for_salt": next(iter(for_salt.values()))}
+        unusable = {name: f"{cause}, and {modules.helper.why_absent}" for name, cause in for_salt.items()}
+        problems = context.kept(_log_handlers).deliver({**setups, **unusable}, order["records"])
+    return {"return": problems, "retcode": 0}
+
+
+def _log_handler_setups(context: Context) -> Mapping[str, object]:
+    return context.kept(CustomModules).each("log_handler", "setup_handlers")
+
+
+def _log_handlers(context: Context) -> LogHandlers:
+    return LogHandlers()
 
 
 def _locate(context: Context, kind: str, name: str, scope: ModuleScope) -> Function | ForSalt | None:

@@ -6,6 +6,7 @@ It speaks the frames of `runtime/channel.py`. It is never imported, and must sui
 import contextlib
 import contextvars
 import datetime
+import functools
 import glob
 import importlib
 import importlib.util
@@ -77,6 +78,7 @@ class Helper:
             os.path.join(folder, "") for group in settings["site"]["folders"].values() for folder in group
         )
         self.minion_opts: Any = None
+        self.log_handlers: Any = None
         self.kept: dict[str, Any] = {}
         self.stamps: list[Any] = []
 
@@ -180,7 +182,17 @@ class Helper:
         for name in list(functions):
             getattr(functions[name], "__globals__", {}).update(dunders)
 
+    def deliver_logs(self, order: Mapping[str, Any]) -> dict[str, Any]:
+        if self.log_handlers is None:
+            loaded = dict(salt("loader").log_handlers(dict(self.opts)))
+            absent = [name for name in order["of_salt"] if not any(key.startswith(name) for key in loaded)]
+            loaded.update(dict.fromkeys(absent, "this Salt does not have it, or lacks a library that it needs"))
+            self.log_handlers = functools.partial(load_channel().LogHandlers().deliver, loaded)
+        return {"return": self.log_handlers(order["records"]), "retcode": 0}
+
     def call(self, order: Mapping[str, Any]) -> dict[str, Any]:
+        if order["kind"] == "log_handler":
+            return self.deliver_logs(order)
         context, held = dict(order.get("context", {})), {}  # type: ignore[var-annotated]
         try:
             function = self.find(order, context, held)

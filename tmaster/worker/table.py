@@ -8,6 +8,7 @@ TASKS: Mapping[str, str] = {
     "pillar.top": "tmaster.worker.pillar_tasks:show_top",
     "tops": "tmaster.worker.pillar_tasks:master_tops",
     "render": "tmaster.worker.pillar_tasks:render_file",
+    "site.log_handler": "tmaster.worker.module_tasks:deliver_logs",
     # One name for each kind, since each task has its own share of the workers.
     **{
         f"site.{kind}": "tmaster.worker.module_tasks:call"

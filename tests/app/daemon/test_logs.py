@@ -1,6 +1,7 @@
 import io
 import socket
 import stat
+from importlib import import_module
 
 from twisted.logger import Logger
 from twisted.python.failure import Failure
@@ -10,6 +11,8 @@ from tmaster.app.daemon.log_handlers import open_log
 from tmaster.app.daemon.logs import SaltLog
 from tmaster.config.logs import LogConfig, Syslog, destination
 from tmaster.config.schema import BadValue
+from tmaster.fleet.keys.ring import KeyRing
+from tmaster.runtime.logs import PARTS
 
 from ...config.support import folder_with, section_of
 
@@ -41,6 +44,21 @@ class LogTests(SynchronousTestCase):
         log.info("shown")
         Logger("tmaster.jobs", observer=self.observer).warn("hidden")
         self.assertEqual(self.file.read_text(), "shown\n")
+
+    def test_a_part_keeps_its_name_wherever_its_source_lies(self):
+        self.start(log_fmt_logfile="%(name)s", log_granular_levels={"tmaster.keys": "error", "salt.pillar": "error"})
+        for module in PARTS:
+            Logger(import_module(module).__name__ + ".inner", observer=self.observer).warn("line")
+        expected = [f"{part}.inner" for part in PARTS.values() if part not in ("tmaster.keys", "tmaster.pillar")]
+        self.assertEqual(self.file.read_text().split(), expected)
+        Logger(KeyRing.__module__, observer=self.observer).warn("hidden")
+        self.assertEqual(self.file.read_text().split(), expected)
+
+    def test_a_line_names_its_job_and_minion(self):
+        log = self.start(log_fmt_logfile="%(jid)s%(minion_id)s %(message)s", log_fmt_minion_id="<%(minion_id)s>")
+        log.warn("both", jid="123", minion="web\x1b")
+        log.warn("neither")
+        self.assertEqual(self.file.read_text(), "[JID: 123]<web\\x1b> both\n neither\n")
 
     def test_a_new_level_applies(self):
         log = self.start()

@@ -98,7 +98,7 @@ class PluginTests(SynchronousTestCase):
         self.assertRegex(second.stderr, r"^tmaster cannot start:\n  publish_port: .*\n  ret_port: .*\n$")
         self.assertEqual(int((root / "master.pid").read_text()), first.pid)
         first.terminate()
-        first.wait(PATIENCE)
+        self.assertEqual(first.wait(PATIENCE), 0)
         self.assertFalse((root / "master.pid").exists())
 
     def test_a_start_that_fails_after_the_fork_tells_the_shell(self):

@@ -4,6 +4,7 @@ twistd builds the service, starts its log, forks, calls `privilegedStartService`
 `startService`. twist calls only `startService`, and starts its log after that.
 """
 
+import contextlib
 import gc
 import os
 import signal
@@ -14,7 +15,7 @@ from typing import Any, NoReturn, Protocol
 
 from twisted.application.service import IService, Service
 from twisted.internet.defer import Deferred, maybeDeferred
-from twisted.internet.error import CannotListenError
+from twisted.internet.error import CannotListenError, ReactorNotRunning
 from twisted.internet.task import LoopingCall
 from twisted.logger import ILogObserver, Logger, LogLevel, globalLogPublisher
 from twisted.python.failure import Failure
@@ -154,6 +155,8 @@ class Daemon(Service):
             become(self._account)
         threads: Any = reactor
         signal.signal(signal.SIGHUP, lambda *_: threads.callFromThread(self._reload))
+        _stop_on_signals(threads)
+        threads.callWhenRunning(_stop_on_signals, threads)  # The reactor installs its own handlers as it starts.
         Diagnostics(threads, self._process.state_dir / "diagnostics").install()
         self._master.startService()
         gc.freeze()  # What exists by now stays for good, so collections need not walk it.
@@ -188,9 +191,22 @@ class Daemon(Service):
             raise StartFailed(str(error)) from None
 
 
+def _stop_on_signals(reactor: Any) -> None:
+    """Twisted's handlers end the process by the signal once it has stopped. salt-master exits with status 0."""
+
+    def stop() -> None:
+        with contextlib.suppress(ReactorNotRunning):  # It is stopping already.
+            reactor.stop()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: reactor.callFromThread(stop))
+
+
 def _log_warnings(config: Config) -> None:
     for warning in config.warnings:
         _log.warn("{warning}", warning=warning)
+    for note in config.notes:
+        _log.info("{note}", note=note)
 
 
 def _report_refused_reload(failure: Failure) -> None:

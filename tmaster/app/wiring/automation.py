@@ -9,6 +9,7 @@ from tmaster.access import Operations
 from tmaster.automation.engines import Supervisor
 from tmaster.automation.event_return import EventReturn
 from tmaster.automation.job_mirror import ReturnerMirror
+from tmaster.automation.logs import ActivityLog
 from tmaster.automation.reactor.manage import ManageEvents, ReactionRunners
 from tmaster.automation.reactor.performer import Performer
 from tmaster.automation.reactor.service import Reactions, Render
@@ -65,11 +66,14 @@ def build_automation(
     SiteRunners(workers.site, base.config.workers.runner_seconds).register(operations.functions)
     manage = ManageEvents(runners, operations, base.events, base.tasks)
 
+    activity = ActivityLog(base.config.logs, base.events, base.reactor)
+
     def reload(new: Config) -> None:
+        activity.reconfigure(new.logs)
         reactions.reconfigure(new.automation)
         scheduler.reconfigure(new.automation)
 
-    area = AutomationArea(reactions=reactions, reloaders=[reload])
+    area = AutomationArea(reactions=reactions, services=[activity], reloaders=[reload])
     # Salt's `queue` runners expect it of the master. A folder outside `cachedir` is the operator's to make.
     if (queues := Path(base.config.opts["sqlite_queue_dir"])).is_relative_to(process.cachedir):
         area.services.append(Lifecycle("queue-folder", start=lambda: make_folder(queues, 0o755)))

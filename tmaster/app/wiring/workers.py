@@ -8,8 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from twisted.logger import Logger
+from twisted.logger import Logger, globalLogPublisher
 
+from tmaster.automation.logs import LogHandlerService
 from tmaster.config.model import Config
 from tmaster.content.fileserver.server import FileServer
 from tmaster.content.pool import Workers
@@ -70,6 +71,10 @@ def build_workers(base: Base, workers: Workers | None = None, *, files: FileServ
             Logger(namespace=__name__).warn("{problem}", problem=why_no_salt)
 
     site = site_on([*fronts])
+    handler_folders = site_folders(config, folder)["log_handler"]
+    log_handlers = LogHandlerService(
+        base.config.logs, handler_folders, globalLogPublisher, site, base.reactor, base.tasks, base.metrics
+    )
     configure(base.config)
     fronts[0].serve("salt.call", site.call_in_salt)
     fronts[0].serve("salt.has", site.salt_has)
@@ -78,8 +83,8 @@ def build_workers(base: Base, workers: Workers | None = None, *, files: FileServ
         workers=fronts[0],
         site=site,
         site_apart=site_apart,
-        services=[Lifecycle("salt-helper-check", start=warn_of_missing_salt), *helpers, pool],
-        reloaders=[configure],
+        services=[Lifecycle("salt-helper-check", start=warn_of_missing_salt), *helpers, pool, log_handlers],
+        reloaders=[configure, lambda new: log_handlers.reconfigure(new.logs)],
     )
 
 
@@ -105,7 +110,7 @@ def _configure(workers: Workers, first: Config, latest: Config, why_no_salt: str
     site = {"folders": site_folders(first.workers, folder), "mirror": str(folder), "why_no_salt": why_no_salt}
     workers.configure("opts", latest.site_opts())
     workers.configure("site", {**site, "config_file": str(latest.source or "")})
-    workers.configure("log_level", _log_level(latest))
+    workers.configure("log_level", max(latest.logs.lowest_level, logging.DEBUG))  # They send nothing in vain.
 
 
 def _limits(whole: Config) -> tuple[PoolLimits, PoolLimits]:
@@ -126,10 +131,3 @@ def _memory_bytes() -> int:
     with contextlib.suppress(OSError, ValueError):  # There is no such limit.
         memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return memory
-
-
-def _log_level(config: Config) -> int:
-    """The lowest that any of the master's logs takes, so that workers send nothing in vain."""
-    levels = dict.fromkeys(("all", "garbage", "trace", "debug"), logging.DEBUG)
-    levels |= dict.fromkeys(("profile", "info"), logging.INFO)
-    return min(levels.get(str(config.opts.get(name)), logging.WARNING) for name in ("log_level", "log_level_logfile"))

@@ -11,6 +11,7 @@ from .report import CheckReport, Severity
 
 LABELS = {
     "auth": "login module",
+    "log_handler": "log handler",
     "module": "function",
     "pillar": "external pillar",
     "top": "master top",
@@ -43,6 +44,7 @@ def _named(config: Config, runners: Collection[str]) -> Iterator[tuple[str, str,
     yield from (("auth", name, _NATIVE_LOGINS) for name in config.access.external_auth)
     yield from (("engine", engine.module, ("reactor",)) for engine in automation.engines)
     yield from (("runner", job.function, runners) for job in automation.schedule)
+    yield from (("log_handler", option.partition("_")[0], ()) for option in config.logs.salt_handlers)
     caches = (automation.ext_job_cache, automation.master_job_cache)
     for name in (*automation.event_return, *automation.schedule_returner, *caches):
         if name and name != "local_cache":

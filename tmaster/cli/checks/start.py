@@ -16,6 +16,7 @@ from .report import CheckReport, Severity
 def check_start(config: Config, report: CheckReport, *, ports: bool) -> None:
     report.add(Severity.OK, f"read {', '.join(map(str, config.files_read))}")
     report.add_problems(Severity.WARNING, config.warnings)
+    report.add_problems(Severity.OK, config.notes)
     account = None
     try:
         account = account_to_become(config.process.user)

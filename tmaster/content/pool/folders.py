@@ -19,6 +19,7 @@ def site_folders(config: WorkersConfig, mirror: Path) -> dict[str, list[str]]:
         "returner": ("returners", config.returner_dirs),
         "engine": ("engines", config.engines_dirs),
         "auth": ("auth", config.auth_dirs),
+        "log_handler": ("log_handlers", config.log_handlers_dirs),
         "utils": ("utils", config.utils_dirs),
     }
     return {

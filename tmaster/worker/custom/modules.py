@@ -138,6 +138,20 @@ class CustomModules:
                     if source.stem == name and isinstance(module := self._module(kind, source), Loaded):
                         yield from ((f"{name}.{key}", function) for key, function in module.functions.items())
 
+    def each(self, kind: str, function: str) -> dict[str, Function | ForSalt | str]:
+        """That function of every module of a kind that offers it, by file name, or the text of an error in loading."""
+        found: dict[str, Function | ForSalt | str] = {}
+        sources = {source for name in self._finder.names(kind) for source in self._finder.candidates(kind, name)}
+        for source in sorted(sources, key=lambda source: source.stem):
+            try:
+                module = self._module(kind, source)
+            except WorkerError as error:
+                found[source.stem] = str(error)
+                continue
+            if isinstance(module, ForSalt) or function in module.functions:
+                found[source.stem] = module if isinstance(module, ForSalt) else module.functions[function]
+        return found
+
     def absence(self, kind: str, name: str) -> tuple[str, bool]:
         """Why `locate` found nothing, if the site has such a module, and whether Salt could not find more either."""
         module_name, _, function_name = name.partition(".")
