@@ -4,13 +4,11 @@
 """
 
 import contextlib
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from inspect import isawaitable
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from twisted.application.service import IService, IServiceCollection, Service
+from twisted.application.service import IService
 from twisted.internet.defer import Deferred
 from twisted.logger import Logger
 from twisted.python import usage
@@ -28,7 +26,7 @@ from tmaster.app.wiring.files import build_files
 from tmaster.app.wiring.functions import build_functions
 from tmaster.app.wiring.gateway import build_gateway
 from tmaster.app.wiring.jobs import build_jobs
-from tmaster.app.wiring.keys import build_keys, local_secrets
+from tmaster.app.wiring.keys import build_key_rotation, build_keys
 from tmaster.app.wiring.minions import build_minions
 from tmaster.app.wiring.parts import Parts, Substitutes
 from tmaster.app.wiring.pillar import build_pillar
@@ -38,13 +36,12 @@ from tmaster.app.wiring.stores import build_retention, file_stores
 from tmaster.app.wiring.web import build_web
 from tmaster.app.wiring.workers import build_workers
 from tmaster.automation.ping_on_rotate import PingOnRotate
-from tmaster.config.changes import Changes, compare
-from tmaster.config.loader import config_from_mapping, load_config
+from tmaster.config.changes import Changes
 from tmaster.config.model import Config
-from tmaster.embedding import reloading
 from tmaster.embedding.api import Api
 from tmaster.embedding.awaiting import Reply
 from tmaster.embedding.lifetime import RunState
+from tmaster.embedding.reloading import ConfigSource, Reloader, Reloads, load
 from tmaster.errors import ConfigError, Problem
 from tmaster.fleet.delivery.resend import LastCall
 from tmaster.fleet.minions.presence import Presence
@@ -53,14 +50,11 @@ from tmaster.runtime.service import OrderedService
 from tmaster.runtime.turns import Turns
 from tmaster.sansio.wire.addresses import KnownAddresses
 from tmaster.sansio.wire.peer import Outlet
-from tmaster.storage.files.secrets import FileSecretStore
 
 if TYPE_CHECKING:
     from tmaster.app.wiring.cluster import Cluster  # It needs psycopg.
 
 __all__ = ["MasterService", "Options", "makeService"]
-
-ConfigSource = Config | Mapping[str, Any] | str | os.PathLike[str]
 
 
 class Options(usage.Options):
@@ -87,7 +81,6 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
     """Builds every part, from the bottom up, and starts nothing. Raises ConfigError."""
     substitutes = substitutes or Substitutes()
     base, thread_pools = build_base(config, reactor, substitutes.threads)
-    tasks, events, metrics = base.tasks, base.events, base.metrics
 
     # For each transport, the request and the publish protocol factory, each on its port.
     addresses = known_addresses(config.network)
@@ -101,20 +94,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
 
     # The fleet: its keys, its data, its jobs, and the way to it.
     keys = build_keys(base, stores)
-    file = FileSecretStore(config.process.cachedir, config.process.state_dir)
-    secrets = cluster.secrets(keys) if cluster else local_secrets(base, keys, file)
-    key_rotation = KeyRotationService(
-        reactor,
-        config.keys,
-        keys.directory,
-        keys.fleet,
-        keys.rotation,
-        secrets,
-        file.take_dropfile,
-        tasks,
-        events,
-        metrics,
-    )
+    key_rotation: KeyRotationService = build_key_rotation(base, keys, cluster.secrets(keys) if cluster else None)
     minions = build_minions(base, stores, keys.directory)
     jobs = build_jobs(base, stores, keys.directory, minions.resources.owner_of)
     delivery = build_delivery(
@@ -124,7 +104,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
         minions,
         jobs,
         outlets,
-        presence=cluster.presence if cluster else Presence(outlets, metrics),
+        presence=cluster.presence if cluster else Presence(outlets, base.metrics),
         rotate=key_rotation.rotate,
         is_leader=is_leader,
         shared_carrier=cluster.carrier if cluster else None,
@@ -143,7 +123,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
     automation = build_automation(base, workers, access.operations, pillar.renderer.render_file, jobs.cache, is_leader)
     if config.keys.ping_on_rotate:
         user = config.process.user or "root"
-        automation.services.insert(0, PingOnRotate(keys.fleet, access.operations, user, is_leader, tasks))
+        automation.services.insert(0, PingOnRotate(keys.fleet, access.operations, user, is_leader, base.tasks))
 
     # The ways in.
     bus = build_bus(base) if substitutes.event_sockets else Area()
@@ -164,7 +144,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
         # Above all that publishes, so that the job of a last reaction still goes out at a stop.
         OrderedService("publish", *(each.publish for each in ports), *_services(shared, delivery)),
         OrderedService("access", *access.services),
-        MaintenanceService(reactor, [chore for area in areas for chore in area.chores], tasks, is_leader),
+        MaintenanceService(reactor, [chore for area in areas for chore in area.chores], base.tasks, is_leader),
         OrderedService("automation", *_services(status, batches, automation)),
         OrderedService("listeners", *bus.listeners, *web.listeners),
         OrderedService("requests", authentications, admission, *(each.request for each in ports)),
@@ -200,15 +180,23 @@ class MasterService(OrderedService, Api):
     def __init__(
         self, config: ConfigSource, reactor: Any, *, _parts: Parts | None = None, _embedded: bool = True
     ) -> None:
-        self.config = _load(config)
+        config = load(config)
+        parts = _parts or assemble(config, reactor)
+        OrderedService.__init__(self, None, *parts.tree)  # A collection would refuse two masters of one name.
+        Api.__init__(self, parts)
         self._embedded = _embedded  # Otherwise the daemon makes the folders and logs the warnings.
-        Api.__init__(self, _parts or assemble(self.config, reactor))
-        OrderedService.__init__(self, "tmaster", *self._parts.tree)
-        self.name = None  # A collection refuses two services of one name.
-        self.reloaders: list[reloading.Reloader] = list(self._parts.reloaders)
-        self._reloading = Turns(1)
         self._stopping = Turns(1)
-        self._parts.access.functions.add_runner("master.reload", self._reload_for_operator)
+        self._reloads = Reloads(config, parts.reloaders, partial(assemble, reactor=reactor), parts.base.disk)
+        parts.access.functions.add_runner("master.reload", self._reloads.runner)
+        if _embedded:
+            self.on_reload(self._log_warnings)
+
+    @property
+    def config(self) -> Config:
+        return self._reloads.config
+
+    def on_reload(self, reloader: Reloader) -> None:
+        self._reloads.add(reloader)
 
     def privilegedStartService(self) -> None:
         """Binds the ports."""
@@ -238,7 +226,7 @@ class MasterService(OrderedService, Api):
 
         async def reload() -> Changes:
             self._parts.access.audit.allowed(self._operator if self._embedded else system_operator("SIGHUP"), "reload")
-            return await self._reload(config)
+            return await self._reloads.run(config)
 
         return self._lifetime.call(reload)
 
@@ -270,45 +258,7 @@ class MasterService(OrderedService, Api):
         if not self._lifetime.is_over:
             self._stopping.acquire()
             self._lifetime.end(failure)
-            Deferred.fromCoroutine(self._stop()).addBoth(lambda _: self._stopping.release())
-
-    async def _stop(self) -> None:
-        bound = [each for each in _leaves(self) if _binds_early(each) and not each.running]
-        await super().stopService()
-        for service in bound:
-            with self._log.failuresHandled("{service} did not stop cleanly", service=service.name):
-                if isawaitable(stopping := service.stopService()):
-                    await stopping
-
-    async def _reload_for_operator(self) -> dict[str, list[str]]:
-        changes = await self._reload(None)
-        return {"applied": list(changes.applied), "needs_restart": list(changes.need_restart)}
-
-    async def _reload(self, source: ConfigSource | None) -> Changes:
-        async with self._reloading:
-            source = self.config.source if source is None else source
-            if source is None:
-                raise ConfigError([Problem("this master was not configured from a file")])
-            new, changes = await self._parts.base.disk.run(self._read_anew, source)
-            settled = reloading.apply(self.reloaders, self.config, new)
-            self.config = new
-            await settled
-        if self._embedded:
-            self._log_warnings(new)
-        self._log.info("reloaded; applied: {names}", names=", ".join(changes.applied) or "no changed setting")
-        if changes.need_restart:
-            self._log.warn("these settings need a restart: {names}", names=", ".join(changes.need_restart))
-        return changes
-
-    def _read_anew(self, source: ConfigSource) -> tuple[Config, Changes]:
-        written, build = _load(source), partial(assemble, reactor=self._parts.base.reactor)
-        reloading.check(self.config, written, build)
-        changes = compare(self.config, written)
-        if not changes.need_restart:
-            return written, changes
-        new = reloading.in_force(self.config, written, changes.need_restart)
-        reloading.check(self.config, new, build)
-        return new, changes
+            super().stopService().addBoth(lambda _: self._stopping.release())
 
     def _log_warnings(self, config: Config) -> None:
         for warning in config.warnings:
@@ -331,22 +281,3 @@ def _services(*areas: Area) -> list[IService]:
 def _why_not_ready(ports: Sequence[PortServices], cluster: "Cluster | None") -> list[str]:
     closed = [f"the {each.transport} request port is closed" for each in ports if not each.request.running]
     return closed + (cluster.link.problems() if cluster else [])
-
-
-def _load(config: ConfigSource) -> Config:
-    if isinstance(config, Config):
-        return config
-    return config_from_mapping(config) if isinstance(config, Mapping) else load_config(config)
-
-
-def _leaves(service: Any) -> Iterator[Any]:
-    if not IServiceCollection.providedBy(service):
-        yield service
-        return
-    for child in service:
-        yield from _leaves(child)
-
-
-def _binds_early(service: object) -> bool:
-    """Such a service may hold a port without ever having run."""
-    return getattr(type(service), "privilegedStartService", None) is not Service.privilegedStartService

@@ -17,7 +17,7 @@ from twisted.trial.unittest import TestCase
 from tmaster.client import MasterDown
 from tmaster.client.minion import MinionClient, Tcp
 from tmaster.errors import ConfigError
-from tmaster.services import MasterService, _leaves
+from tmaster.services import MasterService
 from tmaster.testing import key_for
 
 from ..support import scratch_folder
@@ -41,6 +41,10 @@ class RealCase(TestCase):
         master = MasterService({**defaults, **ANY_PORTS, "tmaster": QUICK, **config}, reactor)
         self.addCleanup(master.stopService)
         return master
+
+
+def leaves(service):
+    return [leaf for child in service for leaf in leaves(child)] if isinstance(service, MultiService) else [service]
 
 
 def held_by_the_process():
@@ -97,9 +101,9 @@ class LifetimeTests(RealCase):
         await whole.stopService()
         gc.collect()
         before = held_by_the_process()
-        for step, _ in enumerate(_leaves(whole)):
+        for step, _ in enumerate(leaves(whole)):
             master = self.build(**config)
-            list(_leaves(master))[step].startService = fail
+            leaves(master)[step].startService = fail
             ready = master.when_ready()
             master.privilegedStartService()
             self.assertRaises(ConfigError, master.startService)
@@ -109,7 +113,7 @@ class LifetimeTests(RealCase):
                 if not (left := held_by_the_process() - before):
                     break
                 await deferLater(reactor, 0.005)
-            self.assertEqual(left, set(), list(_leaves(master))[step].name)
+            self.assertEqual(left, set(), leaves(master)[step].name)
 
     async def test_a_taken_port_frees_those_that_were_bound(self):
         with socket.create_server(("127.0.0.1", 0)) as taken:
@@ -117,7 +121,9 @@ class LifetimeTests(RealCase):
             self.assertRaises(ConfigError, master.privilegedStartService)
         await deferLater(reactor, 0)
         await deferLater(reactor, 0)
-        socket.create_server(("127.0.0.1", master._parts.ports[0].publish.port)).close()
+        socket.create_server(
+            ("127.0.0.1", master.getServiceNamed("publish").getServiceNamed("tcp-publish").port)
+        ).close()
         self.assertIn("failed to start", str(self.assertRaises(RuntimeError, master.startService)))
 
     def test_it_makes_its_folders_and_logs_its_warnings(self):

@@ -79,7 +79,7 @@ class ReloadTests(EmbeddedCase):
             if config is not self.service.config:
                 raise StorageError("the disk is full")
 
-        self.service.reloaders.append(fail)
+        self.service.on_reload(fail)
         self.assertEqual(self.refused(), "the disk is full")
 
     def test_a_setting_that_needs_a_restart_is_named_each_time_and_shows_nowhere(self):

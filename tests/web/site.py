@@ -129,7 +129,7 @@ class WebCase(FleetCase):
 
     def reload(self, **config):
         new = config_from_mapping(self.master.config | config)
-        for reloader in self.master.service.reloaders:
+        for reloader in self.master.parts.reloaders:
             reloader(new)
         self.master.advance(0)
 

@@ -9,11 +9,14 @@ from twisted.logger import Logger
 
 
 class OrderedService(MultiService):
-    """Starts its children from the first, and stops them from the last, waiting for each."""
+    """Starts its children from the first, and stops them from the last, waiting for each.
+
+    A plain MultiService stops them all at once, so a store could close under a service that still writes to it.
+    """
 
     _log = Logger()
 
-    def __init__(self, name: str, *children: IService) -> None:
+    def __init__(self, name: str | None, *children: IService) -> None:
         super().__init__()
         self.setName(name)
         for child in children:
@@ -26,8 +29,13 @@ class OrderedService(MultiService):
     async def _stop_children(self) -> None:
         for child in reversed(list(self)):
             with self._log.failuresHandled("{service} did not stop cleanly", service=child.name):
-                if child.running and isawaitable(stopping := child.stopService()):
+                if (child.running or _binds_early(child)) and isawaitable(stopping := child.stopService()):
                     await stopping
+
+
+def _binds_early(service: IService) -> bool:
+    """Such a service may hold a port without ever having run, if the start failed."""
+    return getattr(type(service), "privilegedStartService", None) is not Service.privilegedStartService
 
 
 class Lifecycle(Service):

@@ -14,6 +14,7 @@ from tmaster.automation.plans import PlanRunner
 from tmaster.config.model import Config
 from tmaster.errors import BadMessage
 from tmaster.fleet.events import stamp_at
+from tmaster.runtime.clock import wall_time
 from tmaster.sansio.arguments import listed
 from tmaster.sansio.plan import TRIES, Plan
 from tmaster.sansio.targeting import Target
@@ -72,7 +73,7 @@ class Clients:
             return outcome.to_wire()
         if not chunk.full_return:
             return outcome.value
-        event = outcome.to_wire()["data"] | {"fun_args": outcome.fun_args, "_stamp": stamp_at(self._clock.seconds())}
+        event = outcome.to_wire()["data"] | {"fun_args": outcome.fun_args, "_stamp": stamp_at(wall_time(self._clock))}
         return {"tag": f"{event.pop('tag')}/ret", "data": event}
 
     def _keywords(self, chunk: FunctionChunk) -> dict[str, Any]:

@@ -48,7 +48,7 @@ _log = Logger(namespace="tmaster.daemon")
 
 
 class DaemonService(Protocol):
-    reloaders: list[Callable[[Config], object]]
+    def on_reload(self, reloader: Callable[[Config], object]) -> None: ...
 
     def privilegedStartService(self) -> None: ...
 
@@ -86,7 +86,8 @@ def run_as_daemon(config: Config, options: Options, master: DaemonService, metri
     except OSError as error:
         _exit([Problem(f"log_file: {error}")])
     log = _twist_log(config, file, runner) if _is_twist(runner) else _twistd_log(config, file, runner)
-    master.reloaders += [lambda new: log.apply(new.logs), _log_warnings]
+    master.on_reload(lambda new: log.apply(new.logs))
+    master.on_reload(_log_warnings)
     _log_warnings(config)
     pidfile = None if runner.get("pidfile") == str(config.process.pidfile) else config.process.pidfile
     after_fork = [file.start] if isinstance(file, SyslogHandler) else []

@@ -29,7 +29,6 @@ from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
 from tmaster.runtime.threads import Threads
 from tmaster.sansio.acl import Acl
-from tmaster.storage.files.disk import make_folder
 
 from .base import Area, Base
 from .delivery import DeliveryArea
@@ -100,7 +99,6 @@ def build_access(
     peer_commands = PeerCommands(config, operations, jobs.cache, stores.peers, base.disk)
 
     def start() -> None:
-        make_folder(process.cachedir / "tokens", 0o700)  # `salt-run auth.mk_token` writes there, and does not make it.
         _warn_of_void_entries(config)
         origins.scan()
 

@@ -26,7 +26,7 @@ from tmaster.content.git.pillar import GitPillar
 from tmaster.content.git.salt_copies import SaltCopies
 from tmaster.errors import ConfigError, Problem
 from tmaster.runtime.logs import ThrottledLog
-from tmaster.runtime.service import Lifecycle, OrderedService
+from tmaster.runtime.service import OrderedService
 from tmaster.runtime.tasks import Chore
 from tmaster.runtime.watcher import Watcher
 
@@ -82,7 +82,7 @@ def build_files(base: Base) -> FilesArea:
             watcher,
             git_service,
             cues,
-            Lifecycle("file-downloads", stop=downloads.close),
+            downloads,
         ],
         chores=[
             Chore("file-rescan", config.files.roots_update_interval, lambda now: server.update(["-gitfs"])),

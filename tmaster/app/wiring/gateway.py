@@ -11,7 +11,6 @@ from tmaster.commands.requests.sign_in import SignIns
 from tmaster.commands.requests.sign_in_queue import SignInQueue
 from tmaster.commands.requests.table import LocalCommand
 from tmaster.runtime.lanes import Lanes
-from tmaster.runtime.service import Lifecycle
 from tmaster.sansio.wire.addresses import KnownAddresses
 
 from .base import Area, Base
@@ -28,8 +27,7 @@ def cores() -> int:
 
 def build_gateway(
     base: Base, keys: KeysArea, delivery: DeliveryArea, addresses: KnownAddresses, areas: Sequence[Area]
-) -> tuple[Gateway, Lifecycle]:
-    """The service stops after the request ports, and waits for the sign-ins that are under way."""
+) -> tuple[Gateway, SignIns]:
     config, clock = base.config.keys, base.reactor
     # Two batches for each thread, so that the next is full when the last one ends.
     queue = SignInQueue(clock, config.sign_in_queue, 2 * SIGN_INS_PER_BATCH * cores(), base.metrics)
@@ -61,9 +59,4 @@ def build_gateway(
         base.crypto,
         base.metrics,
     )
-
-    async def finish() -> None:
-        await queue.when_idle()
-        await lanes.when_idle()
-
-    return gateway, Lifecycle("sign-ins", stop=finish)
+    return gateway, sign_ins

@@ -13,7 +13,6 @@ from tmaster.fleet.jobs.waiting import ReturnWaiter
 from tmaster.fleet.keys.directory import KeyDirectory
 from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
-from tmaster.storage.files.disk import make_folder
 
 from .base import Area, Base
 from .stores import Stores
@@ -52,10 +51,8 @@ def build_jobs(base: Base, stores: Stores, keys: KeyDirectory, owner_of: Callabl
         returns=returns,
         waiter=waiter,
         services=[
-            # `salt-run` of 3008 notes its own jobs there, and fails without the folder.
-            Lifecycle("proc-folder", start=lambda: make_folder(process.cachedir / "proc", 0o755)),
             Lifecycle("job-cache", start=open_cache, stop=cache.close),
-            Lifecycle("returns", stop=waiter.stop),
+            waiter,
             senders,
         ],
         chores=[

@@ -4,21 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
 
-from twisted.logger import Logger
-
+from tmaster.app.preparation import Preparation
 from tmaster.commands.requests.revoke import key_commands
-from tmaster.config.pki import KeysConfig
 from tmaster.fleet.keys.autosign import Autosign
 from tmaster.fleet.keys.enrolment import Enrolment
 from tmaster.fleet.keys.fleet import FleetKeys
-from tmaster.fleet.keys.keeper import LocalSecrets
+from tmaster.fleet.keys.keeper import LocalSecrets, SecretKeeper
 from tmaster.fleet.keys.ring import KeyRing
 from tmaster.fleet.keys.rotation import Rotation
+from tmaster.maintenance import KeyRotationService
 from tmaster.runtime.clock import wall_time
-from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
 from tmaster.runtime.watcher import Watcher
-from tmaster.sansio.wire.envelope import CURRENT_VERSION
 from tmaster.storage.files.master_keys import MasterKeys, load_master_keys
 from tmaster.storage.files.secrets import FileSecretStore
 
@@ -49,33 +46,24 @@ def build_keys(base: Base, stores: Stores) -> KeysArea:
     autosign = Autosign(config, process.pki_dir)
     fleet = FleetKeys(config.publish_session, stores.accepted_at)
     rotation = Rotation(rotate_aes_key=config.rotate_aes_key)
-
-    def start() -> None:
-        master_keys()
-        _warn_of_weak_settings(config)
-
     return KeysArea(
         directory=ring,
         master_keys=master_keys,
         fleet=fleet,
         rotation=rotation,
         enrolment=Enrolment(clock, config, ring, autosign, base.disk, base.metrics),
-        services=[Lifecycle("master-keys", start=start), watcher, Lifecycle("keys", start=ring.start)],
+        services=[Preparation(base.config, master_keys), watcher, ring],
         chores=_chores(base, ring, stores, autosign),
         minion_commands=key_commands(ring, may_revoke=config.allow_minion_key_revoke),
     )
 
 
-def local_secrets(base: Base, keys: KeysArea, file: FileSecretStore) -> LocalSecrets:
-    shared = keys.directory, keys.fleet, keys.rotation
-    return LocalSecrets(base.reactor, keys.master_fingerprint, *shared, file, base.disk, base.tasks, base.metrics)
-
-
-def _warn_of_weak_settings(config: KeysConfig) -> None:
-    if config.minimum_auth_version < CURRENT_VERSION:
-        Logger().warn("with minimum_auth_version below 3, any minion can read and forge the requests of old minions")
-    if config.open_mode:
-        Logger().warn("with open_mode, anyone who reaches the master can take any minion's place")
+def build_key_rotation(base: Base, keys: KeysArea, shared: SecretKeeper | None) -> KeyRotationService:
+    clock, config, tasks, metrics = base.reactor, base.config, base.tasks, base.metrics
+    state = keys.directory, keys.fleet, keys.rotation
+    file = FileSecretStore(config.process.cachedir, config.process.state_dir)
+    secrets = shared or LocalSecrets(clock, keys.master_fingerprint, *state, file, base.disk, tasks, metrics)
+    return KeyRotationService(clock, config.keys, *state, secrets, file.take_dropfile, tasks, base.events, metrics)
 
 
 def _chores(base: Base, ring: KeyRing, stores: Stores, autosign: Autosign) -> list[Chore]:

@@ -8,7 +8,6 @@ from tmaster.fleet.minions.data import MinionData
 from tmaster.fleet.minions.mine import Mine
 from tmaster.fleet.minions.resolver import TargetResolver
 from tmaster.fleet.minions.resources import Resources
-from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
 from tmaster.runtime.watcher import Watcher
 from tmaster.storage.files.minions import FileMinionChanges, ResourceGrainsBank
@@ -48,11 +47,7 @@ def build_minions(base: Base, stores: Stores, keys: KeyDirectory) -> MinionsArea
         data=data,
         mine=mine,
         resources=resources,
-        services=[
-            watcher,
-            Lifecycle("minion-data", start=data.start, stop=data.stop),
-            resources,
-        ],
+        services=[watcher, data, resources],
         chores=[Chore("minion-data", _SWEEP_SECONDS, data.sweep)],
         minion_commands=[*mine_commands(mine), *resource_commands(resources, base.events if announce else None)],
         reloaders=[lambda new: resolver.reconfigure(new.minions), lambda new: mine.reconfigure(new.minions)],

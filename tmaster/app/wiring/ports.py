@@ -10,7 +10,6 @@ from tmaster.errors import ConfigError, Problem
 from tmaster.fleet.minions.addresses import CHECK_SECONDS, AddressKeeper
 from tmaster.protocols import Encryption, PortFactory, PublishFactory, RequestFactory
 from tmaster.runtime.admission import Admission
-from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.spool import Spool
 from tmaster.runtime.tasks import Chore
 from tmaster.sansio.wire.addresses import KnownAddresses
@@ -44,7 +43,7 @@ def keep_addresses(base: Base, addresses: KnownAddresses) -> Area:
     file = AddressFile(base.config.process.state_dir / "addresses.p")
     keeper = AddressKeeper(addresses, file, base.reactor, base.disk)
     return Area(
-        services=[Lifecycle("addresses", start=keeper.start, stop=keeper.stop)],
+        services=[keeper],
         chores=[Chore("addresses", CHECK_SECONDS, keeper.check)],
     )
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from twisted.internet.interfaces import IProtocolFactory
 
 from tmaster.config.model import Config
+from tmaster.runtime.clock import wall_time
 from tmaster.runtime.tasks import Chore
 
 from .access import AccessArea
@@ -90,7 +91,7 @@ def build_web(
         port=lambda: port.port,
         listeners=[port],
         chores=[
-            Chore("sample-load", SAMPLE_SECONDS, history.sample),
+            Chore("sample-load", SAMPLE_SECONDS, lambda now: history.sample(wall_time(clock))),
             Chore("review-streams", REVIEW_SECONDS, streams.review),
         ],
         reloaders=[reload],

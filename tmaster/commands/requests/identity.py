@@ -10,6 +10,7 @@ from tmaster.config.pki import KeysConfig
 from tmaster.errors import AuthenticationError, BadMessage
 from tmaster.fleet.keys.fleet import FleetKeys, Session
 from tmaster.fleet.keys.ring import KeyRing
+from tmaster.runtime.clock import wall_time
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.threads import Threads
 from tmaster.sansio.crypto.crypticle import Crypticle
@@ -71,15 +72,15 @@ class Verifier:
 
     def prove(self, peer: Peer, envelope: Sealed) -> Proven:
         """The fields that only serve as proof are taken out of the load."""
-        now = self._clock.seconds()
+        now = wall_time(self._clock)
         crypticle, session = self._keys_for(envelope, now)
         return self._prove(peer, envelope, crypticle, open_load(crypticle, envelope.load), session, now)
 
     async def prove_large(self, peer: Peer, envelope: Sealed, threads: Threads) -> Proven:
         """The session is looked up anew after the wait, in which the key may have gone."""
-        crypticle, _ = self._keys_for(envelope, self._clock.seconds())
+        crypticle, _ = self._keys_for(envelope, wall_time(self._clock))
         load = await threads.run(open_load, Crypticle(crypticle.key), envelope.load)
-        return self._prove(peer, envelope, crypticle, load, None, self._clock.seconds())
+        return self._prove(peer, envelope, crypticle, load, None, wall_time(self._clock))
 
     def _keys_for(self, envelope: Sealed, now: float) -> tuple[Crypticle, Session | None]:
         if envelope.version < CURRENT_VERSION:
@@ -106,7 +107,7 @@ class Verifier:
         return Proven(caller, load, nonce, crypticle, session, signature)
 
     def check_freshness(self, proven: Proven, version: int, *, repeats_nonce: bool) -> None:
-        minion, now, ttl = proven.caller.id, self._clock.seconds(), self._config.request_server_ttl
+        minion, now, ttl = proven.caller.id, wall_time(self._clock), self._config.request_server_ttl
         if ttl and version >= CURRENT_VERSION:
             sent = proven.load.get("ts")
             if not isinstance(sent, int | float) or not abs(now - sent) <= ttl + 1:  # It is in whole seconds.
@@ -125,7 +126,7 @@ class Verifier:
             except AuthenticationError:
                 continue
             minion = required(load, "id", str)
-            self._check_tok(peer, minion, self._session(minion, self._clock.seconds()), load.get("tok"))
+            self._check_tok(peer, minion, self._session(minion, wall_time(self._clock)), load.get("tok"))
             return minion
         raise AuthenticationError("the hello opens with no recent key")
 

@@ -5,6 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 
+from twisted.application.service import Service
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
@@ -14,11 +15,11 @@ from tmaster.fleet.keys.admission import AuthDecision
 from tmaster.fleet.keys.enrolment import AuthAct, Enrolment
 from tmaster.fleet.keys.fleet import FleetKeys
 from tmaster.fleet.minions.presence import Presence
-from tmaster.runtime.clock import elapsed
+from tmaster.runtime.clock import wall_time
+from tmaster.runtime.lanes import Lanes
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import SingleFlight
-from tmaster.runtime.threads import Threads
 from tmaster.sansio.crypto.rsa import ENCRYPTIONS, SIGNINGS, BadKey, PublicKey
 from tmaster.sansio.wire.envelope import Clear
 from tmaster.sansio.wire.names import is_minion_id
@@ -34,7 +35,9 @@ SEAT_SECONDS = 30.0  # Under `max_minions`, how long a sign-in keeps a place for
 _RESULTS: dict[AuthAct, bool | str] = {AuthAct.PEND: True, AuthAct.FULL: "full"}
 
 
-class SignIns:
+class SignIns(Service):
+    name = "authentications"
+
     def __init__(
         self,
         clock: IReactorTime,
@@ -45,7 +48,7 @@ class SignIns:
         presence: Presence,
         queue: SignInQueue,
         on_grant: Callable[[str], object],
-        crypto: Threads,
+        crypto: Lanes,
         events: EventBus,
         metrics: Metrics,
     ) -> None:
@@ -66,6 +69,12 @@ class SignIns:
         self._seats: dict[str, float] = {}
         self._count = metrics.counter("sign_ins_total", "Sign-ins that were answered.", "outcome")
         presence.subscribe(lambda minion, _: self._seats.pop(minion, None))
+
+    async def stopService(self) -> None:
+        """It stops after the request ports, and waits for the authentications that are under way."""
+        super().stopService()
+        await self._queue.when_idle()
+        await self._crypto.when_idle()
 
     async def answer(self, peer: Peer, envelope: Clear) -> bytes | None:
         request = SignIn.parse(envelope)
@@ -119,7 +128,7 @@ class SignIns:
     async def _grant(self, peer: Peer, request: SignIn, key: PublicKey) -> bytes | None:
         """None if the key went, or the publish key changed, while the answer was being made."""
         master, publish_key = self._master_keys(), self._fleet.current.key
-        session = self._fleet.session(request.minion, key, self._clock.seconds())
+        session = self._fleet.session(request.minion, key, wall_time(self._clock))
         grant = Grant(
             publish_key,
             self._signature[1] if self._signature[0] == publish_key else await self._sign(publish_key),
@@ -157,7 +166,7 @@ class SignIns:
             return False
         now = self._clock.seconds()
         if len(connected) + len(self._seats) >= self._config.max_minions:
-            self._seats = {id: since for id, since in self._seats.items() if elapsed(since, now) < SEAT_SECONDS}
+            self._seats = {id: since for id, since in self._seats.items() if now - since < SEAT_SECONDS}
         return len(connected) + len(self._seats) >= self._config.max_minions
 
     def _announce(self, request: SignIn, outcome: AuthAct) -> None:

@@ -4,6 +4,8 @@ A minion does not check what it got against the hash, so a file that was replace
 half old and half new.
 """
 
+from twisted.application.service import Service
+
 from tmaster.runtime.cache import Cache
 
 from .file import Content
@@ -14,7 +16,9 @@ MAX_DOWNLOADS = 512  # Each may hold a descriptor. Past that the oldest continue
 _Place = tuple[str, str, str, int]
 
 
-class Downloads:
+class Downloads(Service):
+    name = "file-downloads"
+
     def __init__(self, server: FileServer) -> None:
         self._server = server
         self._under_way: Cache[_Place, tuple[str, Content]] = Cache(MAX_DOWNLOADS)
@@ -43,5 +47,6 @@ class Downloads:
             self._under_way.pop(place)
         self._seen_at_last_sweep = {place for place, _ in self._under_way.items()}
 
-    def close(self) -> None:
+    def stopService(self) -> None:
+        super().stopService()
         self._under_way.clear()

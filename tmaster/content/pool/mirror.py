@@ -73,7 +73,7 @@ class SiteMirror:
 
     def _is_current(self, listings: list[Listing]) -> bool:
         """A listing shows names only. Where a link leads may change behind it, and a copy's source may at any time."""
-        return listings == self._listings and 0 <= self._clock.seconds() - self._checked < self._trusted_seconds
+        return listings == self._listings and self._clock.seconds() - self._checked < self._trusted_seconds
 
     async def _bring_up_to_date(self) -> None:
         listings = [await self._server.listing(env) for env in self._config.saltenvs]

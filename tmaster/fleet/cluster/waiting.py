@@ -12,7 +12,6 @@ from typing import NamedTuple, Protocol
 from twisted.internet.interfaces import IReactorTime
 
 from tmaster.errors import TmasterError
-from tmaster.runtime.clock import elapsed
 from tmaster.runtime.metrics import Metrics
 from tmaster.sansio.wire.addresses import KnownAddresses
 from tmaster.sansio.wire.envelope import Clear, parse_from
@@ -80,7 +79,7 @@ class WaitingRequests:
 
     def expire(self, now: float) -> None:
         for queue, seconds in ((self._sealed, LONGEST_WAIT_SECONDS), (self._clear, LONGEST_CLEAR_WAIT_SECONDS)):
-            while queue and elapsed(queue[0].since, now) >= seconds:
+            while queue and now - queue[0].since >= seconds:
                 self._dropped.inc()
                 self._take(queue).reply(None)
 

@@ -4,6 +4,7 @@ import contextlib
 import math
 from collections.abc import Callable, Collection, Iterator
 
+from twisted.application.service import Service
 from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IDelayedCall, IReactorTime
 
@@ -80,8 +81,10 @@ class Watch:
             self._alarm = self._clock.callLater(max(seconds, 0), self._asleep.callback, None)
 
 
-class ReturnWaiter:
+class ReturnWaiter(Service):
     """It listens on the bus, and so also hears of returns that came to another master of a cluster."""
+
+    name = "return-waiter"
 
     def __init__(self, cache: JobCache, events: EventBus, clock: IReactorTime) -> None:
         self._cache = cache
@@ -123,8 +126,9 @@ class ReturnWaiter:
                 await watch.sleep_until(self._clock.seconds() + timeout)
         return returns
 
-    def stop(self) -> None:
+    def stopService(self) -> None:
         """Ends every wait with what it has."""
+        super().stopService()
         for watch in list(self._watches):
             watch.abandon()
 

@@ -9,7 +9,7 @@ from twisted.logger import Logger
 
 from tmaster.config.pki import KeysConfig
 from tmaster.errors import StorageError
-from tmaster.runtime.clock import elapsed
+from tmaster.runtime.clock import wall_time
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.threads import Threads
@@ -75,7 +75,7 @@ class Enrolment:
 
     async def _judge(self, minion: str, grains: Mapping[Any, Any], address: str) -> KeyState:
         try:
-            return await self._disk.run(self._autosign.judge, minion, grains, address, self._clock.seconds())
+            return await self._disk.run(self._autosign.judge, minion, grains, address, wall_time(self._clock))
         except (AutosignError, OSError) as error:
             self._log.error("the key of {minion!r} stays pending: {error}", minion=minion, error=error)
             return KeyState.PENDING
@@ -110,7 +110,7 @@ class Enrolment:
 
     async def _store_unaccepted(self, state: KeyState, minion: str, key: PublicKey, address: str) -> None:
         now = self._clock.seconds()
-        if elapsed(self._counted_since, now) >= RATE_SECONDS or len(self._stored_from) > 3 * self._config.pending_keys:
+        if now - self._counted_since >= RATE_SECONDS or len(self._stored_from) > 3 * self._config.pending_keys:
             self._stored_from, self._counted_since = {}, now
         if state not in self._ring.known(minion) and self._ring.count(state) >= self._config.pending_keys:
             limit = "pending_keys"

@@ -4,12 +4,12 @@ import re
 from collections.abc import Callable, Mapping, Set
 from functools import partial
 
+from twisted.application.service import Service
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
 from tmaster.errors import BadMessage
 from tmaster.fleet.events import EventBus
-from tmaster.runtime.clock import elapsed
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
@@ -28,11 +28,13 @@ REWRITE_SECONDS = 1.0
 _DRAFT = re.compile(r"tmp[a-z0-9_]{8}")
 
 
-class KeyRing:
+class KeyRing(Service):
     """Every look-up first takes in the changes that the watcher has seen, so a `salt-key` command counts at once.
 
     A changed file is read on the reactor: it is one small file, and no request may be judged before it is read.
     """
+
+    name = "keys"
 
     def __init__(
         self,
@@ -64,7 +66,8 @@ class KeyRing:
         self._unreadable = metrics.counter("key_read_failures_total", "Key files that were unreadable or corrupt.")
         metrics.gauge("keys", "Minions' keys.", self._counts, "state")
 
-    def start(self) -> None:
+    def startService(self) -> None:
+        super().startService()
         self._store.prepare()
         self._watch()
         listeners = self._listeners, self._file_listeners
@@ -153,7 +156,7 @@ class KeyRing:
     async def recheck(self, now: float) -> None:
         """Makes up for what the watcher cannot tell. Call it every second or so."""
         for (state, minion), since in list(self._doubtful.items()):
-            if not _DRAFT.fullmatch(minion) or elapsed(since, now) >= REWRITE_SECONDS:
+            if not _DRAFT.fullmatch(minion) or now - since >= REWRITE_SECONDS:
                 self._read(state, minion)
         if not self._all_watched:
             await self.rescan(now)
@@ -215,7 +218,7 @@ class KeyRing:
             try:
                 self._keys[state][minion] = PublicKey.from_pem(found[0]) if state is not KeyState.DENIED else None
             except BadKey as error:
-                if elapsed(self._doubtful.setdefault((state, minion), now), now) < REWRITE_SECONDS:
+                if now - self._doubtful.setdefault((state, minion), now) < REWRITE_SECONDS:
                     self._keys[state].setdefault(minion, None)
                     self._settle(minion)
                     return

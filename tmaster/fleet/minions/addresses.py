@@ -2,6 +2,7 @@
 
 import math
 
+from twisted.application.service import Service
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
@@ -15,7 +16,8 @@ CHECK_SECONDS = 5
 REFRESH_SECONDS = 3600  # With no new address, only the times change.
 
 
-class AddressKeeper:
+class AddressKeeper(Service):
+    name = "addresses"
     _log = Logger()
 
     def __init__(self, addresses: KnownAddresses, file: AddressFile, clock: IReactorTime, disk: Threads) -> None:
@@ -25,7 +27,8 @@ class AddressKeeper:
         self._disk = disk
         self._saved_at = -math.inf
 
-    def start(self) -> None:
+    def startService(self) -> None:
+        super().startService()
         self._saved_at = self._clock.seconds()
         try:
             self._addresses.restore(self._file.load(), wall_time(self._clock))
@@ -38,7 +41,8 @@ class AddressKeeper:
             await self._disk.run(self._file.save, self._addresses.snapshot(wall_time(self._clock)))
             self._saved_at = now
 
-    async def stop(self) -> None:
+    async def stopService(self) -> None:
+        super().stopService()
         try:
             await self.check(self._clock.seconds())
         except OSError as error:

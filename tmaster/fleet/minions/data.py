@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import AsyncIterator, Iterable, Mapping
 from typing import Any
 
+from twisted.application.service import Service
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
@@ -26,7 +27,9 @@ _EVERYTHING = (Document.GRAINS, Document.PILLAR, Document.MINE, Document.FORMER_
 _MINIONS_PER_READ = 32
 
 
-class MinionData:
+class MinionData(Service):
+    name = "minion-data"
+
     def __init__(
         self,
         config: MinionsConfig,
@@ -53,7 +56,8 @@ class MinionData:
         self.pillar_fields = FieldCache(Document.PILLAR, store, disk, self._report)
         self.mine_fields = FieldCache(Document.MINE, store, disk, self._report)
 
-    def start(self) -> None:
+    def startService(self) -> None:
+        super().startService()
         self._store.open()
         holders = self._store.holders(Document.FORMER_KEY)
         for minion, packed in zip(holders, self._store.read(Document.FORMER_KEY, holders), strict=True):
@@ -66,7 +70,8 @@ class MinionData:
                 self._former_keys.setdefault(minion, "unknown")
         self._mirror.start()
 
-    async def stop(self) -> None:
+    async def stopService(self) -> None:
+        super().stopService()
         await self._mirror.stop()
 
     async def grains(self, minion: str) -> dict[str, Any] | None:

@@ -15,6 +15,7 @@ from twisted.logger import Logger
 
 from tmaster.errors import BadMessage, LimitExceeded, StorageError, TmasterError
 from tmaster.fleet.keys.directory import Change, KeyChange, KeyDirectory
+from tmaster.runtime.clock import wall_time
 from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import Threads
 from tmaster.runtime.turns import Turns
@@ -107,7 +108,7 @@ class Resources(Service):
         """Replaces all of that minion's resources. `grains` has keys of the form `type:id`."""
         if sum(map(len, by_type.values())) > MAX_RESOURCES_PER_MINION:
             raise LimitExceeded(f"a minion may have at most {MAX_RESOURCES_PER_MINION} resources")
-        known, now = self._by_host.get(host, {}), self._clock.seconds()
+        known, now = self._by_host.get(host, {}), wall_time(self._clock)
         entries: dict[str, dict[str, Any]] = {}
         for kind, names in by_type.items():
             for name in names:
