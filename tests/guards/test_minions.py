@@ -4,7 +4,7 @@ from twisted.internet.defer import Deferred
 
 from tmaster.access.auth.operator import system_operator
 from tmaster.commands.requests.events import SentEvents
-from tmaster.content.pillar.service import MAX_RENDERS_PER_MINION
+from tmaster.content.pillar.resends import MAX_REQUESTS_PER_MINION
 
 from ..support import FleetCase
 
@@ -45,7 +45,7 @@ class MinionTests(FleetCase):
         workers, stuck = self.parts.pillar.service._workers, []
         patch = self.patch(workers, "call", lambda *args, **kwargs: stuck.append(Deferred()) or stuck[-1])
         link = self.master.minion("web").transport.link
-        for _ in range(MAX_RENDERS_PER_MINION):
+        for _ in range(MAX_REQUESTS_PER_MINION):
             link("127.0.0.1", 4506).request(self.web.request(self.load(self.web, "_pillar", grains={})), 60)
         self.master.advance(0)
         patch.restore()

@@ -17,15 +17,17 @@ from collections.abc import Callable, Coroutine
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Protocol
 
-from twisted.internet.defer import Deferred, succeed
+from twisted.internet.defer import Deferred, fail, succeed
 from twisted.internet.interfaces import IReactorTime
 from twisted.python.failure import Failure
 
+from tmaster.errors import LimitExceeded
 from tmaster.runtime.cache import SizedCache
 
 REPEAT_FROM_SECONDS, REPEAT_UNTIL_SECONDS = 58.0, 65.0  # Around a stock minion's `request_channel_timeout`.
 SLOW_SECONDS = 1.0  # No minion gives up sooner.
 KEPT_BYTES = 16 * 2**20
+MAX_REQUESTS_PER_MINION = 64  # Unanswered, so that one minion cannot crowd out the others.
 
 # Gives the packed answer. It is given the pool's `may_begin`.
 Render = Callable[[Callable[[], bool]], Coroutine[Any, Any, bytes]]
@@ -77,15 +79,18 @@ class Resends:
             if kept.digest and _is_repeat(now - kept.last_asked) and kept.digest == _digest(question):
                 self._kept.pop(sender)
                 return succeed(kept.answer)
+        renders = self._renders.setdefault(sender, [])
+        if sum(len(shared.tries) for shared in renders) >= MAX_REQUESTS_PER_MINION:
+            return fail(LimitExceeded(f"{MAX_REQUESTS_PER_MINION} requests of this minion are under way"))
         result: Deferred[bytes] = Deferred()
-        for shared in self._renders.setdefault(sender, []):
+        for shared in renders:
             may_join = nonce == shared.nonce or not shared.has_begun or _is_repeat(now - shared.last_asked)
             if may_join and question == shared.question:
                 shared.nonce, shared.last_asked = nonce, now
                 shared.tries.append((minion, result))
                 return result
         shared = _SharedRender(question, nonce, now, now, tries=[(minion, result)])
-        self._renders[sender].append(shared)
+        renders.append(shared)
         Deferred.fromCoroutine(render(shared.may_begin)).addBoth(self._conclude, sender, shared)
         return result
 

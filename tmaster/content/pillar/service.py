@@ -1,7 +1,6 @@
 """Answers minions' requests for their pillar and their master tops."""
 
 import dataclasses
-from collections import Counter
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -13,7 +12,7 @@ from tmaster.config.files import EnvironmentRules
 from tmaster.config.pillar import PillarConfig
 from tmaster.content.pool import CallerLeft, Workers
 from tmaster.errors import AuthorizationError, LimitExceeded, StorageError, TmasterError
-from tmaster.fleet.events import EventBus
+from tmaster.fleet.events import BusEvent, EventBus
 from tmaster.fleet.minions.data import MinionData
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
@@ -22,10 +21,32 @@ from tmaster.worker.render.settings import Subject
 
 from .cache import Compiled, PillarCache
 from .grains import GrainGuard
-from .habits import Habits
 from .resends import AskingMinion, Resends
 
-MAX_RENDERS_PER_MINION = 64  # Running or waiting, so that one minion cannot fill the workers' queue.
+MAX_REMEMBERED_MINIONS = 200_000
+
+
+class _PillarenvHistory:
+    """Tells a minion's own pillar from one that a single job asked for, such as `state.apply pillarenv=dev`.
+
+    A minion that has once asked without a `pillarenv` has none in its configuration, until it starts with one.
+    """
+
+    def __init__(self) -> None:
+        self._last_was_plain: dict[str, bool] = {}
+
+    def is_own(self, minion: str, pillarenv: str | None) -> bool:
+        if pillarenv and minion not in self._last_was_plain:
+            return True
+        if len(self._last_was_plain) >= MAX_REMEMBERED_MINIONS:
+            self._last_was_plain.clear()
+        self._last_was_plain[minion] = not pillarenv
+        return not pillarenv
+
+    def on_minion_event(self, event: BusEvent) -> None:
+        minion = event.tag.removeprefix("salt/minion/").removesuffix("/start")
+        if event.tag.endswith("/start") and self._last_was_plain.get(minion) is False:
+            del self._last_was_plain[minion]
 
 
 class PillarService:
@@ -51,9 +72,8 @@ class PillarService:
         self.cache = cache
         self._data = data
         self._events = events
-        self._habits = Habits()
-        events.subscribe(self._habits.on_minion_event, "salt/minion/")
-        self._renders: Counter[str] = Counter()
+        self._pillarenvs = _PillarenvHistory()
+        events.subscribe(self._pillarenvs.on_minion_event, "salt/minion/")
         self._pillar_resends = Resends(clock)
         self._tops_resends = Resends(clock)
         self._log = ThrottledLog(clock, Logger())
@@ -93,7 +113,7 @@ class PillarService:
         packed, has_errors = await self._compile(dataclasses.replace(claimed, grains=grains), fingerprint, may_begin)
         self._served.inc("errors" if has_errors else "ok")
         # A pillar that holds the minion's own additions must not become what targets are matched against.
-        if not claimed.override and not claimed.on_demand and self._habits.is_own(claimed.id, claimed.pillarenv):
+        if not claimed.override and not claimed.on_demand and self._pillarenvs.is_own(claimed.id, claimed.pillarenv):
             await self._record(claimed.id, grains, packed, fingerprint)
         return bytes(packed)
 
@@ -125,17 +145,7 @@ class PillarService:
         Only a minion's own requests have `may_begin`.
         """
         payload = {"subject": vars(self._permitted(subject)), **more}
-        if self._renders[subject.id] >= MAX_RENDERS_PER_MINION:
-            raise LimitExceeded(f"{MAX_RENDERS_PER_MINION} renders for this minion are under way")
-        self._renders[subject.id] += 1
-        try:
-            return await self._workers.call(
-                task, payload, key=subject.id, for_minion=bool(may_begin), may_begin=may_begin
-            )
-        finally:
-            self._renders[subject.id] -= 1
-            if not self._renders[subject.id]:
-                del self._renders[subject.id]
+        return await self._workers.call(task, payload, key=subject.id, for_minion=bool(may_begin), may_begin=may_begin)
 
     def _permitted(self, subject: Subject) -> Subject:
         config, pillarenv = self._config, subject.pillarenv
