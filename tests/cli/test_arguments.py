@@ -1,7 +1,7 @@
 from twisted.trial.unittest import SynchronousTestCase
 
-from tmaster.cli.compound import parse_compound
 from tmaster.cli.parser import UsageError
+from tmaster.cli.run import split_arguments
 from tmaster.sansio.arguments import parse_arguments, parse_value, to_words, with_keywords
 
 
@@ -54,7 +54,7 @@ class ArgumentTests(SynchronousTestCase):
         self.assertEqual(to_words(["df -h", 7, "7"]), ["df -h", "7", '"7"'])
 
     def test_several_functions(self):
-        self.assertEqual(parse_compound(3, ["ls,,hello"], ",", ()), [["ls"], [], ["hello"]])
-        self.assertEqual(parse_compound(2, ["a,b", ",", "x=1"], ",", ()), [["a,b"], [{"x": 1, "__kwarg__": True}]])
-        self.assertEqual(parse_compound(2, [], ",", ()), [[], []])
-        self.assertRaises(UsageError, parse_compound, 2, ["a"], ",", ())
+        self.assertEqual(split_arguments(3, ["ls,,hello"], ",", ()), [["ls"], [], ["hello"]])
+        self.assertEqual(split_arguments(2, ["a,b", ",", "x=1"], ",", ()), [["a,b"], [{"x": 1, "__kwarg__": True}]])
+        self.assertEqual(split_arguments(2, [], ",", ()), [[], []])
+        self.assertRaises(UsageError, split_arguments, 2, ["a"], ",", ())

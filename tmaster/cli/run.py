@@ -1,14 +1,15 @@
 """`tmaster run`"""
 
 import argparse
+from collections.abc import Collection, Sequence
+from typing import Any
 
 from tmaster.client import Client, NoMinions, Order, Status
 from tmaster.client.following import Run
 from tmaster.errors import TmasterError
-from tmaster.sansio.arguments import parse_arguments, parse_value
+from tmaster.sansio.arguments import parse_arguments, parse_value, with_keywords
 
 from . import exits
-from .compound import parse_compound
 from .output.printer import ReturnPrinter, print_value
 from .output.text import fold_names, natural_order, plural, span
 from .parser import UsageError, duration, refuse_flags
@@ -130,10 +131,28 @@ def _order_of(args: argparse.Namespace) -> Order:
             raise UsageError(f"{function!r} is not of the form module.function{hint}")
     if len(functions) > 1:
         return order._replace(
-            function=functions, args=parse_compound(len(functions), args.words, args.args_separator, verbatim)
+            function=functions, args=split_arguments(len(functions), args.words, args.args_separator, verbatim)
         )
     positional, keywords = parse_arguments(args.words, verbatim)
     return order._replace(args=positional, kwargs=keywords)
+
+
+def split_arguments(functions: int, words: Sequence[str], separator: str, verbatim: Collection[str]) -> list[list[Any]]:
+    """One list of arguments for each function. Lone separators divide them, or failing that those inside words."""
+    stand_alone = words.count(separator) == functions - 1
+    groups: list[list[str]] = [[]]
+    for word in words:
+        if separator not in word or (stand_alone and word != separator):
+            groups[-1].append(word)
+            continue
+        first, *others = ([part] if part else [] for part in word.split(separator))
+        groups[-1] += first
+        groups += others
+    if not words:
+        groups *= functions
+    if len(groups) != functions:
+        raise UsageError(f"{functions} functions need {functions} lists of arguments with {separator!r} between them")
+    return [with_keywords(*parse_arguments(group, verbatim)) for group in groups]
 
 
 def _start(client: Client, order: Order, args: argparse.Namespace) -> Run:

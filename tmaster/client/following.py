@@ -18,9 +18,9 @@ from tmaster.sansio.plan import TRIES, Plan, share_of
 from tmaster.sansio.wire.events import TRIMMED
 
 from .errors import NoMinions, Unreachable
-from .feed import JobWatch, Widening, cached_answers
 from .jobs import Order, Published, Result, Status, result_of
 from .master import MasterCommands
+from .watch import JobWatch, PassedOn, cached_answers
 
 _TICK_SECONDS = 0.25
 
@@ -127,7 +127,7 @@ class Run:
     def _read(self, wait: float) -> None:
         for news in self._watch.read(wait):
             job = self._open.get(news.jid)
-            if isinstance(news, Widening):
+            if isinstance(news, PassedOn):
                 if job:
                     self._expect(job, set(news.minions) - job.reported - job.away)
             elif job is None:

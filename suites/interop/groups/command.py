@@ -86,6 +86,29 @@ def failed_states_fail_the_command(site: Site) -> None:
 
 
 @command.scenario()
+def each_of_several_functions_counts(site: Site) -> None:
+    data(site, "run", "*", "test.ping,test.true", "-b", "1", "--failhard")
+    contains(tmaster(site, "run", "*", "test.ping,no.such").expect(1).stderr, "2 failed")
+
+
+@command.scenario()
+def orchestration_of_salt_run_is_shown_as_it_runs_and_fails(site: Site) -> None:
+    gate = site.lab.dir / "gate"
+    wait = f"for i in $(seq 600); do test -e {gate} && break; sleep 0.1; done; false"
+    write_tree(site.master.states, {"gated.sls": f"wait: {{cmd.run: [name: '{wait}']}}"})
+    salt_run = site.lab.spawn([site.lab.stock("salt-run"), "-c", site.master.config_dir, "state.orchestrate", "gated"])
+    running = ("jobs", "--all", "--function", "runner.state.*")
+    site.lab.eventually(lambda: equal(len(data(site, *running)), 1, "the orchestrations in the job cache"))
+    jid = data(site, *running)[0]["JID"]
+    contains(tmaster(site, "jobs", "show", jid).expect(1).stderr, "1 no result")
+    gate.touch()
+    salt_run.finish(site.lab.options.patience).expect(1)
+    shown = tmaster(site, "jobs", "show", jid).expect(1)
+    contains(shown.stdout, "Failed:    1")
+    equal(shown.stderr.split("\n")[2:], [f"  1 failed  {next(iter(data(site, 'jobs', 'show', jid, status=1)))}", ""])
+
+
+@command.scenario()
 def long_and_large_returns_arrive_whole(site: Site) -> None:
     answers = data(site, "run", "db", "cmd.run", "sleep 3; head -c 2000000 /dev/zero | tr '\\0' x", "-t", "1")
     equal(len(answers["db"]), 2_000_000, "the length of the return")
@@ -167,3 +190,13 @@ def keys_change_while_the_master_is_down(site: Site) -> None:
     site.master.start()
     excludes(data(site, "minions"), "db")
     equal(site.keys()["accepted"], ["web"], "what salt-key lists")
+
+
+@command.scenario()
+def return_of_a_minion_named_jid_is_kept_and_harms_no_stock_tool(site: Site) -> None:
+    site.master.configure(auto_accept=True)
+    site.master.restart()
+    site.minion("jid").call("test.echo", "kept")
+    (job,) = (job for job in data(site, "jobs") if job["Target"] == "jid")
+    equal(data(site, "jobs", "show", job["JID"]), {"jid": "kept"})
+    holds(site.runner("jobs.list_job", job["JID"]), {"Function": "test.echo"})

@@ -1,7 +1,8 @@
 """The job cache in Salt's `local_cache` layout.
 
-A batch goes to the journal first, with one sync, and then to the folders with none. So whatever a power cut does to
-the folders, the journal can mend at the next start. A checkpoint syncs the folders and empties the journal.
+Writes go to the `journal` first, with one sync, and then to the folders with none. So whatever a power cut does to the
+folders, the journal can mend at the next start. A checkpoint syncs the folders and empties the journal.
+`jobs_layout` reads the folders, `jobs_writer` changes them, and `jobs_index` lists and expires them.
 """
 
 import contextlib

@@ -1,7 +1,20 @@
-"""A write-ahead journal: one synced append makes a whole batch durable.
+"""A write-ahead journal: one synced append makes a group of writes durable, however many files they go to.
 
-It is a folder of numbered segments. A segment is a header line and then records, each with its length and CRC-32. A
-crash or a full disk can tear a segment's last record, and reading stops there. So nothing is appended after a tear.
+Its user keeps these rules, and `FileJobStore` is the example:
+
+1. Append first, then apply the writes to their files without a sync, and only then acknowledge them.
+2. Hold `lock` from the append until the writes are applied, and for `seal`. A sealed segment is then wholly applied.
+3. Applying a write twice must do no harm, since `recover` gives every record that was not dropped.
+4. To keep the journal short, `seal` it and `drop` what was sealed. `drop` first syncs the whole file system, so a
+   record goes only when its files are safe. Appends meanwhile go to a new segment.
+
+The journal is a folder of segments, numbered in the order of their making:
+
+    segment = "tmaster journal 1\\n" record...
+    record  = length (8 bytes) CRC-32 (4 bytes) content
+
+A crash or a full disk can tear the last record of a segment, which was then never acknowledged. Reading stops there, so
+nothing may follow a tear: each start, and each append that fails, begins a new segment.
 """
 
 import contextlib
@@ -30,7 +43,6 @@ class Journal:
         self._segments: list[int] = []
         self._last = 0
         self._size = 0
-        # The writer holds it from `append` until the batch is applied, so a sealed segment is wholly applied.
         self.lock = threading.Lock()
 
     def recover(self, on_damage: Callable[[str], object]) -> Iterator[bytes]:

@@ -15,13 +15,13 @@ _LONGEST_POLL_SECONDS = 2
 _OUTAGE_SECONDS = 60  # Long enough for the master to restart.
 
 
-class Answer(NamedTuple):
+class Returned(NamedTuple):
     jid: str
     minion: str
     data: dict[str, Any]
 
 
-class Widening(NamedTuple):
+class PassedOn(NamedTuple):
     """A syndic has passed the job on to these minions."""
 
     jid: str
@@ -64,7 +64,7 @@ class JobWatch:
             self._stream.close()
             self._stream = None
 
-    def read(self, wait: float) -> list[Answer | Widening]:
+    def read(self, wait: float) -> list[Returned | PassedOn]:
         if self._stream:
             try:
                 return self._read_events(self._stream, wait)
@@ -84,25 +84,25 @@ class JobWatch:
             return next((part for part in tag.split("/") if part in self.jids), None)
         return None
 
-    def _read_events(self, stream: EventStream, wait: float) -> list[Answer | Widening]:
-        news: list[Answer | Widening] = []
+    def _read_events(self, stream: EventStream, wait: float) -> list[Returned | PassedOn]:
+        news: list[Returned | PassedOn] = []
         for tag, data in stream.read(wait):
             jid, minion, minions = self._jid_in(tag), data.get("id"), data.get("minions")
             if jid and isinstance(minion, str) and tag == f"salt/job/{jid}/ret/{minion}":
-                news.append(Answer(jid, minion, data))
+                news.append(Returned(jid, minion, data))
             elif jid and isinstance(minions, list):
-                news.append(Widening(jid, [name for name in minions if isinstance(name, str)]))
+                news.append(PassedOn(jid, [name for name in minions if isinstance(name, str)]))
         if stream.drained:
             self.current_at = time.monotonic()
         return news
 
-    def _poll(self) -> list[Answer | Widening]:
+    def _poll(self) -> list[Returned | PassedOn]:
         started = time.monotonic()
         self._interval = min(self._interval * 1.5, _LONGEST_POLL_SECONDS)
-        news: list[Answer | Widening] = []
+        news: list[Returned | PassedOn] = []
         try:
             for jid in self.jids:
-                news += (Answer(jid, minion, data) for minion, data in cached_answers(self._master, jid).items())
+                news += (Returned(jid, minion, data) for minion, data in cached_answers(self._master, jid).items())
         except (AuthenticationError, AuthorizationError) as error:
             raise AuthorizationError(
                 f"job {min(self.jids)} was sent, but its returns are out of reach. They take the event socket "
