@@ -11,7 +11,6 @@ from tmaster.fleet.jobs.senders import Senders
 from tmaster.fleet.jobs.unfinished import RECORD_SECONDS, UnfinishedRunners
 from tmaster.fleet.jobs.waiting import ReturnWaiter
 from tmaster.fleet.keys.directory import KeyDirectory
-from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
 
 from .base import Area, Base
@@ -30,31 +29,19 @@ class JobsArea(Area):
 def build_jobs(base: Base, stores: Stores, keys: KeyDirectory, owner_of: Callable[[str], str | None]) -> JobsArea:
     """`owner_of` names the minion that registered a resource."""
     process, config, clock = base.config.process, base.config.jobs, base.reactor
-    store, damage = stores.jobs, stores.job_damage
-    cache = JobCache(
-        config, process.id, store, base.disk, clock, base.metrics, stores.retention.cutoff, stores.jid_slot
-    )
+    damage, cutoff, slot = stores.job_damage, stores.retention.cutoff, stores.jid_slot
+    cache = JobCache(config, process.id, stores.jobs, damage, base.disk, base.tasks, clock, base.metrics, cutoff, slot)
     returns = Returns(cache, base.events, clock, base.metrics)
     waiter = ReturnWaiter(cache, base.events, clock)
     unfinished = UnfinishedRunners(cache, runner_returns=base.config.access.runner_returns)
     base.events.subscribe(unfinished.hear, "salt/run/")
     senders = Senders(config, keys, owner_of, process.cachedir / "syndics", base.disk)
 
-    def open_cache() -> None:
-        store.open()
-        damage.report(clock.seconds())  # Before the checkpoint removes a damaged journal.
-        # At once, or the journal of a master that keeps crashing would grow, and slow each start.
-        base.tasks.spawn("checkpoint-jobs", cache.checkpoint(clock.seconds()))
-
     return JobsArea(
         cache=cache,
         returns=returns,
         waiter=waiter,
-        services=[
-            Lifecycle("job-cache", start=open_cache, stop=cache.close),
-            waiter,
-            senders,
-        ],
+        services=[cache, waiter, senders],
         chores=[
             Chore("expire-jobs", process.loop_interval, cache.expire, once_per_cluster=True),
             Chore("checkpoint-jobs", CHECKPOINT_SECONDS, cache.checkpoint),

@@ -4,6 +4,7 @@ import os
 from collections.abc import Awaitable, Callable, Collection
 from typing import Protocol
 
+from twisted.application.service import Service
 from twisted.internet.defer import Deferred, succeed
 from twisted.internet.interfaces import IReactorTime
 from twisted.internet.task import deferLater
@@ -14,7 +15,9 @@ from tmaster.fleet.events import stamp_at
 from tmaster.fleet.retention import Cutoff
 from tmaster.runtime.batcher import Batcher
 from tmaster.runtime.clock import wall_time
+from tmaster.runtime.damage import DamageLog
 from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import Threads
 from tmaster.runtime.turns import Turns
 from tmaster.sansio.returns import Return
@@ -43,15 +46,19 @@ class ExternalJobCache(Protocol):
     def save_return(self, load: Load) -> Awaitable[object]: ...
 
 
-class JobCache:
+class JobCache(Service):
     """In a cluster `jid_slot` gives the last two digits of every jid, so that no two masters make the same."""
+
+    name = "job-cache"
 
     def __init__(
         self,
         config: JobsConfig,
         master_id: str,
         store: JobStore,
+        damage: DamageLog,
         threads: Threads,
+        tasks: Tasks,
         clock: IReactorTime,
         metrics: Metrics,
         cutoff: Cutoff,
@@ -62,7 +69,9 @@ class JobCache:
         self._jid_slot = jid_slot
         self._master_id = master_id
         self._store = store
+        self._damage = damage
         self._threads = threads
+        self._tasks = tasks
         self._clock = clock
         self._keep_seconds = config.keep_seconds
         linger_seconds = _DATABASE_LINGER_SECONDS if jid_slot else _LINGER_SECONDS
@@ -76,6 +85,18 @@ class JobCache:
         self._saved = metrics.counter("jobs_saved_total", "Jobs written to the job cache.")
         self._expired = metrics.counter("jobs_expired_total", "Jobs removed from the job cache.")
         metrics.gauge("job_cache_writes_waiting", "Jobs and returns waiting to be stored.", lambda: len(self._writes))
+
+    def startService(self) -> None:
+        super().startService()
+        self._store.open()
+        self._damage.report(self._clock.seconds())  # Before the checkpoint removes a damaged journal.
+        # At once, or the journal of a master that keeps crashing would grow, and slow each start.
+        self._tasks.spawn("checkpoint-jobs", self.checkpoint(self._clock.seconds()))
+
+    async def stopService(self) -> None:
+        super().stopService()
+        await self._writes.when_idle()
+        await self._threads.run(self._store.close)
 
     def reconfigure(self, config: JobsConfig) -> None:
         self._keep_seconds = config.keep_seconds
@@ -160,10 +181,6 @@ class JobCache:
 
     async def checkpoint(self, now: float) -> None:
         await self._threads.run(self._store.checkpoint)
-
-    async def close(self) -> None:
-        await self._writes.when_idle()
-        await self._threads.run(self._store.close)
 
     async def _mirror_return(self, written: Deferred[bool], returned: Return) -> bool:
         if not await written:
