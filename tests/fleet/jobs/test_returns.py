@@ -6,6 +6,7 @@ from tmaster.errors import BadMessage, StorageError
 from tmaster.fleet.jobs.ids import time_of
 from tmaster.sansio.wire.codec import unpack
 from tmaster.storage.jobs import JobFilter
+from tmaster.testing import MemoryMaster
 
 from .world import JID, JobsTestCase
 
@@ -181,8 +182,9 @@ class CacheTests(JobsTestCase):
         self.assertEqual((time_of(JID + "_7"), time_of("mine")), ("2027, Jan 15 08:00:00.000000", ""))
 
     def test_salt_run_of_3008_finds_its_folder(self):
-        self.build()
-        self.assertTrue((self.config.process.cachedir / "proc").is_dir())
+        master = MemoryMaster(self.mktemp()).start()
+        self.addCleanup(master.close)
+        self.assertTrue((master.service.config.process.cachedir / "proc").is_dir())
 
     def test_credentials_are_not_stored(self):
         self.build()
