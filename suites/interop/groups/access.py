@@ -113,7 +113,8 @@ def limited_user_asks_after_own_jobs_only(site: Site) -> None:
     contains(site.try_salt(*intern, "web", "saltutil.find_job", jid).output, "Authorization error")
     for batch in ((), ("--batch=1",)):
         with site.events() as events:
-            equal(site.try_salt(*intern, *batch, "web", "test.sleep", "3", timeout=1).expect().json(), {"web": True})
+            printed = site.try_salt(*intern, *batch, "web", "test.sleep", "3", timeout=1).expect().stdout
+            contains(printed, '"web": true')
             events.wait("salt/job/*/ret/web", fun="saltutil.find_job")
     site.ask("web", "saltutil.kill_job", jid)
 

@@ -71,12 +71,14 @@ def failure_travels_up(tree: Hierarchy) -> None:
         holds(events.wait(f"salt/job/{jid}/ret/leaf").data, {"id": "leaf", "return": "broken", "retcode": 4})
 
 
-def limited_user_waits_for_a_job_below(tree: Hierarchy) -> None:
-    """Both masters must take the polls for that user's own."""
+def limited_user_asks_after_a_job_below(tree: Hierarchy) -> None:
+    """Both masters must take the job for that user's own."""
     intern = ("--auth=file", "--username=intern", "--password=first-day")
-    with tree.lower.events() as events:
-        tree.top.try_salt(*intern, "leaf", "test.sleep", "6", timeout=2)
-        holds(events.wait("salt/job/*/ret/leaf", fun="saltutil.find_job").data["return"], {"fun": "test.sleep"})
+    with tree.top.events() as events:
+        jid = tree.top.submit(*intern, "leaf", "test.sleep", "30")
+        events.wait(f"syndic/relay/*{jid}*")
+        poll = tree.top.submit(*intern, "leaf", "saltutil.find_job", jid)
+        holds(events.wait(f"salt/job/{poll}/ret/leaf").data["return"], {"fun": "test.sleep", "jid": jid})
 
 
 def arrangement(tested: str) -> Group[Hierarchy]:
@@ -87,7 +89,7 @@ def arrangement(tested: str) -> Group[Hierarchy]:
         both_job_caches_keep_the_return,
         states_come_from_the_lower_master,
         failure_travels_up,
-        limited_user_waits_for_a_job_below,
+        limited_user_asks_after_a_job_below,
     ):
         group.scenario(prefix=f"as_{tested}_")(play)
     return group
