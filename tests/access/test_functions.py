@@ -1,5 +1,7 @@
 """Runners and wheel functions behind the gate, and waiting for returns."""
 
+from types import SimpleNamespace
+
 from twisted.internet.defer import Deferred
 
 from tmaster.access import JobRequest, calling
@@ -95,7 +97,7 @@ class FunctionTests(GateCase):
             gathered = await call.gather(JobRequest(Target("db1"), "test.ping"))
             return [gathered.returns["db1"]["return"], await call.runner("site.inner", 1)]
 
-        self.functions.set_fallback(fallback)
+        self.functions.set_fallback(SimpleNamespace(run=fallback, replaces=lambda kind, name: False))
         self.functions.add_runner("my.outer", outer)
         outcome = self.done(self.operations.run_runner(self.operator(), "my.outer"))
         self.assertEqual((outcome.value, outcome.success), (["pong", ["runner", "site.inner", 1]], False))

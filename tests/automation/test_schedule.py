@@ -93,6 +93,20 @@ class ScheduleTests(AutomationCase):
         self.plan(cron="0 * * * *", range=window, skip_during_range=pause, run_after_skip_range=True, until="4:30am")
         self.assertEqual(self.run_for(hours=8), ["1:00:00", "3:10:01", "4:00:00"])
 
+    def test_explicit_times(self):
+        extra, skipped = ([{"time": f"2027-01-18 {time}", "time_fmt": "%Y-%m-%d %H:%M"}] for time in ("0:10", "2:00"))
+        self.plan(cron="@hourly", run_explicit=extra, skip_explicit=skipped, persist=True)
+        self.assertEqual((self.run_for(hours=3), self.base.config.warnings), (["0:10:00", "1:00:00", "3:00:00"], ()))
+
+    def test_a_run_fires_salts_event_without_secrets(self):
+        jobs = {"quiet": {"return_job": False}, "loud": {"kwargs": {"password": "marker"}}}
+        self.start(schedule={name: {"function": "my.secret", "hours": 1, **job} for name, job in jobs.items()})
+        self.operations.functions.add_runner("my.secret", lambda password="": "marker", secret=True)
+        self.run_for(seconds=5)
+        (event,) = self.events("__schedule_return")
+        self.assertEqual((event["schedule"], event["fun"], event["success"]), ("loud", "my.secret", True))
+        self.assertNotIn("marker", repr(event))
+
     def test_maxrunning(self):
         self.plan(function="note.hold", seconds=10, maxrunning=2)
         self.run_for(seconds=60)
@@ -118,7 +132,8 @@ class ScheduleTests(AutomationCase):
         self.run_for(seconds=50)
         new = {"function": "note.down", "args": [1], "kwargs": {"k": 2}, "hours": 1}
         self.reload(schedule={"job": {"function": "note.time", "seconds": 100}, "new": new})
-        self.assertEqual((self.run_for(seconds=60), self.notes), (["0:00:01", "0:01:41"], [[1, {"k": 2}]]))
+        about = {"__pub_id": self.base.config.process.id, "__pub_fun": "note.down", "__pub_schedule": "new"}
+        self.assertEqual((self.run_for(seconds=60), self.notes), (["0:00:01", "0:01:41"], [[1, {"k": 2, **about}]]))
         self.reload(schedule={"enabled": False, "job": {"function": "note.time", "seconds": 100}})
         self.assertEqual(len(self.run_for(seconds=300)), 2)
 

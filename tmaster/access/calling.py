@@ -87,7 +87,7 @@ class Caller:
 
     def shown(self, kind: Kind, asked: Invocation) -> Invocation:
         """The call without its secrets. A positional argument is judged by its parameter's name."""
-        function = self._functions.find(kind, asked.fun)
+        function = self._functions.native(kind, asked.fun)
         return masked_call(asked, list(function.signature.parameters) if function else ())
 
     async def _run(self, call: FunctionCall, args: Sequence[Any], kwargs: Mapping[str, Any]) -> FunctionResult:
@@ -112,7 +112,7 @@ class Caller:
         secret = Secret({"return": value}, asked) if asked is not None and data["return"] is not value else None
         call.fire("ret", data, secret)
         self._ended.inc(call.kind, "success" if success else "failure")
-        return FunctionResult(fun, call.jid, call.tag, user, value, success, call.retcode, fun_args)
+        return FunctionResult(fun, call.jid, call.tag, user, value, success, call.retcode, fun_args, data["return"])
 
     async def _attempt(
         self, call: FunctionCall, args: Sequence[Any], kwargs: Mapping[str, Any], has_secrets: bool
@@ -143,7 +143,7 @@ class Caller:
 
     def _public(self, call: FunctionCall, value: Any) -> Any:
         """What of a result may go on the bus and into the job cache."""
-        function = self._functions.find(call.kind, call.name)
+        function = self._functions.native(call.kind, call.name)
         if call.retcode and isinstance(value, str):
             return masked(value) if holds_private_key(value) else value
         if function and function.secret:

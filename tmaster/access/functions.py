@@ -2,10 +2,10 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from tmaster.access.auth import Operator
 from tmaster.errors import BadMessage, TmasterError
@@ -75,7 +75,12 @@ class FunctionCall:
         return result
 
 
-Fallback = Callable[[FunctionCall, Sequence[Any], Mapping[str, Any]], Awaitable[Any]]
+class Fallback(Protocol):
+    """The functions of custom modules, and Salt's."""
+
+    def replaces(self, kind: Kind, name: str) -> bool: ...
+
+    async def run(self, call: FunctionCall, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any: ...
 
 
 @dataclass(frozen=True)
@@ -124,14 +129,23 @@ class Functions:
         self._functions["wheel", check_name(name)] = _function(run, secret, blocking)
 
     def set_fallback(self, fallback: Fallback) -> None:
-        """It gets every call of a name that was not added."""
+        """It gets every call of a name that was not added, or that it replaces."""
         self._fallback = fallback
 
     def names(self, kind: Kind) -> list[str]:
         return sorted(name for own_kind, name in self._functions if own_kind == kind)
 
-    def find(self, kind: Kind, name: str) -> Function | None:
+    def signatures(self) -> dict[str, dict[str, str]]:
+        kinds: tuple[Kind, ...] = ("runner", "wheel")
+        return {kind: {name: str(self._functions[kind, name].signature) for name in self.names(kind)} for kind in kinds}
+
+    def native(self, kind: Kind, name: str) -> Function | None:
         return self._functions.get((kind, name))
+
+    def find(self, kind: Kind, name: str) -> Function | None:
+        """The native function, unless a custom module replaces it."""
+        function = self.native(kind, name)
+        return None if function and self._fallback and self._fallback.replaces(kind, name) else function
 
     async def invoke(self, call: FunctionCall, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         """With no access check: that is the job of `Operations`."""
@@ -139,7 +153,7 @@ class Functions:
         if function is None:
             if self._fallback is None:
                 raise UnknownFunction(f"'{call.name}' is not available.")
-            return await self._fallback(call, args, kwargs)
+            return await self._fallback.run(call, args, kwargs)
         kwargs = function.taken(kwargs, call.optional)
         try:
             function.signature.bind(*args, **kwargs)

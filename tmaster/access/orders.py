@@ -78,6 +78,7 @@ class FunctionResult:
     success: bool
     retcode: int = 0
     fun_args: list[Any] = field(default_factory=list)  # Without their secrets.
+    shown: Any = field(default=None, repr=False)  # The value as events may carry it.
 
     def to_wire(self) -> dict[str, Any]:
         """Salt's reply to `wheel`."""

@@ -17,6 +17,7 @@ from tmaster.config.automation import AutomationConfig
 from tmaster.config.schedule import Period, ScheduledJob, moment
 from tmaster.content.pool.site import Site
 from tmaster.errors import TmasterError
+from tmaster.fleet.events import EventBus
 from tmaster.runtime.clock import wall_time
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
@@ -25,6 +26,7 @@ from tmaster.runtime.tasks import Tasks
 OPERATOR = "Schedule"
 START_DELAY_SECONDS = 1.0  # The listeners open after this service starts.
 MAX_SLEEP_SECONDS = 60.0
+SKIP_EXPLICIT_SECONDS = 60  # Salt skips what falls due within one of its loops from that time.
 
 _DAY = datetime.timedelta(days=1)
 
@@ -48,6 +50,7 @@ class Scheduler(Service):
         clock: IReactorTime,
         operations: Operations,
         site: Site,
+        events: EventBus,
         tasks: Tasks,
         metrics: Metrics,
         master_id: str,
@@ -58,6 +61,7 @@ class Scheduler(Service):
         self._clock = clock
         self._operations = operations
         self._site = site
+        self._events = events
         self._tasks = tasks
         self._master_id = master_id
         self._is_leader = is_leader
@@ -131,6 +135,8 @@ class Scheduler(Service):
             return "" if job.range.invert else job.skip_function
         if job.skip_during_range and self._within(job.skip_during_range, now):
             return job.skip_function
+        if any(0 <= now - self._moment(words, now) < SKIP_EXPLICIT_SECONDS for words in job.skip_explicit):
+            return job.skip_function
         return job.function
 
     def _within(self, period: Period, now: float) -> bool:
@@ -157,36 +163,43 @@ class Scheduler(Service):
             times = cron_times(job.cron, self._local(now))
         else:
             times = iter(sorted(self._moment(words, now, days) for words in job.when for days in (0, 1)))
-        return next((time for time in times if time > now), math.inf) + random.uniform(*job.splay)
+        regular = next((time for time in times if time > now), math.inf) + random.uniform(*job.splay)
+        explicit = (self._moment(words, now) for words in job.run_explicit)
+        return min([regular, *(time for time in explicit if time > now)])
 
     async def _run(self, job: ScheduledJob, function: str) -> None:
         self._running[job.name] += 1
         try:
             operator = self._operations.system_operator(OPERATOR)
-            outcome = await self._operations.run_runner(operator, function, job.args, job.kwargs)
+            about = {f"__pub_{name}": value for name, value in self._about(job, function).items()}
+            outcome = await self._operations.start_function(
+                "runner", operator, function, job.args, {**job.kwargs, **about}, optional=about
+            ).finished
         finally:
             self._running[job.name] -= 1
         self._runs.inc(job.name, "success" if outcome.success else "failure")
         if not outcome.success:
             self._log.error("the scheduled job {job!r} failed, as job {jid}", job=job.name, jid=outcome.jid)
+        if job.return_job:
+            shown = {"fun_args": outcome.fun_args, "return": outcome.shown}
+            self._events.fire("__schedule_return", self._about(job, function) | _ending(outcome) | shown)
         for returner in dict.fromkeys((*job.returners, *self._config.schedule_returner)):
             try:
                 await self._site.call("returner", f"{returner}.returner", [self._result(job, function, outcome)])
             except TmasterError as error:
                 self._log.error("the result of {job!r} was not returned: {error}", job=job.name, error=error)
 
+    def _about(self, job: ScheduledJob, function: str) -> dict[str, Any]:
+        metadata = {name: value for name, value in job.for_returners.items() if name == "metadata"}
+        return {"id": self._master_id, "fun": function, "schedule": job.name, **metadata}
+
     def _result(self, job: ScheduledJob, function: str, outcome: FunctionResult) -> dict[str, Any]:
-        return {
-            **job.for_returners,
-            "id": self._master_id,
-            "fun": function,
-            "fun_args": [*job.args, *([job.kwargs] if job.kwargs else [])],
-            "schedule": job.name,
-            "jid": outcome.jid,
-            "return": outcome.value,
-            "retcode": outcome.retcode,
-            "success": outcome.success,
-        }
+        whole = {"fun_args": [*job.args, *([job.kwargs] if job.kwargs else [])], "return": outcome.value}
+        return {**job.for_returners, **self._about(job, function), **_ending(outcome), **whole}
+
+
+def _ending(outcome: FunctionResult) -> dict[str, Any]:
+    return {"jid": outcome.jid, "retcode": outcome.retcode, "success": outcome.success}
 
 
 def cron_times(line: str, after: datetime.datetime) -> Iterator[float]:

@@ -14,7 +14,7 @@ _SHARED = ("enabled", "splay", "skip_function", "skip_during_range")  # Beside t
 JOB_KEYS = (
     *(*_UNITS, *_SHARED, "function", "args", "kwargs", "name", "cron", "when", "once", "once_fmt", "run_on_start"),
     *("maxrunning", "jid_include", "after", "until", "range", "run_after_skip_range", "returner", "metadata"),
-    *("return_config", "return_kwargs", "dry_run"),
+    *("return_config", "return_kwargs", "dry_run", "run_explicit", "skip_explicit", "return_job"),
 )
 _SOME_DAY = datetime.datetime(2000, 1, 1)
 
@@ -47,6 +47,9 @@ class ScheduledJob:
     skip_during_range: Period | None
     skip_function: str
     run_after_skip_range: bool
+    run_explicit: tuple[str, ...]
+    skip_explicit: tuple[str, ...]
+    return_job: bool
     returners: tuple[str, ...]
     for_returners: Mapping[str, Any] = field(repr=False)
     ignored: tuple[tuple[str, str], ...]  # The entry and the key of each setting that has no effect.
@@ -89,6 +92,7 @@ def _job(name: str, shared: Mapping[str, Any], entry: Any) -> ScheduledJob:
         raise _lacking("expected exactly one of an interval (seconds, minutes, hours, days), cron, when and once", left)
     enabled = take("enabled", flag, True) and (shared.get("enabled") is None or flag(shared["enabled"]))
     maxrunning = take("maxrunning", integer(1), 1)
+    left.pop("persist", None)  # It tells `schedule.add` to save a job, and this one is saved.
     passed_on = {"metadata": "metadata", "return_config": "ret_config", "return_kwargs": "ret_kwargs"}
     return ScheduledJob(
         name=take("name", text, name),
@@ -108,6 +112,9 @@ def _job(name: str, shared: Mapping[str, Any], entry: Any) -> ScheduledJob:
         skip_during_range=take("skip_during_range", _period, None),
         skip_function=take("skip_function", _runner, ""),
         run_after_skip_range=take("run_after_skip_range", flag, False),
+        run_explicit=take("run_explicit", list_of(_explicit), ()),
+        skip_explicit=take("skip_explicit", list_of(_explicit), ()),
+        return_job=take("return_job", lambda value: value == "nocache" or flag(value), True),
         returners=take("returner", list_of(text), ()),
         for_returners={theirs: left.pop(ours) for ours, theirs in passed_on.items() if ours in left},
         ignored=tuple((name, str(key)) for key in left),
@@ -152,6 +159,12 @@ def _once(value: Any, format: str) -> str:
         return datetime.datetime.strptime(text(value), format).isoformat()
     except ValueError:
         raise BadValue(f"{value!r} does not have the form {format}; write it so, or set once_fmt") from None
+
+
+def _explicit(value: Any) -> str:
+    if not isinstance(value, Mapping) or not {"time", "time_fmt"} <= value.keys():
+        raise BadValue("expected a map with a time and a time_fmt")
+    return _once(value["time"], text(value["time_fmt"]))
 
 
 def _period(value: Any) -> Period:

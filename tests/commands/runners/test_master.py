@@ -23,6 +23,12 @@ class ConfigTests(FunctionTestCase):
         self.assertNotIn(b"marker", self.everything_written())
         self.assertEqual(self.runner("config.get", "site:urls:0"), "https://**********@host/")
 
+    def test_a_template_gets_a_secret_as_it_is(self):
+        self.start(site={"api_token": "marker"})
+        (self.master.pillars / "top.sls").write_text("base: {'*': [a]}")
+        (self.master.pillars / "a.sls").write_text("a: {{ salt.saltutil.runner('config.get', ['site:api_token']) }}")
+        self.assertEqual(self.master.enrol("web").pillar, {"a": "marker"})
+
 
 class FileServerTests(FunctionTestCase):
     def setUp(self):
@@ -34,7 +40,7 @@ class FileServerTests(FunctionTestCase):
 
     def test_lists(self):
         self.assertEqual(self.runner("fileserver.envs"), ["base"])
-        self.assertEqual(self.runner("fileserver.envs", sources=True), {"roots": ["base"]})
+        self.assertEqual(self.runner("fileserver.envs", sources=True), ["roots"])
         self.assertEqual(self.runner("fileserver.file_list"), ["alias.sls", "app/init.sls"])
         self.assertEqual(self.runner("fileserver.file_list", backend="-roots"), [])
         self.assertIn("app", self.runner("fileserver.dir_list", "base"))
@@ -46,7 +52,7 @@ class FileServerTests(FunctionTestCase):
         self.assertEqual(self.runner("fileserver.clear_file_list_cache"), {"roots": ["base"]})
         self.assertEqual(self.runner("fileserver.clear_file_list_cache", "other"), {})
         self.assert_refused("'svn'", "runner", "fileserver.update", "svn")
-        self.assert_refused("no update locks", "runner", "fileserver.lock")
+        self.assertEqual(self.runner("fileserver.lock"), "No locks were set")
         self.assert_refused("no git pillar remote", "runner", "git_pillar.update")
 
 
@@ -75,6 +81,14 @@ class OtherTests(FunctionTestCase):
         self.assert_refused("Oops: on purpose", "wheel", "error.error", "Oops", "on purpose")
 
 
+class ReplacementTests(FunctionTestCase):
+    def test_a_custom_runner_replaces_the_native_one_of_its_name(self):
+        self.start(runner_dirs=[str(self.folder)])
+        self.assertEqual(self.runner("manage.present"), [])
+        (self.folder / "manage.py").write_text("def present(rack=1): return rack")
+        self.assertEqual((self.runner("manage.present", rack=7), self.runner("manage.not_present")), (7, []))
+
+
 class ExternalJobTests(FunctionTestCase):
     OLD, OLDER = "20200102000000000000", "20200101000000000000"
     RETURNER = f"""
@@ -95,6 +109,16 @@ def get_jids(): return {{"{OLDER}": {{"Function": "cmd.run"}}, "{OLD}": {{"Funct
         self.assertEqual(self.runner("jobs.lookup_jid", self.OLD), {"web": "then"})
         self.assertNotIn("marker", repr(self.runner("jobs.list_job", self.OLD)))
         self.assertIn("Error", self.runner("jobs.list_job", self.OLDER))
+        self.assertEqual(list(self.runner("jobs.list_jobs"))[:2], [self.OLDER, self.OLD])
+        self.assertEqual(
+            [job["Function"] for job in self.runner("jobs.list_jobs_filter", 1)], ["runner.jobs.list_jobs"]
+        )
+
+    def test_the_masters_own_jobs_are_listed_while_the_returner_fails(self):
+        self.RETURNER += "def get_jids(): raise OSError('down')"
+        self.start(master_job_cache="db")
+        self.runner("test.arg")
+        self.assertEqual([job["Function"] for job in self.runner("jobs.list_jobs").values()], ["runner.test.arg"])
 
     def test_ext_source(self):
         self.start()

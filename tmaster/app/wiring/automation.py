@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tmaster.access import Operations
+from tmaster.automation.custom_runners import CustomRunners
 from tmaster.automation.engines import Supervisor
 from tmaster.automation.event_return import EventReturn
 from tmaster.automation.job_mirror import ReturnerMirror
@@ -14,9 +15,9 @@ from tmaster.automation.reactor.manage import ManageEvents, ReactionRunners
 from tmaster.automation.reactor.performer import Performer
 from tmaster.automation.reactor.service import Reactions, Render
 from tmaster.automation.schedule import Scheduler
-from tmaster.automation.site_runners import SiteRunners
 from tmaster.automation.stats import Stats
 from tmaster.config.model import Config
+from tmaster.content.pool.folders import site_folders
 from tmaster.errors import TmasterError
 from tmaster.fleet.jobs.cache import JobCache
 from tmaster.runtime.service import Lifecycle
@@ -56,6 +57,7 @@ def build_automation(
         clock=base.reactor,
         operations=operations,
         site=workers.site,
+        events=base.events,
         tasks=base.tasks,
         metrics=base.metrics,
         master_id=process.id,
@@ -63,7 +65,8 @@ def build_automation(
     )
     runners = ReactionRunners(reactions)
     runners.register(operations.functions)
-    SiteRunners(workers.site, base.config.workers.runner_seconds).register(operations.functions)
+    folders = site_folders(base.config.workers, process.state_dir / "site")
+    CustomRunners(workers.site, folders, base.config.workers.runner_seconds).register(operations.functions)
     manage = ManageEvents(runners, operations, base.events, base.tasks)
 
     activity = ActivityLog(base.config.logs, base.events, base.reactor)

@@ -7,6 +7,7 @@ from tmaster.access import Operations
 from tmaster.access.auth import PresentedCredentials
 from tmaster.access.functions import Functions
 from tmaster.config.automation import Rule
+from tmaster.config.schema import flag
 from tmaster.errors import AuthorizationError, BadMessage
 from tmaster.fleet.events import BusEvent, EventBus, Origin
 from tmaster.runtime.tasks import Tasks
@@ -53,7 +54,7 @@ class ReactionRunners:
         return self._reactions.is_leader
 
     def set_leader(self, value: Any = True) -> bool:
-        self._reactions.is_leader = bool(value)
+        self._reactions.is_leader = flag(value or False)
         return self._reactions.is_leader
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any, TypeVar
 
+from tmaster.access import low
 from tmaster.access.functions import BadArguments
 from tmaster.config import schema
 
@@ -24,16 +25,16 @@ def maybe_text(name: str, value: Any) -> str | None:
 
 
 def flag(name: str, value: Any) -> bool:
-    return value is not None and parsed(name, schema.flag, value)
+    return value not in (None, "") and parsed(name, schema.flag, value)
 
 
 def seconds(name: str, value: Any) -> float | None:
     """None stands for the configured default, and so does 0."""
-    return parsed(name, schema.maybe(schema.number(0, 86400)), value) or None
+    return parsed(name, schema.maybe(low.seconds), value or None) or None
 
 
 def mapping(name: str, value: Any) -> dict[Any, Any]:
-    if value is not None and not isinstance(value, dict):
+    if value and not isinstance(value, dict):
         raise BadArguments(f"Argument {name!r}: expected a map, found {schema.describe(value)}.")
     return value or {}
 

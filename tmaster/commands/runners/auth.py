@@ -18,13 +18,15 @@ class AuthRunners:
         functions.add_runner("auth.mk_token", self.mk_token, secret=True)
         functions.add_runner("auth.del_token", self.del_token)
 
-    async def mk_token(
-        self, call: FunctionCall, *, username: Any, password: Any, eauth: Any, token_expire: Any = None
-    ) -> dict[str, Any] | str:
+    async def mk_token(self, call: FunctionCall, /, **load: Any) -> dict[str, Any] | str:
         """Empty text for a failed login, as in Salt."""
-        credentials = PresentedCredentials.from_load({"username": username, "password": password, "eauth": eauth})
+        credentials = PresentedCredentials.from_load(
+            {name: load.get(name) for name in ("username", "password", "eauth")}
+        )
         try:
-            return (await self._logins.make_token(credentials, call.operator.address, token_expire)).to_wire()
+            return (
+                await self._logins.make_token(credentials, call.operator.address, load.get("token_expire"))
+            ).to_wire()
         except AuthenticationError:
             return ""
 

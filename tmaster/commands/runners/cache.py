@@ -1,6 +1,6 @@
 """`cache.*`: the grains, pillar and mine of a target's minions."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 from tmaster.access import JobRequest
@@ -43,42 +43,23 @@ class CacheRunners:
         functions.add_runner("pillar.show_pillar_cache", self.show_pillar_cache, secret=True)
         functions.add_runner("pillar.clear_pillar_cache", self.clear_pillar_cache)
 
-    async def grains(
-        self,
-        call: FunctionCall,
-        tgt: Any = None,
-        tgt_type: Any = "glob",
-        *,
-        use_cached_grains: Any = True,
-        grains_fallback: Any = False,
-    ) -> ByMinion:
-        minions = await self._minions(tgt, tgt_type)
-        return await self._grains(call, minions, use_cached_grains, grains_fallback)
+    async def grains(self, call: FunctionCall, /, tgt: Any = None, tgt_type: Any = "glob", **kwargs: Any) -> ByMinion:
+        return await self._grains(call, await self._minions(tgt, tgt_type), kwargs)
 
-    async def pillar(
-        self,
-        call: FunctionCall,
-        tgt: Any = None,
-        tgt_type: Any = "glob",
-        *,
-        use_cached_pillar: Any = True,
-        pillar_fallback: Any = False,
-        use_cached_grains: Any = True,
-        grains_fallback: Any = False,
-    ) -> ByMinion:
+    async def pillar(self, call: FunctionCall, /, tgt: Any = None, tgt_type: Any = "glob", **kwargs: Any) -> ByMinion:
         async def compiled(minions: list[str]) -> ByMinion:
-            grains = await self._grains(call, minions, use_cached_grains, grains_fallback)
+            grains = await self._grains(call, minions, kwargs)
             return {minion: await self._compile(minion, own) for minion, own in grains.items() if own}
 
         return await _cached_or_live(
             await self._minions(tgt, tgt_type),
             lambda minions: self._data.documents(Document.PILLAR, minions),
             compiled,
-            prefer_cached=arguments.flag("use_cached_pillar", use_cached_pillar),
-            fall_back=arguments.flag("pillar_fallback", pillar_fallback),
+            "pillar",
+            kwargs,
         )
 
-    async def mine(self, tgt: Any = None, tgt_type: Any = "glob") -> ByMinion:
+    async def mine(self, /, tgt: Any = None, tgt_type: Any = "glob", **ignored: Any) -> ByMinion:
         minions = await self._minions(tgt, tgt_type)
         return {minion: {} for minion in minions} | await self._data.documents(Document.MINE, minions)
 
@@ -101,24 +82,24 @@ class CacheRunners:
         facts = self._deleting(Document.GRAINS, Document.PILLAR)
         return await self._clear(tgt, tgt_type, facts, self._mine.flush)
 
-    async def show_pillar_cache(self, minion: Any = "*") -> ByMinion:
+    async def show_pillar_cache(self, /, minion: Any = "*", **ignored: Any) -> ByMinion:
         """As in 3008, where the pillar cache and the minion data cache are one."""
         return await self._data.documents(Document.PILLAR, await self._minions(minion, "glob"))
 
-    async def clear_pillar_cache(self, minion: Any = "*") -> bool:
+    async def clear_pillar_cache(self, /, minion: Any = "*", **ignored: Any) -> bool:
         await self._pillar.cache.clear(str(minion))
         return await self.clear_pillar(minion)
 
-    def clear_git_lock(self, role: Any, remote: Any = None, type: Any = None) -> str:
+    def clear_git_lock(self, /, role: Any, remote: Any = None, **ignored: Any) -> str:
         """tmaster's git caches have no lock files that could be left behind."""
-        if role not in ("gitfs", "git_pillar"):
-            raise BadArguments("Argument 'role': expected gitfs or git_pillar.")
+        if role not in ("gitfs", "git_pillar", "winrepo"):
+            raise BadArguments("Argument 'role': expected gitfs, git_pillar or winrepo.")
         return "No locks were removed"
 
     async def _minions(self, tgt: Any, tgt_type: Any) -> list[str]:
         return (await self._resolver.resolve(Target("*") if tgt is None else Target(tgt, tgt_type))).minions
 
-    async def _grains(self, call: FunctionCall, minions: list[str], use_cached: Any, fall_back: Any) -> ByMinion:
+    async def _grains(self, call: FunctionCall, minions: list[str], kwargs: Mapping[str, Any]) -> ByMinion:
         async def asked(minions: list[str]) -> ByMinion:
             returns = (await call.gather(JobRequest(Target(minions, "list"), "grains.items"))).returns
             return {name: grains for name, each in returns.items() if isinstance(grains := each.get("return"), dict)}
@@ -127,8 +108,8 @@ class CacheRunners:
             minions,
             lambda minions: self._data.documents(Document.GRAINS, minions),
             asked,
-            prefer_cached=arguments.flag("use_cached_grains", use_cached),
-            fall_back=arguments.flag("grains_fallback", fall_back),
+            "grains",
+            kwargs,
         )
 
     async def _compile(self, minion: str, grains: dict[Any, Any]) -> Any:
@@ -148,8 +129,10 @@ class CacheRunners:
 
 
 async def _cached_or_live(
-    minions: list[str], cached: Lookup, live: Lookup, *, prefer_cached: bool, fall_back: bool
+    minions: list[str], cached: Lookup, live: Lookup, kind: str, kwargs: Mapping[str, Any]
 ) -> ByMinion:
+    prefer_cached = arguments.flag(f"use_cached_{kind}", kwargs.get(f"use_cached_{kind}", True))
+    fall_back = arguments.flag(f"{kind}_fallback", kwargs.get(f"{kind}_fallback"))
     first, second = (cached, live) if prefer_cached else (live, cached)
     found = await first(minions) if minions else {}
     if fall_back and (lacking := [minion for minion in minions if not found.get(minion)]):

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Callable, Mapping, Set
 from typing import Any
 
-from tmaster.access.functions import Functions
+from tmaster.access.functions import FunctionCall, Functions
 from tmaster.access.masking import masked
 from tmaster.config.model import Config
 from tmaster.config.schema import options_of
@@ -22,8 +22,9 @@ class ConfigRunners:
         functions.add_runner("config.get", self.get)
         functions.add_runner("test.get_opts", lambda: visible_options(self._current()))
 
-    def get(self, key: Any, default: Any = "", delimiter: Any = ":") -> Any:
-        found: Any = visible_options(self._current())
+    def get(self, call: FunctionCall, key: Any, default: Any = "", delimiter: Any = ":") -> Any:
+        """A template's call has no job, so nothing of it is recorded, and the template has `opts` anyway."""
+        found: Any = visible_options(self._current()) if call.jid else self._current().opts
         for part in arguments.text("key", key).split(arguments.text("delimiter", delimiter) or ":"):
             if found == HIDDEN:
                 break

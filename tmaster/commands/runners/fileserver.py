@@ -36,9 +36,9 @@ class FileServerRunners:
     async def update_git_pillar(self, branch: Any = None, repo: Any = None) -> dict[str, bool | None]:
         return await self._git_pillar.update(arguments.maybe_text("branch", branch), arguments.maybe_text("repo", repo))
 
-    async def envs(self, backend: Any = None, sources: Any = False) -> list[str] | dict[str, list[str]]:
-        if arguments.flag("sources", sources):
-            return await self._envs_by_backend(backend)
+    async def envs(self, backend: Any = None, sources: Any = False) -> list[str]:
+        if arguments.flag("sources", sources):  # Salt sorts its map of them, which leaves the back ends' names.
+            return sorted(await self._envs_by_backend(backend))
         return sorted(await self._server.envs(arguments.names("backend", backend)))
 
     async def file_list(self, saltenv: Any = "base", backend: Any = None) -> list[str]:
@@ -53,8 +53,8 @@ class FileServerRunners:
     async def symlink_list(self, saltenv: Any = "base", backend: Any = None) -> dict[str, str]:
         return dict((await self._listing(saltenv, backend)).links)
 
-    async def update(self, call: FunctionCall, backend: Any = None, remotes: Any = None) -> bool:
-        chosen = arguments.names("remotes", remotes) or None
+    async def update(self, call: FunctionCall, /, backend: Any = None, **kwargs: Any) -> bool:
+        chosen = arguments.names("remotes", kwargs.get("remotes")) or None
         updated = await self._server.update(arguments.names("backend", backend), chosen)
         call.retcode = 0 if updated else 1
         return updated
@@ -78,8 +78,10 @@ class FileServerRunners:
         """tmaster's git caches have no lock files that could be left behind."""
         return "No locks were removed"
 
-    def lock(self, backend: Any = None, remote: Any = None) -> None:
+    async def lock(self, backend: Any = None, remote: Any = None) -> str:
         """Salt's own would lock a cache that tmaster does not use, and report success."""
+        if "gitfs" not in await self._envs_by_backend(backend):
+            return "No locks were set"
         raise TmasterError("tmaster has no update locks; to hold a remote still, map its environment to a commit")
 
     async def _listing(self, saltenv: Any, backend: Any) -> Listing:

@@ -20,6 +20,7 @@ class FleetRunners:
     def register(self, functions: Functions) -> None:
         functions.add_runner("master.minions", self.minions)
         functions.add_runner("master.preview", self.preview)
+        functions.add_runner("master.functions", functions.signatures)
 
     def minions(self) -> dict[str, dict[str, Any]]:
         connected = self._presence.connected()

@@ -1,13 +1,17 @@
 """`jobs.*`: the job cache, and what is running."""
 
 import datetime
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+from twisted.logger import Logger
 
 from tmaster.access import JobRequest
 from tmaster.access.functions import BadArguments, FunctionCall, Functions
 from tmaster.automation.returner_jobs import ReturnerJobs
 from tmaster.config.schema import integer
+from tmaster.content.pool import NoSuchFunction
+from tmaster.errors import TmasterError
 from tmaster.fleet.events import BusEvent, Origin
 from tmaster.fleet.jobs.cache import JobCache
 from tmaster.fleet.jobs.ids import time_of
@@ -17,14 +21,18 @@ from tmaster.storage.jobs import JobFilter, StoredJob
 
 from . import arguments
 
+T = TypeVar("T")
 Summary = dict[str, Any]
+Jobs = JobCache | ReturnerJobs
 
 _MAX_ACTIVE_JOBS_PER_MINION = 1000
 _LOCAL = "local_cache"
 
 
 class JobRunners:
-    """A job that the master's own cache lacks is sought in the returner `external`, whose records may be older."""
+    """The returner `external` is read beside the master's own cache: it may have older jobs, and other masters'."""
+
+    _log = Logger()
 
     def __init__(self, cache: JobCache, returner: Callable[[str], ReturnerJobs], external: str) -> None:
         self._cache = cache
@@ -166,17 +174,33 @@ class JobRunners:
         self, call: FunctionCall, wanted: JobFilter, source: Any, display_progress: Any
     ) -> list[StoredJob]:
         _progress(call, display_progress, f"Querying returner {source or _LOCAL} for jobs.")
-        return await self._source(source).search(wanted)
+        found = await self._read(source, lambda jobs: jobs.search(wanted))
+        by_jid = {job.jid: job for jobs in reversed(found) for job in jobs}
+        return [by_jid[jid] for jid in sorted(by_jid, reverse=True)][: wanted.limit]
 
     async def _details(self, jid: str, source: Any) -> Summary:
-        jobs = self._source(source)
-        job = await jobs.load(jid)
-        if job is None and not source and (external := self._source(self._external)) is not jobs:
-            jobs, job = external, await external.load(jid)
-        unknown = {"Error": "Cannot contact returner or no job with this jid", "StartTime": time_of(jid)}
-        return (summary_of(job) if job else unknown) | {"Result": await jobs.returns(jid)}
+        async def read(jobs: Jobs) -> tuple[StoredJob | None, dict[str, Any]]:
+            return await jobs.load(jid), await jobs.returns(jid)
 
-    def _source(self, source: Any) -> JobCache | ReturnerJobs:
+        found = await self._read(source, read)
+        job = next((job for job, _ in found if job), None)
+        results = {minion: result for _, returns in reversed(found) for minion, result in returns.items()}
+        unknown = {"Error": "Cannot contact returner or no job with this jid", "StartTime": time_of(jid)}
+        return (summary_of(job) if job else unknown) | {"Result": results}
+
+    async def _read(self, source: Any, read: Callable[[Jobs], Awaitable[T]]) -> list[T]:
+        """What each source gives, the master's own first. That one still answers while the returner is down."""
+        found = [await read(self._source(source))]
+        if not source and self._external not in ("", _LOCAL):
+            try:
+                found.append(await read(self._returner(self._external)))
+            except NoSuchFunction:
+                pass  # Many returners only write.
+            except TmasterError as error:
+                self._log.error("jobs are missing from an answer: {error!r}", error=str(error))
+        return found
+
+    def _source(self, source: Any) -> Jobs:
         name = arguments.maybe_text("ext_source", source) or _LOCAL
         if not name.isidentifier():
             raise BadArguments("Argument 'ext_source': expected the name of a returner.")

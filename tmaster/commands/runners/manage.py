@@ -5,13 +5,14 @@ from typing import Any
 
 from tmaster.access import JobRequest
 from tmaster.access.functions import FunctionCall, Functions
+from tmaster.errors import TmasterError
 from tmaster.fleet.keys.directory import KeyDirectory
 from tmaster.fleet.minions.presence import Presence
 from tmaster.sansio.targeting import Target
 
 from . import arguments
 
-# What `manage.versions` gives as the master's version: the newest release whose minions tmaster is tested with.
+# The master's version where it has no Salt: the newest release whose minions tmaster is tested with.
 SALT_RELEASE = "3008.4"
 
 _PRESENT = ("present", "joined", "allowed", "alived", "reaped")
@@ -73,13 +74,17 @@ class ManageRunners:
 
     async def versions(self, call: FunctionCall) -> dict[str, Any]:
         gathered = await call.gather(JobRequest(Target("*"), "test.version"))
+        try:
+            own = await call.runner("salt.cmd", "test.version")
+        except TmasterError:
+            own = SALT_RELEASE
         groups: dict[str, Any] = {}
         for minion in sorted({*gathered.minions, *gathered.returns}):
             answer = gathered.returns.get(minion, {})
             version = None if answer.get("retcode") else answer.get("return")
             release = _release(version)
-            groups.setdefault(_standing(release), {})[minion] = version if release else False
-        return groups | {"Master": SALT_RELEASE}
+            groups.setdefault(_standing(release, _release(own)), {})[minion] = version if release else False
+        return groups | {"Master": own}
 
     def list_state(self, subset: Any = None, show_ip: Any = False) -> list[str] | dict[str, str | None]:
         connected = self._presence.connected()
@@ -99,9 +104,9 @@ def _release(version: object) -> tuple[int, ...]:
     return (*(int(number or 0) for number in found.groups()[:3]), not found[4]) if found else ()
 
 
-def _standing(release: tuple[int, ...]) -> str:
+def _standing(release: tuple[int, ...], own: tuple[int, ...]) -> str:
     if not release:
         return "Minion offline"
-    if release == (own := _release(SALT_RELEASE)):
+    if release == own:
         return "Up to date"
     return "Minion requires update" if release < own else "Minion newer than master"

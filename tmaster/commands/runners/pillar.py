@@ -31,7 +31,7 @@ class PillarRunners:
         return await self._service.run("pillar.show", _within(subject, saltenv, pillarenv), explain=key)
 
     async def show_pillar(
-        self, minion: str = "*", saltenv: str = "base", pillarenv: str | None = None, **grains: Any
+        self, /, minion: str = "*", saltenv: str = "base", pillarenv: str | None = None, **grains: Any
     ) -> Any:
         """The pillar that a minion would get, secrets included. Other arguments stand in for its grains."""
         packed, _ = await self._service.run("pillar", _within(await self._subject(minion, grains), saltenv, pillarenv))

@@ -2,6 +2,7 @@
 
 import binascii
 import os
+import pwd
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,9 @@ from tmaster.storage.key_store import KeyState
 
 from .key import MAX_KEY_FILE_BYTES
 
-_bits = integer(2048, 8192)
+
+def _bits(value: Any) -> int:
+    return max(2048, integer(0, 8192)(value))  # Raised, as before 3008.
 
 
 class KeyPairWheel:
@@ -65,8 +68,10 @@ class KeyPairWheel:
         await self._keys.put(minion, pair["pub"])
         return pair
 
-    def gen_keys(self, keydir: Any = None, keyname: Any = None, keysize: Any = None) -> str:
+    def gen_keys(self, keydir: Any = None, keyname: Any = None, keysize: Any = None, user: Any = None) -> str:
         """The fingerprint of that pair, which is made unless it exists."""
+        if user and user != pwd.getpwuid(os.geteuid()).pw_name:
+            raise BadArguments("Argument 'user': files in pki_dir belong to the master's own account.")
         name = arguments.maybe_text("keyname", keyname) or "minion"
         if not is_minion_id(name):
             raise BadArguments("Argument 'keyname': expected a file's name, without a folder.")

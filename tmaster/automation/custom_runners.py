@@ -1,22 +1,34 @@
-"""Runners and wheel functions that are not native: the site's own, and then Salt's."""
+"""Runners and wheel functions that are not native: those of custom modules, and then Salt's."""
 
+import contextlib
+import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from tmaster.access.auth import Proof
-from tmaster.access.functions import FunctionCall, Functions, UnknownFunction
+from tmaster.access.functions import FunctionCall, Functions, Kind, UnknownFunction
 from tmaster.content.pool import NoSuchFunction
 from tmaster.content.pool.site import Site
 
 
-class SiteRunners:
-    def __init__(self, site: Site, deadline: float) -> None:
+class CustomRunners:
+    def __init__(self, site: Site, folders: Mapping[str, Sequence[str]], deadline: float) -> None:
+        self._folders = folders
         self._site = site
         self._deadline = deadline
 
     def register(self, functions: Functions) -> None:
-        functions.set_fallback(self.run)
+        functions.set_fallback(self)
         functions.add_runner("salt.cmd", self.execution_function)
+
+    def replaces(self, kind: Kind, name: str) -> bool:
+        """Sites patch a runner with a copy of its file. Elsewhere this costs the reactor a few failed opens."""
+        module, _, function = name.partition(".")
+        for folder in self._folders[kind]:
+            with contextlib.suppress(OSError):
+                return bool(re.search(rf"(?m)^def {function}_?\(".encode(), Path(folder, f"{module}.py").read_bytes()))
+        return False
 
     async def run(self, call: FunctionCall, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return await self._run(call, call.kind, call.name, args, kwargs)
