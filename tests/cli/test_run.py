@@ -141,7 +141,13 @@ class RunTests(Case):
         self.assertIn("Never started on web2, web3", err.getvalue())
 
 
-class SignalTests(Case):
+class EarlyEndTests(Case):
+    def test_a_refused_step_was_never_started(self):
+        self.master.on_publish = lambda _, load: load["tgt"] == ["web1"] and self.master.refusals.update(publish="No")
+        status, out, err = self.command("*", "cmd.run", "-sb1")
+        self.assertEqual((status, out), (1, "web1:\n    same\n"))
+        self.assertIn("Never started on web2, web3.", err)
+
     def interrupt_at(self, minion, number):
         self.addCleanup(signal.signal, number, signal.signal(number, signal.SIG_DFL))
         self.master.on_publish = lambda _, load: load["tgt"] == [minion] and signal.raise_signal(number)

@@ -17,7 +17,7 @@ from tmaster.sansio.find_job import FIND_JOB, FindJobWaiter
 from tmaster.sansio.plan import TRIES, Plan, share_of
 from tmaster.sansio.wire.events import TRIMMED
 
-from .errors import NoMinions, Unreachable
+from .errors import MasterDown, NoMinions, Unreachable
 from .jobs import Order, Published, Result, Status, result_of
 from .master import MasterCommands
 from .watch import JobWatch, PassedOn, cached_answers
@@ -259,6 +259,10 @@ class Batch(Run):
                 sent = self._master.publish(self._order._replace(target=step))
             except NoMinions:
                 self._results += (Result(minion, Status.UNKNOWN) for minion in step)
+            except TmasterError as error:
+                if isinstance(error, MasterDown) or not isinstance(error, Unreachable):  # Surely not sent.
+                    plan.put_back(step)
+                raise
             else:
                 # Also those that seem away or unknown. They may be reconnecting, or below a syndic.
                 self._follow(sent, _OpenJob(sent.jid), set(step))

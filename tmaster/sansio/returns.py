@@ -17,6 +17,7 @@ from .wire.names import is_jid
 
 # `salt` takes the first as more minions to wait for, and the second as the master's refusal of the job.
 MASTER_ONLY_FIELDS = ("minions", "error")
+_NOT_PASSED_ON = ("jid", "id", "resource_id", "return", *MASTER_ONLY_FIELDS)
 _ANNOUNCES_FAILED_STATES = ("state.highstate", "state.sls")  # Salt leaves out `state.apply`.
 _MAX_FAILED_STATES = 1000
 _MAX_FUNCTIONS = 1000
@@ -40,20 +41,23 @@ class Return(NamedTuple):
     @classmethod
     def parse(cls, load: Load) -> Self:
         """The load of a `_return`. `minion` is empty, unless it is for a resource of the sender's."""
-        returned = cls.of(check_return(load)["jid"], optional(load, "resource_id", str, ""), load)
-        returned.fields.pop("resource_id", None)
-        return returned
+        return cls.of(check_return(load)["jid"], optional(load, "resource_id", str, ""), load)
 
     @classmethod
     def of(cls, jid: str, minion: str, load: Load) -> Self:
-        fields = dict(load)
-        for name in ("jid", "id", "return", *MASTER_ONLY_FIELDS):
-            fields.pop(name, None)
-        return cls(jid, minion, pack_return(load), fields, bool(retcode_of(load)), *_read_states(load))
+        fields = load.copy()
+        for name in _NOT_PASSED_ON:
+            if name in fields:
+                del fields[name]
+        counts, failed = _read_states(load) if isinstance(load["return"], (dict, list)) else ({}, [])
+        return cls(jid, minion, pack_return(load), fields, bool(retcode_of(load)), counts, failed)
 
-    def event(self) -> Load:
+    def by(self, minion: str) -> "Return":
+        return Return(self.jid, minion, *self[2:])
+
+    def event(self, **more: object) -> Load:
         """The data of its event, without `return`."""
-        return {**self.fields, "jid": self.jid, "id": self.minion}
+        return {**self.fields, "jid": self.jid, "id": self.minion, **more}
 
     def packed_with(self, fields: Load) -> bytes:
         """A map of those fields and `return`."""

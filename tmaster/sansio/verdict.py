@@ -35,6 +35,8 @@ def verdict_of(answer: Answer) -> Verdict:
 
 def retcode_of(answer: Answer) -> int:
     """The failure as one number, and zero for any other verdict."""
+    if answer.get("retcode") == 0 and answer.get("success") is True:  # Nearly every return of a minion.
+        return 0
     answer = _unwrapped(answer)
     codes = _each(answer.get("retcode"))
     if _is_from(answer, "runner.") and isinstance(value := answer.get("return"), dict):

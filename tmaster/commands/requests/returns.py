@@ -72,7 +72,7 @@ class ReturnCommands:
         minion = returned.minion or caller.id
         if self._returns.is_intercepted(caller.id, returned.jid) or not self._may_return_for(caller, minion):
             return None
-        return self._returns.receive(returned._replace(minion=minion))
+        return self._returns.receive(returned.by(minion))
 
     async def _syndic_return(self, caller: Minion, jobs: list[ForwardedJob]) -> None:
         if not self._senders.is_syndic(caller.id):

@@ -58,7 +58,7 @@ class Returns:
             self._returns.inc("repeated")
             return
         self._returns.inc("failed" if returned.has_failed else "succeeded")
-        packed = returned.packed_with(returned.event() | {"_stamp": stamp_at(wall_time(self._clock))})
+        packed = returned.packed_with(returned.event(_stamp=stamp_at(wall_time(self._clock))))
         self._events.relay(PackedEvent(f"salt/job/{returned.jid}/ret/{returned.minion}", packed, Origin.MASTER))
         for result, count in returned.state_counts.items():
             self._states.inc(result, by=count)
