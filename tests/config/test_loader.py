@@ -260,9 +260,13 @@ class SdbTests(LoaderCase):
         self.assertEqual((config.process.loop_interval, config.process.id, config.opts["site"]), (7, "two", [1, None]))
 
     def test_a_reference_is_never_taken_for_the_value(self):
-        self.assertIn("'v' is not supported", self.errors("v: {driver: vault}\nid: sdb://v/x")[0])
+        vault = "v: {driver: vault}\ntmaster: {salt_helper: {enabled: false}}\n"
+        self.assertIn(
+            "id: only Salt can look this up, and the Salt helper is off", self.errors(vault + "id: sdb://v/x")[0]
+        )
+        self.assertIn("it failed", self.errors(vault.replace("enabled: false", "python: 'false'") + "id: sdb://v/x")[0])
         self.assertIn("profile 'nowhere'", self.errors("id: sdb://nowhere/x")[0])
-        self.assertEqual(len(self.load("v: {driver: vault}\nsite: sdb://v/x").warnings), 1)
+        self.assertEqual(len(self.load(vault + "site: sdb://v/x").warnings), 1)
 
 
 class ChangesTests(SynchronousTestCase):

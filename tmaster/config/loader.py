@@ -11,12 +11,14 @@ from . import sdb
 from .catalogue import Catalogue, read_catalogue
 from .digits import check_digits
 from .identity import master_id
+from .installed_salt import find_salt
 from .model import Config, declared_options, sections
 from .names import OURS, check_names, our_groups
 from .paths import derive_paths
 from .schedule import JOB_KEYS, ScheduledJob
 from .schema import BadValue, Option, options_of, suggestion, takes_null
 from .sources import ABSENT, Sources, find, main_file
+from .workers import WorkersConfig
 
 
 def load_config(path: str | os.PathLike[str] | None = None) -> Config:
@@ -54,12 +56,15 @@ def _build(sources: Sources) -> Config:
 
 def _look_up_references(sources: Sources, declared: Mapping[Where, Option]) -> dict[str, Any]:
     def failed(message: str, where: Where) -> None:
-        # A reference must never be taken for the password that it stands for. Site code may look up its own.
+        # Custom modules may look up a reference in an option of their own for themselves.
         report = sources.error if where[:1] in declared or where[0] == OURS else sources.warn
         report(message, where)
 
-    resolved: dict[str, Any] = sdb.resolve(sources.values, sources.values, failed)
-    return resolved
+    def salt() -> tuple[str, str]:
+        workers = _build_section(sources, sources.values, WorkersConfig)
+        return find_salt(workers) if workers else ("", "the options that name it have a mistake")
+
+    return sdb.resolve(sources.values, salt, failed)
 
 
 def _derived(sources: Sources, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -179,12 +179,12 @@ warns:
      saltenv: null, pillarenv: null, pillar_opts: false, pillar_safe_render_error: true, pillar_merge_lists: false,
      pillar_source_merging_strategy: smart, pillar_includes_override_sls: false,
      decrypt_pillar: [], decrypt_pillar_delimiter: ":", decrypt_pillar_default: gpg,
-     decrypt_pillar_renderers: [gpg], gpg_decrypt_must_succeed: true, renderer: jinja|yaml, jinja_env: {},
+     decrypt_pillar_renderers: [gpg], renderer: jinja|yaml, jinja_env: {},
      jinja_sls_env: {}, jinja_trim_blocks: false, jinja_lstrip_blocks: false, state_top: top.sls,
      state_top_saltenv: null, default_top: base, top_file_merging_strategy: merge, env_order: [], master_tops: {},
      failhard: false, state_auto_order: true, state_events: false, state_aggregate: false, pillar_cache: false}
   - ext_pillar_first exclude_ext_pillar gpg_keydir allow_undefined yaml_utf8 pillar use_yamlloader_old cmd_safe
-  - grain_opts grains_blacklist grains_deep_merge skip_grains
+  - gpg_decrypt_must_succeed grain_opts grains_blacklist grains_deep_merge skip_grains
   # Custom modules and automation.
   - {module_dirs: [], runner_dirs: [], utils_dirs: [], reactor: [], reactor_worker_hwm: 10000, engines: [], schedule: {}}
   - extension_modules ext_processes

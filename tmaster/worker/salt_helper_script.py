@@ -310,9 +310,21 @@ def perform(channel: Any, get_helper: Any, order: Mapping[str, Any], memory_byte
         channel.conclude(memory_bytes, "error", "", explained(error, order))
 
 
+def look_up_sdb() -> None:
+    """One question from `config/sdb.py`, in JSON, before there is a master to speak frames with."""
+    question, answers = json.load(sys.stdin), {}
+    with open(os.dup(1), "w") as out:
+        os.dup2(2, 1)  # A driver may print.
+        opts = salt("config").apply_master_config(question["opts"])
+        for reference in question["references"]:
+            try:
+                answers[reference] = {"value": salt("utils.sdb").sdb_get(reference, opts, strict=True)}
+            except Exception as error:  # noqa: BLE001 (its message may quote a secret)
+                answers[reference] = {"error": f"its driver is missing or failed, with {type(error).__name__}"}
+        json.dump(answers, out, default=plain)
+
+
 def main(memory_bytes: int) -> None:
-    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != HERE]
-    sys.dont_write_bytecode = True  # Bytecode is judged by the second, so it could hide an edit.
     frames = load_channel()
     frames.settle(memory_bytes)
     for name in ("config", "loader", "utils.event", "utils.state"):
@@ -340,4 +352,9 @@ def main(memory_bytes: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != HERE]
+    sys.dont_write_bytecode = True  # Bytecode is judged by the second, so it could hide an edit.
+    if sys.argv[1] == "sdb":
+        look_up_sdb()
+    else:
+        main(int(sys.argv[1]))

@@ -1,6 +1,8 @@
 """The configuration: read as stock Salt reads it, and `tmaster check` on a site that salt-master runs."""
 
 import json
+import signal
+import socket
 import sys
 from pathlib import Path
 
@@ -96,3 +98,33 @@ def check_before_a_switch(lab: Lab) -> None:
     lab.eventually(lambda: contains(check(0), "once the running master has stopped"))
     site.master.stop()
     contains(check(0), "the master's key is")
+
+
+@config.scenario()
+def an_sdb_driver_that_only_salt_has(lab: Lab) -> None:
+    root = lab.new_dir("sdb")
+    driver = "def get(key, profile=None):\n    print('noise')\n    return profile['token'] + key"
+    for line in ("3006", "3008"):
+        options = {"root_dir": root, "extension_modules": "modules", "environ": {"driver": "env"}}
+        options |= {"safe": {"driver": "own", "token": "sdb://environ/LC_ALL"}, "gitfs_password": "sdb://safe/git"}
+        options |= {"tmaster": {"salt_helper": {"python": lab.stock("python", line)}}}
+        write_tree(root, {"master": options, "modules/sdb/own.py": driver})
+        argv = ["env", "LC_ALL=C.UTF-8", sys.executable, "-c", OURS, root / "master", "gitfs_password"]
+        loaded = lab.spawn(argv, as_caller=True).finish(lab.options.patience).expect().json()
+        equal(loaded, {"gitfs_password": "C.UTF-8git"}, f"with {line}")
+
+
+@config.scenario()
+def logstash_gets_the_log_and_sigterm_is_a_success(lab: Lab) -> None:
+    with socket.socket(type=socket.SOCK_DGRAM) as logstash:
+        logstash.bind(("127.0.0.1", 0))
+        logstash.settimeout(lab.options.patience)
+        handler = {"host": "127.0.0.1", "port": logstash.getsockname()[1], "version": 1, "log_level": "info"}
+        helper = {"salt_helper": {"python": lab.stock("python", "3006")}}  # 3008 no longer ships this handler.
+        site = Site(lab, "logstash", log_level="error", logstash_udp_handler=handler, tmaster=helper)
+        master = lab.spawn(TMASTER.format(config=site.master.config_dir).split(), as_caller=True)
+        while "serving " not in (line := json.loads(logstash.recv(65536)))["message"]:
+            pass
+        equal((line["levelname"], line["logger"], line["tags"]), ("INFO", "tmaster.daemon", ["salt"]))
+    master.send(signal.SIGTERM)
+    master.finish(lab.options.patience).expect(0)

@@ -134,6 +134,31 @@ def hosts_are_reprovisioned_concurrently(site: Site) -> None:
             host.stop()
 
 
+@keys.scenario(stock_fails="each line keeps the pair under one name, where the others' tools may not find it")
+def tools_of_every_line_find_the_masters_key(site: Site) -> None:
+    pki_dir, config = site.master.pki_dir, site.master.config_dir
+    before = {file.name: file.read_bytes() for file in pki_dir.glob("*.p??")}
+    script = (
+        "import sys, salt.config, salt.wheel; opts = salt.config.master_config(sys.argv[1]);"
+        "print(*salt.wheel.WheelClient(opts).functions['key.master_key_str']()['local'].values())"
+    )
+    printed = site.lab.run(site.lab.stock("python", "3008"), "-c", script, config / "master").expect().stdout
+    equal(printed.strip(), before["master.pub"].decode().strip(), "3008's key.master_key_str")
+    for line in ("3006", "3008"):
+        finger = site.lab.run(site.lab.stock("salt-key", line), "-c", config, "--out=json", "-f", "master.pub")
+        equal(list(finger.expect().json()["local"]), ["master.pub"], f"the salt-key of {line}")
+    equal({file.name: file.read_bytes() for file in pki_dir.glob("*.p??")}, before, "the master's key files")
+
+
+@keys.scenario()
+def corrupt_key_is_reported_as_not_answering(site: Site) -> None:
+    write_tree(site.master.pki_dir / "minions", {"steady-but-corrupt": "not a key"})
+    try:
+        equal(site.silent_minions("steady*"), (["steady"], ["steady-but-corrupt"]))
+    finally:
+        (site.master.pki_dir / "minions/steady-but-corrupt").unlink()
+
+
 @keys.scenario()
 def minion_revokes_its_own_key(site: Site) -> None:
     leaving = site.minion("leaving")

@@ -5,8 +5,8 @@ from unittest import mock
 
 from twisted.trial.unittest import SynchronousTestCase
 
+from tmaster.config import installed_salt
 from tmaster.config.workers import WorkersConfig
-from tmaster.content.pool import salt_helper
 
 from ...config.support import section_of
 from .support import new_folder, write
@@ -16,14 +16,14 @@ class FindingTests(SynchronousTestCase):
     def setUp(self):
         self.folder = new_folder(self).resolve()
         self.enterContext(mock.patch.dict(os.environ, PATH=str(self.folder / "path")))
-        self.patch(salt_helper, "ONEDIR_PYTHON", str(self.folder / "absent"))
+        self.patch(installed_salt, "ONEDIR_PYTHON", str(self.folder / "absent"))
 
     def program(self, name, text=""):
         write(self.folder / name, text).chmod(0o755)
         return str(self.folder / name)
 
     def find(self, **options):
-        return salt_helper.find_salt(section_of(WorkersConfig, **options))
+        return installed_salt.find_salt(section_of(WorkersConfig, **options))
 
     def test_by_the_first_line_of_a_tool(self):
         python = self.program("venv/bin/python3.10")

@@ -11,14 +11,14 @@ from pathlib import Path
 from twisted.logger import Logger, globalLogPublisher
 
 from tmaster.automation.logs import LogHandlerService
+from tmaster.config.installed_salt import find_salt
 from tmaster.config.model import Config
 from tmaster.content.fileserver.server import FileServer
 from tmaster.content.pool import Workers
 from tmaster.content.pool.folders import site_folders
 from tmaster.content.pool.mirror import MirroringWorkers, SiteMirror
 from tmaster.content.pool.pool import PoolLimits, WorkerPool
-from tmaster.content.pool.process import worker_program
-from tmaster.content.pool.salt_helper import find_salt, helper_program
+from tmaster.content.pool.process import helper_program, worker_program
 from tmaster.content.pool.site import Site
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.service import Lifecycle

@@ -3,8 +3,8 @@
 import os
 from typing import TextIO
 
+from tmaster.config.installed_salt import find_salt
 from tmaster.config.loader import load_config
-from tmaster.content.pool.salt_helper import find_salt
 from tmaster.errors import ConfigError
 
 from .custom_modules import ModuleSurvey

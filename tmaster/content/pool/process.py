@@ -15,6 +15,7 @@ from twisted.logger import Logger, LogLevel
 from twisted.protocols.basic import Int32StringReceiver
 from twisted.python.failure import Failure
 
+from tmaster.config.installed_salt import HELPER_SCRIPT
 from tmaster.errors import BadMessage
 from tmaster.runtime.channel import FROM_MASTER, LIFELINE, MAX_MESSAGE_BYTES, PIECE_BYTES, TO_MASTER
 from tmaster.runtime.interpreter import own_python
@@ -37,6 +38,11 @@ class Program:
 def worker_program(memory_mb: int, more_tasks: Mapping[str, str] | None = None) -> Program:
     tasks = [f"{name}={target}" for name, target in (more_tasks or {}).items()]
     return Program(*own_python(_BOOT, str(memory_mb * 2**20), *tasks))
+
+
+def helper_program(python: str, memory_mb: int) -> Program:
+    """It gets four times a worker's memory: Salt itself is large, and an orchestration holds every minion's result."""
+    return Program([python, str(HELPER_SCRIPT), str(4 * memory_mb * 2**20)])
 
 
 class _MessageReceiver(Int32StringReceiver):

@@ -5,14 +5,10 @@ import shlex
 import shutil
 from pathlib import Path
 
-from tmaster.config.workers import WorkersConfig
-
-from .process import Program
+from .workers import WorkersConfig
 
 ONEDIR_PYTHON = "/opt/saltstack/salt/bin/python3"
-MEMORY_FACTOR = 4  # Salt itself is large, and an orchestration holds every minion's result.
-
-_SCRIPT = Path(__file__).absolute().parents[2] / "worker/salt_helper_script.py"
+HELPER_SCRIPT = Path(__file__).absolute().parents[1] / "worker/salt_helper_script.py"
 
 
 def find_salt(config: WorkersConfig) -> tuple[str, str]:
@@ -28,10 +24,6 @@ def find_salt(config: WorkersConfig) -> tuple[str, str]:
         if python and os.access(python, os.X_OK):
             return python, ""
     return "", "no Salt was found: install it on the master, or name its Python in tmaster.salt_helper.python"
-
-
-def helper_program(python: str, memory_mb: int) -> Program:
-    return Program([python, str(_SCRIPT), str(MEMORY_FACTOR * memory_mb * 2**20)])
 
 
 def _interpreter_of(tool: str) -> str | None:
