@@ -40,6 +40,28 @@ class Minions(WebCase):
         preview = self.call("POST", "/master/preview", {"tgt": "*", "fun": "test.ping"}, intern).json
         self.assertEqual((preview["minions"], self.minions["web1"].jobs), (["web1"], []))
 
+    def test_a_preview_is_the_same_whether_or_not_a_hidden_minion_exists(self):
+        self.serve("web1")
+        intern = self.log_in("intern")
+        targets = ("*", "d*", "web1 or d*", "L@web1,db1,web9", "web1 or G@role:db", "L@db1", "not web9")
+
+        def previews():
+            jobs = ({"tgt": target, "tgt_type": "compound", "fun": "test.ping"} for target in targets)
+            replies = [self.call("POST", "/master/preview", job, intern) for job in jobs]
+            return [(reply.status, reply.json.get("minions"), reply.body) for reply in replies]
+
+        before = previews()
+        self.master.enrol("db1", grains={"role": "db"})
+        self.assertEqual(previews(), before)
+        self.assertEqual([each[:2] for each in before[:3]], [(200, ["web1"]), (401, None), (200, ["web1"])])
+        self.assertRefused(self.call("POST", "/minions", {"tgt": "*", "fun": "test.ping"}, intern), 401)
+
+    def test_a_page_that_keeps_itself_current_is_audited_once(self):
+        self.serve("web1", "db1")
+        for id in ("web1", "web1", "db1", "web1"):
+            self.get(f"/master/minions/{id}")
+        self.assertEqual([line["minion"] for line in self.audit() if line["action"] == "read"], ["web1", "db1"])
+
 
 class Keys(WebCase):
     def test_keys_show_with_fingerprint_and_address(self):
@@ -124,6 +146,7 @@ class Monitoring(WebCase):
         for path in ("/metrics", "/stats", "/master/load"):
             statuses = [self.call("GET", path, token=each).status for each in tokens]
             self.assertEqual(statuses, [401, 401, 401, 403, 403, 200], path)
+        self.assertEqual([self.get("/master/session", each)["may"]["see_load"] for each in tokens[4:]], [False, True])
         self.assertRefused(self.call("GET", "/master/minions", token="a-long-scrape-token"), 401)
 
     def test_readiness_follows_the_request_port(self):

@@ -15,10 +15,13 @@ MAX_PATH_LENGTH = 512
 
 class Hooks:
     def __init__(self, config: WebConfig, sessions: Sessions, events: EventBus, audit: AuditLog) -> None:
-        self.config = config
+        self._config = config
         self._sessions = sessions
         self._events = events
         self._audit = audit
+
+    def reconfigure(self, config: WebConfig) -> None:
+        self._config = config
 
     def routes(self) -> list[Route]:
         return [Route("POST", "/hook/{path*}", self._fire, needs_login=False)]
@@ -31,7 +34,7 @@ class Hooks:
         # An open hook's reaction may need the Authorization header, to judge the sender.
         hidden = {"cookie", "x-auth-token", "proxy-authorization"}
         # Nor is an open hook audited: strangers could push everything else out of the log.
-        if not any(fnmatchcase(path, glob) for glob in self.config.open_hooks):
+        if not any(fnmatchcase(path, glob) for glob in self._config.open_hooks):
             operator = await self._sessions.authenticate(request)
             require_rights(operator)
             self._audit.allowed(operator, "hook", tag=tag)

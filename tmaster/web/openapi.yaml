@@ -254,7 +254,7 @@ paths:
         "200": {description: The minion., content: {application/json: {schema: {$ref: "#/components/schemas/Minion"}}}}
   /master/preview:
     post:
-      summary: Whom a job would reach and with which values, after the same checks as a publish. Nothing is sent.
+      summary: Whom a job would reach and with which values, among the minions that the user sees. Nothing is sent.
       requestBody: &typed {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/TypedJob"}}}}
       responses:
         <<: *errors

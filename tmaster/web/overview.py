@@ -58,7 +58,7 @@ class MinionOverview:
         resolver: TargetResolver,
         audit: AuditLog,
     ) -> None:
-        self.config = config
+        self._config = config
         self._master_id = master_id
         self._operations = operations
         self._keys = keys
@@ -66,6 +66,9 @@ class MinionOverview:
         self._data = data
         self._resolver = resolver
         self._audit = audit
+
+    def reconfigure(self, config: WebConfig) -> None:
+        self._config = config
 
     def routes(self) -> list[Route]:
         return [
@@ -79,10 +82,11 @@ class MinionOverview:
         may = {
             "publish": bool(view.operator.rights.targets()),
             "see_keys": _sees_key_details(view),
-            "see_load": bool(view.operator.rights.entries),
+            "see_load": view.sees_load,
+            "see_all_minions": view.sees_all_minions,
             **{f"{act}_keys": view.may_call("wheel", f"key.{act}_dict") for act in ("accept", "reject", "delete")},
         }
-        clients = [client for client in CLIENTS if client in self.config.netapi_enable_clients]
+        clients = [client for client in CLIENTS if client in self._config.netapi_enable_clients]
         master = {"id": self._master_id, "version": __version__}
         return HttpReply({"user": view.operator.name, "master": master, "clients": clients, "may": may})
 
@@ -127,7 +131,7 @@ class MinionOverview:
         view, minion = await self._operations.view(request.operator), request.parts["id"]
         if minion not in self._keys.accepted() or not view.sees_minion(minion):
             raise HttpError(404, "there is no such minion, or the ACL hides it")
-        self._audit.allowed(request.operator, "read", minion=minion)
+        self._audit.looked(request.operator, "read", minion=minion)
         return HttpReply(await self._describe(view, minion))
 
     async def _describe(self, view: View, minion: str) -> Load:
@@ -227,7 +231,7 @@ class JobOverview:
         view, job = await self._operations.view(request.operator), await self._cache.load(request.parts["jid"])
         if job is None or not view.sees_job(job.load.get("user")):
             raise HttpError(404, "there is no such job, or the ACL hides it")
-        self._audit.allowed(request.operator, "read", jid=job.jid)
+        self._audit.looked(request.operator, "read", jid=job.jid)
         returns = await self._cache.returns(job.jid)
         budget: float = RETURNS_BYTES
         if (minion := request.query.get("minion")) is not None:

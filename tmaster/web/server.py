@@ -17,7 +17,7 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote
 
 from twisted.internet.defer import Deferred, DeferredList
-from twisted.internet.interfaces import IAddress
+from twisted.internet.interfaces import IAddress, IProtocolFactory
 from twisted.logger import Logger
 from twisted.web import http, server
 from twisted.web.resource import IResource
@@ -26,12 +26,14 @@ from tmaster.access.auth.origins import parse_address
 from tmaster.config.web import WebConfig
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
+from tmaster.runtime.port import ListeningPort
 from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.waiters import Waiters
 from tmaster.sansio.wire.peer import plain_address
 
 from .exchange import HttpReply, Request
 
+BACKLOG = 256
 MAX_HEADER_BYTES = 16_000
 MAX_QUERY_FIELDS = 100
 SENDING_SECONDS = 300  # For a caller to read a large reply.
@@ -313,6 +315,25 @@ class HttpServer(server.Site):
     def _abort_all(self) -> None:
         for connection in list(self._connections):
             connection.abort()
+
+
+class WebPort(ListeningPort):
+    problem_prefix = "tmaster.web.port: "
+
+    def __init__(self, reactor: Any, site: HttpServer, wrapped: IProtocolFactory) -> None:
+        """`wrapped` is the site, inside TLS if that is on."""
+        assert site.config.port is not None
+        super().__init__(reactor, "web", site.config.host, site.config.port, BACKLOG, wrapped)
+        self.site = site
+
+    def startService(self) -> None:
+        super().startService()
+        scheme = "http" if self._factory is self.site else "https"
+        host = f"[{self._host}]" if ":" in self._host else self._host
+        Logger().info("the console is at {url}", url=f"{scheme}://{host}:{self.port}/console/")
+
+    async def _close_connections(self) -> None:
+        await self.site.close()
 
 
 def _count_down(counts: Counter[str], address: str) -> None:

@@ -47,9 +47,10 @@ def require_rights(operator: Operator) -> None:
 
 
 class Sessions:
-    def __init__(self, logins: Logins) -> None:
+    def __init__(self, logins: Logins, on_logout: Callable[[str], object]) -> None:
+        """`on_logout` gets the token."""
         self._logins = logins
-        self.on_logout: list[Callable[[str], object]] = []
+        self._on_logout = on_logout
 
     def routes(self) -> list[Route]:
         return [
@@ -81,8 +82,7 @@ class Sessions:
     async def _log_out(self, request: Request) -> HttpReply:
         token = presented_token(request)
         await self._logins.revoke_token(token, request.address)
-        for listener in self.on_logout:
-            listener(token)
+        self._on_logout(token)
         return HttpReply({"return": "Your token has been cleared"}, headers={"Set-Cookie": _cookie(request, "", 0)})
 
 

@@ -54,7 +54,7 @@ class EventStreams:
         clock: IReactorTime,
         metrics: Metrics,
     ) -> None:
-        self.config = config
+        self._config = config
         self._max_event_size = max_event_size
         self._operations = operations
         self._logins = logins
@@ -66,6 +66,9 @@ class EventStreams:
         self._unsubscribe: Callable[[], None] | None = None
         self._cut = metrics.counter("http_streams_cut_total", "Event streams whose reader fell too far behind.")
         metrics.gauge("http_streams", "Open event streams.", lambda: len(self._readers))
+
+    def reconfigure(self, config: WebConfig) -> None:
+        self._config = config
 
     def routes(self) -> list[Route]:
         return [Route("GET", "/events", self._open)]
@@ -91,8 +94,8 @@ class EventStreams:
         if token is None:
             raise AuthenticationError("authentication failed")
         view, prefix = await self._operations.view(request.operator), request.query.get("tag", "")
-        if len(self._readers) >= self.config.streams:
-            raise LimitExceeded(f"{self.config.streams} event streams are open; see tmaster.limits.http_streams")
+        if len(self._readers) >= self._config.streams:
+            raise LimitExceeded(f"{self._config.streams} event streams are open; see tmaster.limits.http_streams")
         self._audit.looked(request.operator, "events", tag=prefix)
         facts: dict[str, Any] = {"token": token.token, "expires": token.expire, "view": view, "prefix": prefix}
         attach = partial(self._attach, wants_verdicts=bool(request.count("verdicts", 0, 0, 1)), **facts)
@@ -144,7 +147,7 @@ class EventStreams:
         if reader not in self._readers:
             return
         reader.backlog = reader.backlog + len(frame) if reader.outflow.is_congested else 0
-        if reader.backlog <= self.config.stream_backlog_bytes:
+        if reader.backlog <= self._config.stream_backlog_bytes:
             reader.outflow.write(frame)
             return
         self._detach(reader)

@@ -41,23 +41,25 @@ def build_web(
     from tmaster.web.monitoring import SAMPLE_SECONDS, LoadHistory, Monitoring
     from tmaster.web.overview import JobOverview, KeyOverview, MinionOverview
     from tmaster.web.pages import Pages
-    from tmaster.web.port import WebPort
     from tmaster.web.resources import Endpoint, Responder
     from tmaster.web.run_page import RunPage
     from tmaster.web.salt_api import SaltApi
-    from tmaster.web.server import HttpServer
+    from tmaster.web.server import HttpServer, WebPort
     from tmaster.web.sessions import Sessions
     from tmaster.web.streams import REVIEW_SECONDS, EventStreams
 
     operations, audit, ring = access.operations, access.audit, keys.directory
-    sessions, pages, history = Sessions(access.logins), Pages(config, base.disk), LoadHistory(metrics)
-    clients = Clients(base.config, operations, clock)
-    hooks = Hooks(config, sessions, base.events, audit)
-    monitoring = Monitoring(config, sessions, operations, metrics, history, is_ready)
     streams = EventStreams(
         config, base.config.bus.max_event_size, operations, access.logins, audit, base.events, clock, metrics
     )
-    sessions.on_logout.append(streams.close_for)
+    sessions, pages, history = (
+        Sessions(access.logins, streams.close_for),
+        Pages(config, base.disk),
+        LoadHistory(metrics),
+    )
+    clients = Clients(base.config, operations, clock)
+    hooks = Hooks(config, sessions, base.events, audit)
+    monitoring = Monitoring(config, sessions, operations, metrics, history, is_ready)
     fleet = MinionOverview(
         config, process.id, operations, ring, delivery.presence, minions.data, minions.resolver, audit
     )
@@ -80,11 +82,9 @@ def build_web(
     port = WebPort(clock, server, _with_tls(base, server))
 
     def reload(new: Config) -> None:
-        for each in (server, responder, monitoring):
-            each.reconfigure(new.web)
+        for part in (server, responder, monitoring, hooks, streams, fleet):
+            part.reconfigure(new.web)
         clients.reconfigure(new)
-        for part in (hooks, streams, fleet):
-            part.config = new.web
         base.tasks.spawn("review-streams", streams.review(clock.seconds()))
 
     return WebArea(
