@@ -96,7 +96,7 @@ class BatchTests(SynchronousTestCase):
         self.serve()
         self.hand_over()
         del self.at_work["a"]
-        self.pass_time(16)
+        self.pass_time(26)
         self.assertEqual(self.begun, "ab")
         self.minions["b"].stall()
         self.pass_time(33)

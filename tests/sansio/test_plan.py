@@ -30,7 +30,11 @@ class WaiterTests(SynchronousTestCase):
         self.assertEqual(self.given_up_at([ERROR] * 9, 3), 35)
 
     def test_a_no_counts_at_the_end_of_its_round(self):
-        self.assertEqual(self.given_up_at([IDLE], 3), 15)
+        self.assertEqual(self.given_up_at([IDLE]), 15)
+
+    def test_with_several_tries_a_no_has_to_be_repeated(self):
+        self.assertEqual(self.given_up_at([IDLE, IDLE], 3), 25)
+        self.assertEqual(self.given_up_at([None, None, IDLE, AT_WORK, IDLE, IDLE], 3), 65)
 
     def test_a_yes_begins_the_count_anew(self):
         self.assertEqual(self.given_up_at([AT_WORK] * 100), 1015)

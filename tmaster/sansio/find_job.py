@@ -3,8 +3,10 @@
 1. A minion gets `timeout` seconds to return. It is then asked, by `saltutil.find_job`, whether it is still at work.
 2. All who are due are asked together, in a round of `gather_timeout` seconds. Nobody is given up before a round ends,
    since the answer "not at work" can overtake the return itself.
-3. A yes earns `timeout` seconds more, however often. A no ends the wait, and so do `tries` silent rounds in a row.
-4. A question that could not be sent is no silence. Nor is a round in which minions may be reconnecting.
+3. A yes earns `timeout` seconds more, however often. `tries` silent rounds in a row end the wait.
+4. So does a no. With several tries it takes a second: a minion that was held up gets the job and the question together,
+   and may answer before the job has begun.
+5. A question that could not be sent is no silence. Nor is a round in which minions may be reconnecting.
 
 There is no I/O: call `check` at `deadline`, send its questions, and report what comes.
 """
@@ -32,7 +34,8 @@ class Due(NamedTuple):
 class _Awaited:
     jid: str
     ask_at: float
-    tries: int  # Those that are left.
+    silences: int = 0  # The rounds since its last yes.
+    noes: int = 0
 
 
 class FindJobWaiter:
@@ -44,6 +47,7 @@ class FindJobWaiter:
         self._tries = tries
         self._awaited: dict[str, _Awaited] = {}
         self._unconfirmed: set[str] = set()  # Of the round that is under way.
+        self._idle: set[str] = set()  # Those who said no in it.
         self._rounds: deque[list[str]] = deque()  # The jids of each one's questions. A late yes still counts.
         self._excused_until = -math.inf
         self.awaited = self._awaited.keys()
@@ -51,7 +55,7 @@ class FindJobWaiter:
 
     def expect(self, jid: str, minions: Iterable[str], now: float) -> None:
         for minion in minions:
-            self._awaited.setdefault(minion, _Awaited(jid, now + self.timeout, self._tries))
+            self._awaited.setdefault(minion, _Awaited(jid, now + self.timeout))
         if not self._unconfirmed:
             self.deadline = min(self.deadline, now + self.timeout)
 
@@ -67,9 +71,12 @@ class FindJobWaiter:
         if now < self.deadline:
             return due
         for minion in sorted(self._unconfirmed):
-            self._awaited[minion].tries -= now >= self._excused_until
-            if self._awaited[minion].tries <= 0:
+            awaited = self._awaited[minion]
+            awaited.noes += minion in self._idle
+            awaited.silences += minion not in self._idle and now >= self._excused_until
+            if awaited.silences >= self._tries or awaited.noes >= min(self._tries, 2):
                 due.silent[minion] = self._awaited.pop(minion).jid
+        self._idle.clear()
         self._unconfirmed = {minion for minion, each in self._awaited.items() if each.ask_at <= now}
         for minion in sorted(self._unconfirmed):
             due.questions.setdefault(self._awaited[minion].jid, []).append(minion)
@@ -97,7 +104,7 @@ class FindJobWaiter:
         if awaited is None or retcode_of(answer) or not isinstance(job, dict):
             return
         if job:
-            awaited.ask_at, awaited.tries = now + self.timeout, self._tries
+            awaited.ask_at, awaited.silences, awaited.noes = now + self.timeout, 0, 0
             self._unconfirmed.discard(minion)
-        elif minion in self._unconfirmed:
-            awaited.tries = 0
+        else:
+            self._idle.add(minion)
