@@ -46,6 +46,7 @@ from tmaster.errors import ConfigError, Problem
 from tmaster.fleet.delivery.resend import LastCall
 from tmaster.fleet.minions.presence import Presence
 from tmaster.maintenance import KeyRotationService, MaintenanceService
+from tmaster.runtime.clock import install_steady_reactor
 from tmaster.runtime.service import OrderedService
 from tmaster.runtime.turns import Turns
 from tmaster.sansio.wire.addresses import KnownAddresses
@@ -61,6 +62,9 @@ class Options(usage.Options):
     synopsis = "[-c PATH]"
     optParameters: ClassVar = [["config", "c", None, "The config file, or the folder that holds `master`."]]
 
+    def postOptions(self) -> None:
+        install_steady_reactor()  # Now, since `twist` installs the default one before it calls `makeService`.
+
 
 def makeService(options: Options) -> IService:
     from twisted.internet import reactor
@@ -69,12 +73,10 @@ def makeService(options: Options) -> IService:
 
     config = load_or_exit(options["config"])
     try:
-        parts = assemble(config, reactor)
+        master = MasterService(config, reactor, _embedded=False)
     except ConfigError as error:
         raise SystemExit(f"tmaster cannot start:\n{error}") from None
-    return run_as_daemon(
-        config, options, MasterService(config, reactor, _parts=parts, _embedded=False), parts.base.metrics
-    )
+    return run_as_daemon(config, options, master)
 
 
 def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = None) -> Parts:

@@ -20,7 +20,7 @@ from .rig import Plan, Rig, eventually
 DESCRIPTORS = 256
 KEPT_AT_MOST = 210  # Less the reserve, and the master's own.
 BUSY_SHARE = 0.25  # Of a core. A busy loop takes all that it can get.
-JUMP_SECONDS = 3600
+JUMP_SECONDS = 2 * 86400  # More than jobs are kept.
 _SLOW_HANDSHAKES = {"limits": {"handshake_seconds": 600}}
 # libfaketime 0.9.10 breaks `time.sleep`, by moving its monotonic deadline too. Workers go without the library.
 _UNDER_FAKETIME = """
@@ -85,7 +85,9 @@ async def clock(plan: Plan) -> str:
     library = next(glob.iglob("/usr/lib/*/faketime/libfaketimeMT.so.1"), None)
     if not library:
         raise Failure("this needs libfaketime")
-    rig = Rig(plan, schedule={"tick": {"function": "test.arg", "seconds": 1}}, tmaster=_SLOW_HANDSHAKES)
+    rig = Rig(
+        plan, loop_interval=1, schedule={"tick": {"function": "test.arg", "seconds": 1}}, tmaster=_SLOW_HANDSHAKES
+    )
     offset = rig.master.root / "offset"
 
     def set_clock(seconds: int) -> None:
@@ -106,7 +108,8 @@ async def clock(plan: Plan) -> str:
                 equal(_is_closed(in_handshake), False, "whether the jump ended a handshake early")
             equal(await rig.metric("clock_jumps_total"), jumps, "the count of jumps")
             await rig.all_is_well()
-    return "an hour back and two forward; chores, the schedule and timeouts keep their pace"
+        equal(await rig.metric("jobs_expired_total"), 0, "the count of expired jobs")
+    return "two days back and four forward; chores, the schedule and timeouts keep their pace, and no job expires"
 
 
 async def _timers_run(rig: Rig) -> None:

@@ -6,7 +6,6 @@
 On any other reactor the two are the same, so a test moves both with one fake clock.
 """
 
-import math
 import sys
 import time
 
@@ -44,7 +43,3 @@ def wall_time(clock: IReactorTime) -> float:
 def wall_offset(clock: IReactorTime) -> float:
     """What to add to a time of the clock to get the wall time, as of now."""
     return wall_time(clock) - clock.seconds()
-
-
-def elapsed(since: float, now: float) -> float:
-    return now - since if now >= since else math.inf

@@ -21,7 +21,7 @@ class Vitals:
 
     def __init__(self, clock: IReactorTime, disk: Threads, metrics: Metrics) -> None:
         self._clock = clock
-        self._offset: float | None = None
+        self._offset = wall_offset(clock)
         self._disk = disk
         self._last_beat: float | None = None
         self._open_files = 0
@@ -44,7 +44,7 @@ class Vitals:
         if self._clock.seconds() - now > SMALLEST_JUMP_SECONDS / 2:  # The process was kept waiting between readings.
             return
         last, self._offset = self._offset, offset
-        if last is not None and (size := abs(offset - last)) >= SMALLEST_JUMP_SECONDS:
+        if (size := abs(offset - last)) >= SMALLEST_JUMP_SECONDS:
             direction = "forward" if offset > last else "back"
             self._jumps.inc(direction)
             self._log.warn("the clock jumped {direction} by {seconds:.1f} seconds", direction=direction, seconds=size)

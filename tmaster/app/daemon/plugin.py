@@ -27,9 +27,7 @@ from tmaster.config.loader import load_config
 from tmaster.config.logs import Syslog
 from tmaster.config.model import Config
 from tmaster.errors import ConfigError, Problem, TmasterError
-from tmaster.runtime.metrics import Metrics
 
-from .clock import SteadyTimers
 from .diagnostics import Diagnostics
 from .log_handlers import SyslogHandler, open_log
 from .logs import SaltLog
@@ -74,10 +72,8 @@ def load_or_exit(path: str | None) -> Config:
         _exit(error.problems)
 
 
-def run_as_daemon(config: Config, options: Options, master: DaemonService, metrics: Metrics) -> IService:
+def run_as_daemon(config: Config, options: Options, master: DaemonService) -> IService:
     """`options` are the plugin's; their parent is the command line of twistd or twist."""
-    from twisted.internet import reactor
-
     runner: Any = options.parent
     destination = _log_destination(config, runner)
     account = _check_or_exit(config, runner, destination)
@@ -91,7 +87,6 @@ def run_as_daemon(config: Config, options: Options, master: DaemonService, metri
     _log_warnings(config)
     pidfile = None if runner.get("pidfile") == str(config.process.pidfile) else config.process.pidfile
     after_fork = [file.start] if isinstance(file, SyslogHandler) else []
-    after_fork.append(SteadyTimers(reactor, metrics).install)
     daemon = Daemon(config, master, account, log, PidFile(pidfile), after_fork)
     daemon.setName("tmaster")
     return daemon
