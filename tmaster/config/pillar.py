@@ -134,7 +134,7 @@ class PillarConfig:
         live=True,
     )
     override_last: bool = option(
-        False,
+        True,
         flag,
         "Merge a minion's `pillar=` data only at the end, unseen by top files, templates, external pillars and gpg.",
         name="tmaster.pillar.override_last",

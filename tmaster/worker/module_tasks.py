@@ -86,7 +86,7 @@ def _process(name: str, opts: Mapping[str, Any]) -> Function | ForSalt:
 
 def _invoke(function: Function, order: Mapping[str, Any]) -> Any:
     kwargs = order.get("kwargs", {})
-    if trim := kwargs if order.get("trim") is True else order.get("trim"):
+    if trim := order.get("trim"):
         parameters = inspect.signature(function).parameters
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
             kwargs = {key: value for key, value in kwargs.items() if key in parameters or key not in trim}

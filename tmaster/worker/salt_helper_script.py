@@ -245,7 +245,7 @@ def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
 
 def invoke(function: Any, order: Mapping[str, Any]) -> Any:
     args, kwargs = list(order.get("args", ())), dict(order.get("kwargs", {}))
-    trim = kwargs if order.get("trim") is True else order.get("trim") or ()
+    trim = order.get("trim", ())
     if trim or order.get("job"):
         parameters = parameters_of(function)
         if order.get("job") and "orchestration_jid" in parameters:

@@ -35,7 +35,9 @@ class ExternalTests(PillarTestCase):
     def test_a_key_that_any_of_them_removes_stays_removed(self):
         write(self.dir / "extmods", {"pillar/own.py": "def ext_pillar(id, pillar, key): del pillar[key]"})
         self.configure(ext_pillar=[{"own": "a"}, {"cmd_json": """echo '{"e": 1}'"""}, {"own": "b"}])
-        self.assertEqual(self.rendered("{a: 1, b: 1, c: 1}"), {"c": 1, "e": 1})
+        self.area.embedded.add("embedded", lambda id, pillar: pillar["c"].pop("secret") and None)
+        pillar = self.rendered("{a: 1, b: 1, c: &c {secret: 1, open: 2}, d: *c}")
+        self.assertEqual(pillar, {"c": {"open": 2}, "d": {"open": 2}, "e": 1})
 
     def test_no_pillar_is_served_past_a_custom_one_that_could_not_run(self):
         write(self.dir / "extmods", {"pillar/own.py": "import salt\ndef ext_pillar(id, pillar, key): del pillar[key]"})
@@ -43,6 +45,12 @@ class ExternalTests(PillarTestCase):
         ((key, (error,)),) = self.rendered("secret: 1").items()
         self.assertEqual(key, "_errors")
         self.assertRegex(error, "'own' could not be run: .* needs Salt")
+
+    def test_an_override_is_not_seen_and_keeps_salts_order(self):
+        write(self.dir / "extmods", {"pillar/own.py": "def ext_pillar(id, pillar): return {'saw': list(pillar)}"})
+        self.configure(ext_pillar=[{"own": {}}], pillar_merge_lists=True)
+        pillar = self.rendered("l: [1]", pillar_override={"role": "db", "l": [9]})
+        self.assertEqual(list(pillar.items()), [("role", "db"), ("l", [9, 1]), ("saw", ["l"])])
 
     def test_an_embedders(self):
         self.configure(ext_pillar=[{"placed": {"n": 2}}])

@@ -92,12 +92,12 @@ class RequestTests(PillarTestCase):
         self.assertEqual(self.pillar(pillar_override={"tier": "gold"}), {"tier": "gold"})
         self.assertEqual(self.result(self.minions.data.pillar("web1")), {"tier": "basic"})
 
-    def test_the_top_file_need_not_see_the_override(self):
+    def test_the_top_file_does_not_see_the_override(self):
         files = {"top.sls": "base: {'I@tier:gold': [a]}", "a.sls": "a: 1"}
         self.configure(ext_pillar_first=True)
-        self.assertEqual(self.pillar(files, pillar_override={"tier": "gold"}), {"tier": "gold", "a": 1})
-        self.configure(ext_pillar_first=True, tmaster={"pillar": {"override_last": True}})
-        self.assertEqual(self.pillar(pillar_override={"tier": "gold"}), {"tier": "gold"})
+        self.assertEqual(self.pillar(files, pillar_override={"tier": "gold"}), {"tier": "gold"})
+        self.configure(ext_pillar_first=True, tmaster={"pillar": {"override_last": False}})
+        self.assertEqual(self.pillar(pillar_override={"tier": "gold"}), {"tier": "gold", "a": 1})
 
     def test_a_lost_worker_gives_an_error_and_keeps_the_cached_pillar(self):
         self.rendered("a: 1")

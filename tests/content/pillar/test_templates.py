@@ -172,9 +172,11 @@ class GpgTests(PillarTestCase):
     def test_decrypt_pillar_and_the_override(self):
         self.configure(gpg_keydir=self.home, decrypt_pillar=["door"])
         self.assertEqual(self.rendered(self.text), {"door": "sesame"})
-        self.assertEqual(self.rendered("", pillar_override={"door": self.sealed}), {"door": "sesame"})
-        self.configure(gpg_keydir=self.home, decrypt_pillar=["door"], tmaster={"pillar": {"override_last": True}})
+        self.assertEqual(self.rendered("", pillar_override={"door": self.sealed}), {"door": self.sealed})
+        self.configure(gpg_keydir=self.home, ext_pillar=[{"gpg": {}}])
         self.assertEqual(self.pillar(pillar_override={"door": self.sealed}), {"door": self.sealed})
+        self.configure(gpg_keydir=self.home, decrypt_pillar=["door"], tmaster={"pillar": {"override_last": False}})
+        self.assertEqual(self.pillar(pillar_override={"door": self.sealed}), {"door": "sesame"})
 
     def test_a_value_that_does_not_open_fails_its_file_as_in_the_minions_release(self):
         self.write({"top.sls": TOP, "a.sls": "#!yaml|gpg\n" + self.text})

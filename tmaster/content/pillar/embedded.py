@@ -26,13 +26,14 @@ class EmbeddedPillars:
         self._sources[name] = (source, blocking, "grains" in inspect.signature(source).parameters)
         self._workers.configure("embedded_pillars", list(self._sources))
 
-    async def answer(self, question: dict[str, Any]) -> Any:
+    async def answer(self, question: dict[str, Any]) -> tuple[Any, Any]:
+        """The source's data, and the pillar as the source left it: it may have removed a key."""
         if question["name"] not in self._sources:
             raise TmasterError(f"no external pillar {question['name']!r} is registered")
         source, blocking, wants_grains = self._sources[question["name"]]
         args = (question["id"], question["pillar"], *question["args"])
         kwargs = question["kwargs"] | ({"grains": question["grains"]} if wants_grains else {})
         if blocking:
-            return await self._threads.run(source, *args, **kwargs)
+            return await self._threads.run(source, *args, **kwargs), question["pillar"]
         result = source(*args, **kwargs)
-        return await result if inspect.isawaitable(result) else result
+        return await result if inspect.isawaitable(result) else result, question["pillar"]

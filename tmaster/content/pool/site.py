@@ -39,8 +39,8 @@ class Site:
         trim: bool = False,
     ) -> Any:
         """`secret` keeps the text of an exception out of logs. `trim` drops keywords that the function lacks."""
-        order = {"kind": kind, "name": name, "args": args, "kwargs": dict(kwargs or {}), "secret": secret, "trim": trim}
-        return (await self.run(order)).value
+        order = {"kind": kind, "name": name, "args": args, "kwargs": dict(kwargs or {}), "secret": secret}
+        return (await self.run({**order, "trim": list(kwargs or ()) if trim else []})).value
 
     async def has(self, kind: str, name: str) -> bool:
         try:

@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tmaster.errors import TmasterError
+from tmaster.sansio.wire.codec import pack, unpack
 from tmaster.worker.context import NeedsSalt, NoSuchFunction
-from tmaster.worker.custom.helper import RaisedInSalt, is_salts
+from tmaster.worker.custom.helper import RaisedInSalt, is_salts, repeat_changes
 
 from ..scope import RenderScope
 from . import commands, file_tree, git, stack
@@ -110,7 +111,9 @@ def run(call: ExtPillarCall) -> Any:
     if name in engine.embedded_pillars:
         args = [] if arguments is None else args
         question = {"name": name, "id": subject.id, "pillar": call.pillar, "args": args, "kwargs": kwargs}
-        return engine.ask("ext_pillar", {**question, "grains": scope.grains})
+        data, left = engine.ask("ext_pillar", {**question, "grains": scope.grains})
+        repeat_changes(call.pillar, unpack(pack(call.pillar)), left)
+        return data
     with engine.modules.bind(opts=scope.external_opts, salt=scope.salt, grains=scope.grains, pillar=scope.pillar):
         custom = engine.modules.ext_pillar(name)
         if custom is None and name == "git":
