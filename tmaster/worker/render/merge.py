@@ -49,7 +49,7 @@ def merge(obj_a: Any, obj_b: Any, strategy: str = "smart", renderer: str = "yaml
         return _aggregate(_Aggregated(obj_a), _Aggregated(obj_b))
     if strategy == "overwrite":
         obj_a.update({key: value for key, value in obj_b.items() if key in obj_a})
-    return update(clone(obj_a), obj_b, True, merge_lists and strategy != "none")
+    return update(clone(obj_a), obj_b, True, merge_lists and strategy in ("recurse", "overwrite"))
 
 
 def _resolved(strategy: str, renderer: str) -> str:

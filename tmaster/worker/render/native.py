@@ -4,7 +4,7 @@ from . import external, filters, functions, pipeline
 
 FUNCTIONS = functions.FUNCTIONS
 CALLER_FUNCTIONS = (*FUNCTIONS, "event.fire", "event.fire_master", "event.send")
-FILTERS = tuple(sorted([*filters.FILTERS, "http_query", "load_yaml", "method_call"]))  # Beside Jinja's own.
+FILTERS = tuple(sorted([*filters.FILTERS, "load_yaml"]))  # Beside Jinja's own.
 SALTS_FILTERS = filters.ONLY_IN_SALT
 TESTS = tuple(sorted(filters.TESTS))
 RENDERERS = tuple(sorted(pipeline.RENDERERS))

@@ -51,17 +51,6 @@ def _raise(msg: str) -> NoReturn:
     raise jinja2.TemplateError(msg)
 
 
-@jinja2.pass_environment
-def _method_call(environment: "_Environment", obj: Any, f_name: str, *args: Any, **kwargs: Any) -> Any:
-    """Salt's version goes around the sandbox."""
-    return environment.getattr(obj, f_name)(*args, **kwargs) if hasattr(obj, f_name) else None
-
-
-@jinja2.pass_context
-def _http_query(context: Context, /, *args: Any, **kwargs: Any) -> Any:
-    return (context.get("salt") or context["__salt__"])["http.query"](*args, **kwargs)
-
-
 @jinja2.pass_context
 def _full_context(context: Context) -> Any:
     return _simple(context.get_all())
@@ -89,8 +78,7 @@ class _Environment(SandboxedEnvironment):
         self._yaml = yaml
         self._compiled = compiled
         self._frames: list[_Frame] = []
-        self.filters.update(FILTERS, load_yaml=self._load_yaml, method_call=_method_call, http_query=_http_query)
-        self.filters.update(lent)
+        self.filters.update(FILTERS, load_yaml=self._load_yaml, **lent)
         self.tests.update(TESTS)
         self.globals.update({"odict": OrderedDict, "raise": _raise, "show_full_context": _full_context})
 

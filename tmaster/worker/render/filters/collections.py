@@ -13,8 +13,8 @@ def is_list(value: Any) -> bool:
     return isinstance(value, list)
 
 
-def _is_iter(thing: Any) -> bool:
-    return isinstance(thing, Iterable) and not isinstance(thing, str)
+def _is_iter(thing: Any, ignore: Any = (str,)) -> bool:
+    return isinstance(thing, Iterable) and not isinstance(thing, ignore or ())
 
 
 def _unique(values: Any) -> Any:
@@ -29,11 +29,11 @@ def _unique(values: Any) -> Any:
 def _set_filter(on_sets: Callable[[Any, Any], Any], keeps: Callable[[bool, bool], bool]) -> Callable[[Any, Any], Any]:
     """`keeps` is told whether an item is in the first list, and whether in the second."""
 
-    def combine(first: Any, second: Any) -> Any:
-        if all(isinstance(each, Hashable) for each in (first, second)):
-            return on_sets(set(first), set(second))
-        first = list(first)
-        return _unique([item for item in (*first, *second) if keeps(item in first, item in second)])
+    def combine(lst1: Any, lst2: Any) -> Any:
+        if all(isinstance(each, Hashable) for each in (lst1, lst2)):
+            return on_sets(set(lst1), set(lst2))
+        first = list(lst1)
+        return _unique([item for item in (*first, *lst2) if keeps(item in first, item in lst2)])
 
     return combine
 
@@ -48,12 +48,15 @@ def _flatten(data: Any, levels: int | None = None, preserve_nulls: bool = False)
     return flat
 
 
-def _compare_dicts(old: Any, new: Any) -> dict[Any, Any]:
+def _compare_dicts(old: Any, new: Any = None) -> dict[Any, Any]:
     changed = [key for key in {**old, **new} if key not in old or key not in new or old[key] != new[key]]
-    return {key: {"old": old.get(key, ""), "new": new.get(key, "")} for key in changed}
+    return {
+        key: {"old": old.get(key, ""), "new": new[key]} if key in new else {"new": "", "old": old[key]}
+        for key in changed
+    }
 
 
-def _compare_lists(old: Any, new: Any) -> dict[str, Any]:
+def _compare_lists(old: Any, new: Any = None) -> dict[str, Any]:
     sides = {"new": [item for item in new if item not in old], "old": [item for item in old if item not in new]}
     return {side: items for side, items in sides.items() if items}
 
@@ -108,7 +111,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "compress": itertools.compress,
     "difference": _set_filter(operator.sub, lambda first, second: first and not second),
     "exactly_n_true": _exactly,
-    "exactly_one_true": _exactly,
+    "exactly_one_true": lambda iterable: _exactly(iterable),
     "extend_dict_key_value": _at_key("extend", list),
     "flatten": _flatten,
     "from_entries": _from_entries,
@@ -116,14 +119,14 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "is_iter": _is_iter,
     "is_list": is_list,
     "json_query": _json_query,
-    "max": max,
-    "min": min,
+    "max": lambda obj: max(obj),
+    "min": lambda obj: min(obj),
     "permutations": itertools.permutations,
     "product": itertools.product,
     "sequence": lambda data: data if isinstance(data, list | tuple | set | dict) else [data],
     "set_dict_key_value": _at_key("set", None),
     "sorted_ignorecase": lambda to_sort: sorted(to_sort, key=str.lower),
-    "substring_in_list": lambda wanted, texts: any(wanted in text for text in texts),
+    "substring_in_list": lambda wanted, list_to_search: any(wanted in text for text in list_to_search),
     "symmetric_difference": _set_filter(operator.xor, operator.xor),
     "to_entries": _to_entries,
     "traverse": traverse,

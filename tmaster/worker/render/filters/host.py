@@ -1,6 +1,7 @@
 """Filters whose result depends on more than their arguments: on files, accounts, the clock or chance."""
 
 import codecs
+import contextlib
 import datetime
 import hashlib
 import os
@@ -16,9 +17,11 @@ from .text import digester
 
 _CONTROLS = bytes(byte for byte in (*range(32), 127) if byte not in b"\b\t\n\f\r")
 _BINARY_SHARE = 0.3
+_SYSTEM_PATH = ["/sbin", "/bin", "/usr/sbin", "/usr/bin", "/usr/local/sbin", "/usr/local/bin"]
 
 
-def _file_hashsum(path: str, form: str = "sha256") -> str:
+def _file_hashsum(path: str, form: str = "sha256", chunk_size: int = 0) -> str:
+    """`chunk_size` changes no result."""
     with open(path, "rb") as file:
         return hashlib.file_digest(file, form).hexdigest()
 
@@ -58,12 +61,13 @@ def _strftime(date: Any = None, format: str = "%Y-%m-%d") -> str:
 
 
 def _moment(date: Any) -> datetime.datetime:
-    try:
-        return datetime.datetime.fromtimestamp(float(date))
-    except ValueError:
-        from dateutil.parser import parse
+    is_compact_date = isinstance(date, str) and len(date) == len("YYYYMMDD") and date.isdigit()
+    if not is_compact_date:
+        with contextlib.suppress(ValueError):
+            return datetime.datetime.fromtimestamp(float(date))
+    from dateutil.parser import parse
 
-        return parse(date)
+    return parse(date)
 
 
 def _random_hash(size: int = 9999999999, hash_type: str | None = None) -> str:
@@ -75,7 +79,8 @@ def _random_str(size: int = 32) -> str:
 
 
 def _sample(value: Any, size: int, seed: Any = None) -> list[Any]:
-    return random.Random(seed).sample(value, size)
+    """The seed is Salt's, so that a minion keeps its choice of servers across the switch."""
+    return random.Random(None if seed is None else digester("sha512")(seed)).sample(value, size)
 
 
 FILTERS: dict[str, Callable[..., Any]] = {
@@ -93,5 +98,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "random_shuffle": lambda value, seed=None: _sample(value, len(value), seed),
     "random_str": _random_str,
     "strftime": _strftime,
-    "which": shutil.which,
+    "which": lambda exe=None: (
+        shutil.which(exe, path=os.pathsep.join(os.get_exec_path() + _SYSTEM_PATH)) if exe else None
+    ),
 }

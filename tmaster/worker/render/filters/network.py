@@ -72,7 +72,7 @@ def _mac_bytes(mac_str: str) -> bytes:
 FILTERS: dict[str, Callable[..., Any]] = {
     "filter_by_networks": _filter_by_networks,
     "ip_host": _for_each(lambda address: str(ipaddress.ip_interface(address))),
-    "ipaddr": select_addresses,
+    "ipaddr": lambda value, options=None: select_addresses(value, options),
     "ipv4": lambda value, options=None: select_addresses(value, options, 4),
     "ipv6": lambda value, options=None: select_addresses(value, options, 6),
     "ipwrap": _ipwrap,

@@ -15,9 +15,9 @@ _UUID_NAMESPACE = uuid.UUID("91633EBF-1C86-5E33-935A-28061F4B480E")  # Salt's, s
 _SIZE = re.compile(r"(\d+\.?\d*|\.\d+)\s*(b|[kmgtpezy](?:i?b)?)?", re.IGNORECASE)
 
 
-def to_bytes(value: Any) -> bytes:
+def to_bytes(value: Any, encoding: str | None = None, errors: str = "strict") -> bytes:
     if isinstance(value, str):
-        return value.encode()
+        return value.encode(encoding or "utf-8", errors)
     if isinstance(value, bytes | bytearray):
         return bytes(value)
     raise TypeError(f"expected text or bytes, not {type(value).__name__}")
@@ -89,20 +89,27 @@ def _to_num(text: Any) -> Any:
 
 
 def _is_hex(value: Any) -> bool:
-    return isinstance(value, str) and re.fullmatch(r"\s*[-+]?(0x)?[0-9a-f]+\s*", value, re.IGNORECASE) is not None
+    return (
+        isinstance(value, str)
+        and re.fullmatch(r"\s*[-+]?(0x_?)?[0-9a-f]+(_[0-9a-f]+)*\s*", value, re.IGNORECASE) is not None
+    )
 
 
 def _human_to_bytes(size: Any, default_unit: str = "B", handle_metric: bool = False) -> int:
     parts = _SIZE.fullmatch(str(size).strip())
-    if not parts:
+    unit = ((parts and parts[2]) or default_unit).lower()
+    if not parts or not _SIZE.fullmatch(f"1{unit}"):
         return 0
-    unit = (parts[2] or default_unit).lower()
     step = 1000 if handle_metric and len(unit) == 2 else 1024
     return int(_to_num(parts[1]) * step ** "bkmgtpezy".index(unit[0]))
 
 
 def _to_snake_case(camel_input: str) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", camel_input).lower()
+    around = zip(f" {camel_input}", camel_input, f"{camel_input[1:]} ", strict=False)
+    return "".join(
+        "_" * (index > 0 and letter.isupper() and (before.islower() or after.islower())) + letter.lower()
+        for index, (before, letter, after) in enumerate(around)
+    )
 
 
 def _to_camelcase(snake_input: str, uppercamel: bool = False) -> str:
@@ -110,15 +117,16 @@ def _to_camelcase(snake_input: str, uppercamel: bool = False) -> str:
     return "".join(word.capitalize() if index or uppercamel else word for index, word in enumerate(words))
 
 
-def _path_join(*parts: str) -> str:
+def _path_join(*parts: str, use_posixpath: bool = True) -> str:
     """Unlike Python's, a later absolute part does not start again."""
-    return posixpath.normpath("/".join(map(posixpath.normpath, parts)).replace("//", "/")) if parts else ""
+    first, *rest = map(posixpath.normpath, parts)
+    return posixpath.normpath(posixpath.join(first, *(part.lstrip("/") for part in rest)))
 
 
 def _is_listed(value: str, patterns: Any) -> bool:
     def fits(pattern: str) -> bool:
         try:
-            return fnmatch.fnmatch(value, pattern) or re.fullmatch(pattern, value) is not None
+            return fnmatch.fnmatch(value, pattern) or re.match(rf"{pattern}\Z", value) is not None
         except re.error:  # A glob need not be a valid expression.
             return False
 
@@ -148,7 +156,7 @@ FILTERS: dict[str, Callable[..., Any]] = {
     "skip": lambda data: "",
     "str_to_num": _to_num,
     "to_bool": _to_bool,
-    "to_bytes": lambda text, encoding=None: text.encode(encoding) if encoding else to_bytes(text),
+    "to_bytes": to_bytes,
     "to_camelcase": _to_camelcase,
     "to_num": _to_num,
     "to_snake_case": _to_snake_case,

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 Function = Callable[..., Any]
 
-_PLAIN: Mapping[str, Function] = {**data.PLAIN, **host.PLAIN, **network.PLAIN}
-_SCOPED: Mapping[str, Function] = {
+PLAIN: Mapping[str, Function] = {**data.PLAIN, **host.PLAIN, **network.PLAIN}
+SCOPED: Mapping[str, Function] = {
     **data.SCOPED,
     **host.SCOPED,
     **matching.SCOPED,
@@ -26,7 +26,7 @@ _SCOPED: Mapping[str, Function] = {
 }
 _SECRET_STORES = ("vault.", "sdb.")
 
-FUNCTIONS = tuple(sorted({**_PLAIN, **_SCOPED}))
+FUNCTIONS = tuple(sorted({**PLAIN, **SCOPED}))
 
 
 class SaltFunctions(Mapping[str, Function]):
@@ -73,7 +73,7 @@ class SaltFunctions(Mapping[str, Function]):
             if function is not None:
                 self._found[name] = self._foreign(name, function)
             else:
-                native = MethodType(_SCOPED[name], self._scope) if name in _SCOPED else _PLAIN.get(name)
+                native = MethodType(SCOPED[name], self._scope) if name in SCOPED else PLAIN.get(name)
                 self._found[name] = native and self._or_salts(name, native)
         return self._found[name]
 

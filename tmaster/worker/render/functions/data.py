@@ -53,6 +53,7 @@ def _pillar_get(
     merge: bool = False,
     merge_nested_lists: bool | None = None,
     delimiter: str = ":",
+    *,
     unmask: bool | None = None,  # Nothing is masked from a template.
 ) -> Any:
     config = scope.engine.config
@@ -69,11 +70,13 @@ def _pillar_get(
     return value
 
 
-def _pillar_item(scope: "RenderScope", *keys: Any, default: Any = "", delimiter: str = ":") -> dict[Any, Any]:
-    return {key: traverse(scope.pillar, key, default, delimiter) for key in keys}
+def _pillar_item(
+    scope: "RenderScope", *keys: Any, default: Any = None, delimiter: str | None = None, unmask: bool | None = None
+) -> dict[Any, Any]:
+    return {key: traverse(scope.pillar, key, "" if default is None else default, delimiter or ":") for key in keys}
 
 
-def _pillar_keys(scope: "RenderScope", key: Any, delimiter: str = ":") -> list[Any]:
+def _pillar_keys(scope: "RenderScope", key: Any, delimiter: str = ":", unmask: bool | None = None) -> list[Any]:
     value = traverse(scope.pillar, key, None, delimiter)
     if not isinstance(value, dict):
         raise TmasterError(f"the pillar has no map at {key!r}")
@@ -142,7 +145,7 @@ def _sdb_get(scope: "RenderScope", uri: Any, strict: bool = False) -> Any:
     def fail(message: str, where: object) -> None:
         raise TmasterError(message)
 
-    value = sdb.resolve(uri, {name: {**profile, "gpg": False}}, fail)
+    value = sdb.resolve({name: {**profile, "gpg": False}, uri: uri}, lambda: ("", ""), fail)[uri]
     return scope.keep_secret(scope.decrypt(value) if profile.get("gpg") else value)
 
 
@@ -227,6 +230,6 @@ SCOPED: dict[str, Callable[..., Any]] = {
     "pillar.get": _pillar_get,
     "pillar.item": _pillar_item,
     "pillar.keys": _pillar_keys,
-    "pillar.raw": lambda scope, key=None: scope.pillar.get(key, {}) if key else dict(scope.pillar),
+    "pillar.raw": lambda scope, key=None, unmask=None: scope.pillar.get(key, {}) if key else dict(scope.pillar),
     "sdb.get": _sdb_get,
 }

@@ -31,9 +31,8 @@ def served(scope: "RenderScope", env: str) -> Reader:
 
 def _content(scope: "RenderScope", url: str, saltenv: str | None) -> bytes | None:
     if url.startswith("salt://"):
-        content: bytes | None = scope.engine.ask(
-            "file", {"url": url, "env": saltenv or scope.subject.saltenv or "base"}
-        )
+        asked = {"url": url.removeprefix("salt://").lstrip("/"), "env": saltenv or scope.subject.saltenv or "base"}
+        content: bytes | None = scope.engine.ask("file", asked)
         return content
     if "://" not in url.removeprefix("file://"):
         return scope.engine.disk.read_bytes(url.removeprefix("file://"))
@@ -47,14 +46,16 @@ def _get_url(
     scope: "RenderScope", path: str, dest: str | None = "", saltenv: str | None = None, makedirs: bool = False
 ) -> Any:
     """The content if `dest` is None, and otherwise the path of a copy."""
+    if dest is not None and path.startswith(("/", "file://")):
+        return path.removeprefix("file://")
     content = _content(scope, path, saltenv)
     if content is None or dest is None:
         return False if content is None else content.decode()
     if not dest:
-        if path.startswith(("/", "file://")):
-            return path.removeprefix("file://")
         dest = os.path.join(scope.engine.settings.downloads, hashlib.sha256(f"{saltenv} {path}".encode()).hexdigest())
         makedirs = True
+    elif dest.endswith("/") or os.path.isdir(dest):
+        dest = os.path.join(dest, path.rpartition("/")[2] or "index.html")
     if makedirs:
         make_folder(Path(dest).parent, 0o700)
     write_atomically(dest, content)
@@ -62,7 +63,8 @@ def _get_url(
 
 
 def _get_file_str(scope: "RenderScope", path: str, saltenv: str | None = None) -> Any:
-    return _get_url(scope, path, None, saltenv)
+    is_absent = path.startswith(("/", "file://")) and not os.path.isfile(path.removeprefix("file://"))
+    return False if is_absent else _get_url(scope, path, None, saltenv)
 
 
 def _renderer(
@@ -70,6 +72,7 @@ def _renderer(
     path: str | None = None,
     string: str | None = None,
     default_renderer: str = "jinja|yaml",
+    *,
     saltenv: str = "base",
     sls: str = "",
     context: dict[str, Any] | None = None,
