@@ -4,11 +4,14 @@ import fnmatch
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from .schema import MIB, BadValue, flag, integer, list_of, map_of, maybe, number, one_of, option, path, regex, text
 
-BACKEND_ALIASES = {"git": "gitfs", "minion": "minionfs"}
+BACKEND_ALIASES = {"git": "gitfs", "minion": "minionfs", "hg": "hgfs", "svn": "svnfs"}
+NATIVE_BACKENDS = ("roots", "gitfs", "minionfs")
+SALTS_BACKENDS = ("s3fs", "svnfs", "hgfs", "azurefs")
 
 
 @dataclass(frozen=True)
@@ -68,12 +71,8 @@ def inner_path(value: Any) -> str:
     return "/".join(parts)
 
 
-def _backend(value: Any) -> str:
-    return one_of("roots", "gitfs", "minionfs")(BACKEND_ALIASES.get(text(value), value))
-
-
 def _backends(value: Any) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(list_of(_backend)(words(value))))
+    return tuple(dict.fromkeys(BACKEND_ALIASES.get(name, name) for name in words(value)))
 
 
 def _aggregation(value: Any) -> Any:
@@ -92,8 +91,12 @@ class FilesConfig:
     """File server"""
 
     fileserver_backend: tuple[str, ...] = option(
-        ["roots"], _backends, "Any of `roots`, `gitfs` and `minionfs`. The first that has a file serves it.", live=True
+        ["roots"],
+        _backends,
+        "`roots`, `gitfs`, `minionfs`, or one that Salt runs. The first that has a file serves it.",
+        live=True,
     )
+    fileserver_dirs: tuple[Path, ...] = option([], list_of(path), "More folders of custom back ends.", live=True)
     file_roots: Mapping[str, tuple[str, ...]] = option(
         {"base": ["/srv/salt", "/srv/spm/salt"]},
         map_of(list_of(lambda value: str(path(value)))),

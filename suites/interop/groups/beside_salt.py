@@ -1,4 +1,4 @@
-"""Salt's own code, in stock tools and in the helper, beside the master: git, the pillar cache, busy helpers."""
+"""Salt's own code, in stock tools and in the helper, beside the master: git, back ends, caches, busy helpers."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +9,25 @@ NEVER = 86400
 STATE = "say: {test.configurable_test_state: [changes: false, comment: %s]}"
 WAITING = "wait: {cmd.run: [name: 'echo >> %s/waiting; until [ -e %s/gate ]; do sleep 0.2; done']}"
 REACTION = {f"run{number}": {"runner.state.orchestrate": [{"args": [{"mods": "wait"}]}]} for number in range(4)}
+
+BACKEND = """
+    import hashlib, os
+
+    def envs():
+        return ["base"]
+
+    def file_list(load):
+        return os.listdir(__opts__["shelf_dir"])
+
+    def find_file(path, saltenv="base", **kwargs):
+        return {"path": os.path.join(__opts__["shelf_dir"], path) if path in file_list({}) else "", "rel": path}
+
+    def file_hash(load, found):
+        return {"hsum": hashlib.md5(open(found["path"], "rb").read()).hexdigest(), "hash_type": "md5"}
+
+    def serve_file(load, found):
+        return {"data": open(found["path"], "rb").read()[load["loc"] :][:4], "dest": found["rel"]}
+"""
 
 
 @dataclass
@@ -30,7 +49,9 @@ def prepare(lab: Lab) -> Repositories:
     site = Site(
         lab,
         auto_accept=True,
-        fileserver_backend=["gitfs"],
+        fileserver_backend=["gitfs", "shelf"],
+        fileserver_dirs=[write_tree(lab.dir / "backends", {"shelf.py": BACKEND})],
+        shelf_dir=write_tree(lab.dir / "shelf", {"note": "first"}),
         gitfs_remotes=[states.url],
         gitfs_base="main",
         gitfs_update_interval=NEVER,
@@ -69,6 +90,14 @@ def salts_code_sees_new_pillar_commits(at: Repositories) -> None:
     at.web.call("publish.runner", "git_pillar.update")
     for env in ("base", "dev"):
         equal(at.site.runner("pillar.show_pillar", "db", f"pillarenv={env}"), {"release": "second"}, env)
+
+
+@beside_salt.scenario()
+def custom_back_end_serves_minions(at: Repositories) -> None:
+    contains(at.web.call("cp.list_master"), "note")
+    equal(at.web.call("cp.get_file_str", "salt://note"), "first")
+    write_tree(at.site.lab.dir / "shelf", {"note": "the second"})
+    equal(at.web.call("cp.get_file_str", "salt://note"), "the second")
 
 
 @beside_salt.scenario(stock_fails="3008 compiles every pillar anew, and 3006 and 3007 drop the override")

@@ -6,6 +6,7 @@ import os
 import random
 
 from tmaster.errors import BadMessage, ConfigError, LimitExceeded, TmasterError
+from tmaster.fleet.events import Origin
 
 from .site import SiteTestCase, write
 
@@ -202,6 +203,16 @@ class OptionTests(SiteTestCase):
         self.assertHidden("file")
 
     def test_mistakes(self):
-        error = self.assertRaises(ConfigError, self.config, file_ignore_regex=["("], fileserver_backend=["svnfs"])
+        error = self.assertRaises(ConfigError, self.config, file_ignore_regex=["("])
         self.assertIn("not a regular expression", str(error))
-        self.assertIn("svnfs", str(error))
+        for name, reason in (("rots", "'rots' is none of roots"), ("svn", "svnfs needs Salt")):
+            config = self.config(fileserver_backend=[name], tmaster={"salt_helper": {"enabled": False}})
+            self.assertIn(reason, str(self.assertRaises(ConfigError, self.start, config)))
+
+    def test_clearing_the_lists_clears_salts_too(self):
+        salts = write(self.dir / "cache/file_lists/roots", {"base.p": ""}) / "base.p"
+        self.start()
+        for origin in (Origin.MINION, Origin.MASTER):
+            self.assertTrue(salts.exists())
+            self.events.fire("salt/run/1/new", {"fun": "runner.fileserver.clear_file_list_cache"}, origin)
+        self.assertFalse(salts.exists())

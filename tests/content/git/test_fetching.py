@@ -11,8 +11,8 @@ from unittest import mock
 from twisted.internet.defer import Deferred
 
 from tmaster.config.git import GitSource
-from tmaster.content.fileserver.cues import HOOK_PAUSE_SECONDS
 from tmaster.content.fileserver.gitfs import UPDATE_TAG
+from tmaster.content.fileserver.triggers import HOOK_PAUSE_SECONDS
 from tmaster.content.git.mirror import HOLD_SECONDS
 from tmaster.content.pool.pool import START_SECONDS, TICK_SECONDS, WorkerPool
 from tmaster.fleet.events import Origin

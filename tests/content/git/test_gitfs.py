@@ -6,8 +6,8 @@ import random
 from twisted.internet.defer import Deferred
 
 from tmaster.content.fileserver import blobs
-from tmaster.content.fileserver.cues import HOOK_PAUSE_SECONDS
 from tmaster.content.fileserver.gitfs import UPDATE_TAG
+from tmaster.content.fileserver.triggers import HOOK_PAUSE_SECONDS
 from tmaster.errors import StorageError, TmasterError
 from tmaster.fleet.events import Origin
 
@@ -141,3 +141,10 @@ class GitFsTests(GitTestCase):
         self.assertRaises(StorageError, self.ask, "_file_hash", path="file")
         self.assertTrue(await self.area.server.update())
         self.assertEqual(self.get("file"), b"text")
+
+    async def test_a_revision_is_a_ref_for_the_configuration_alone(self):
+        self.upstream.commit({"file": "older"}, "history")
+        self.upstream.commit({"file": "newer"})
+        self.start(**self.gitfs([self.upstream.url], gitfs_saltenv=[{"last": [{"ref": "origin/history~1"}]}]))
+        self.assertEqual(await self.download("file", saltenv="last"), b"older")
+        self.assertHidden("file", saltenv="origin/history~1")

@@ -3,14 +3,16 @@
 import importlib.util
 import os
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from twisted.logger import Logger
 
 from tmaster.commands.requests.files import FileCommands
+from tmaster.config.files import NATIVE_BACKENDS, SALTS_BACKENDS
+from tmaster.config.installed_salt import find_salt
 from tmaster.config.model import Config
 from tmaster.content.fileserver.blobs import Blobs
-from tmaster.content.fileserver.cues import UpdateCues
 from tmaster.content.fileserver.disk import FolderReader, ReadingThreads
 from tmaster.content.fileserver.downloads import Downloads
 from tmaster.content.fileserver.gitfs import GitFs
@@ -18,10 +20,12 @@ from tmaster.content.fileserver.minionfs import MinionFs
 from tmaster.content.fileserver.policy import Policy
 from tmaster.content.fileserver.quota import Quota
 from tmaster.content.fileserver.roots import Roots
-from tmaster.content.fileserver.server import FileServer
+from tmaster.content.fileserver.salt_backend import SaltBackend
+from tmaster.content.fileserver.server import FileServer, FileserverBackend
+from tmaster.content.fileserver.triggers import UpdateTriggers
 from tmaster.content.fileserver.uploads import Uploads
 from tmaster.content.fileserver.witness import Mounts
-from tmaster.content.git.mirrors import Mirrors
+from tmaster.content.git.mirrors import GitMirrors
 from tmaster.content.git.pillar import GitPillar
 from tmaster.content.git.salt_copies import SaltCopies
 from tmaster.errors import ConfigError, Problem
@@ -54,11 +58,14 @@ def build_files(base: Base) -> FilesArea:
     roots = Roots(config.files, _policy(config), disk, base.events)
     minionfs = MinionFs(config.files, pushed, disk)
     pools = GitPools(base)
-    gitfs, git_pillar, git_service = _build_git(base, pools)
-    backends = config.files.fileserver_backend
-    server = FileServer({"roots": roots, "gitfs": gitfs, "minionfs": minionfs}, backends, base.disk)
+    gitfs, git_pillar, blobs, git_service = _build_git(base, pools)
+    salts = [name for name in config.files.fileserver_backend if name not in NATIVE_BACKENDS]
+    backends: dict[str, FileserverBackend] = {"roots": roots, "gitfs": gitfs, "minionfs": minionfs}
+    backends |= {name: SaltBackend(name, pools.helpers, blobs, log) for name in salts if pools.helpers}
+    server = FileServer(_enabled(backends, config), base.disk)
 
-    cues = UpdateCues(server, gitfs, git_pillar, base.events, base.reactor, base.tasks)
+    lists = config.process.cachedir / "file_lists"
+    triggers = UpdateTriggers(server, gitfs, git_pillar, lists, base.disk, base.events, base.reactor, base.tasks)
     downloads = Downloads(server)
     base.metrics.gauge("file_downloads", "Downloads under way.", lambda: len(downloads))
     uploads = Uploads(config.files, pushed, Quota(base.reactor, base.disk), base.disk, minionfs.invalidate)
@@ -67,13 +74,13 @@ def build_files(base: Base) -> FilesArea:
     )
 
     def reload(new: Config) -> None:
-        roots.configure(new.files, _policy(new))
-        minionfs.configure(new.files)
-        gitfs.configure(new.files, new.git)
-        git_pillar.configure(new.git)
-        server.enable(new.files.fileserver_backend)
-        uploads.configure(new.files)
-        commands.configure(new.files, new.opts)
+        roots.reconfigure(new.files, _policy(new))
+        minionfs.reconfigure(new.files)
+        gitfs.reconfigure(new.files, new.git)
+        git_pillar.reconfigure(new.git)
+        server.enable(_enabled(backends, new))
+        uploads.reconfigure(new.files)
+        commands.reconfigure(new.files, new.opts)
 
     return FilesArea(
         server=server,
@@ -81,11 +88,15 @@ def build_files(base: Base) -> FilesArea:
         services=[
             watcher,
             git_service,
-            cues,
+            triggers,
             downloads,
         ],
         chores=[
-            Chore("file-rescan", config.files.roots_update_interval, lambda now: server.update(["-gitfs"])),
+            Chore("file-rescan", config.files.roots_update_interval, lambda now: server.update(["roots", "minionfs"])),
+            *(
+                Chore(name, float(config.opts.get(f"{name}_update_interval") or 60), partial(_update, backends[name]))
+                for name in salts
+            ),
             Chore("file-downloads", _ABANDONED_DOWNLOAD_SECONDS, downloads.sweep),
         ],
         minion_commands=commands.table(),
@@ -93,22 +104,43 @@ def build_files(base: Base) -> FilesArea:
     )
 
 
+def _enabled(backends: dict[str, FileserverBackend], config: Config) -> dict[str, FileserverBackend]:
+    if new := set(config.files.fileserver_backend) - backends.keys():
+        _log.warn("the back end {name} is served only after a restart", name=min(new))
+    return {name: backends[name] for name in config.files.fileserver_backend if name in backends}
+
+
+async def _update(backend: FileserverBackend, now: float) -> None:
+    await backend.update()
+
+
 def check_files(config: Config) -> None:
     """Raises ConfigError if this installation cannot serve that configuration."""
     uses_gitfs = "gitfs" in config.files.fileserver_backend and config.git.gitfs_remotes
     if (uses_gitfs or config.git.git_pillar_entries) and not importlib.util.find_spec("pygit2"):
         raise ConfigError([Problem("gitfs and git pillar need pygit2: install tmaster[git]")])
+    parents = (config.workers.extension_modules, *config.workers.module_dirs)
+    folders = [
+        *config.files.fileserver_dirs,
+        *(one / name for one in parents for name in ("fileserver", "_fileserver")),
+    ]
+    for name in (name for name in config.files.fileserver_backend if name not in NATIVE_BACKENDS):
+        if name not in SALTS_BACKENDS and not any((folder / f"{name}.py").exists() for folder in folders):
+            known = ", ".join((*NATIVE_BACKENDS, *SALTS_BACKENDS))
+            raise ConfigError([Problem(f"fileserver_backend: {name!r} is none of {known}, nor a custom module")])
+        if why_no_salt := find_salt(config.workers)[1]:
+            raise ConfigError([Problem(f"fileserver_backend: {name} needs Salt, but {why_no_salt}")])
     for remote in config.git.with_depth():
         _log.warn("`depth` is not honoured for {remote!r}: its whole history is fetched", remote=remote)
 
 
-def _build_git(base: Base, pools: GitPools) -> tuple[GitFs, GitPillar, OrderedService]:
+def _build_git(base: Base, pools: GitPools) -> tuple[GitFs, GitPillar, Blobs, OrderedService]:
     config, folder, fetchers = base.config, base.config.process.state_dir / "git", pools.fetchers
 
-    def mirrors(name: str, salts_name: str) -> Mirrors:
+    def mirrors(name: str, salts_name: str) -> GitMirrors:
         salts = config.process.cachedir / salts_name
         copies = SaltCopies(salts, pools.helpers, base.disk, base.reactor, base.tasks) if pools.helpers else None
-        return Mirrors(folder / name, fetchers, copies, base.disk, base.reactor, base.tasks, base.metrics)
+        return GitMirrors(folder / name, fetchers, copies, base.disk, base.reactor, base.tasks, base.metrics)
 
     for_files, for_pillar = mirrors("files", "gitfs"), mirrors("pillar", "git_pillar")
     blobs = Blobs(folder / "blobs", config.process.hash_type, base.disk, fetchers)
@@ -117,7 +149,7 @@ def _build_git(base: Base, pools: GitPools) -> tuple[GitFs, GitPillar, OrderedSe
     )
     service = OrderedService("git", fetchers, *filter(None, [pools.helpers]), blobs, for_files, for_pillar)
     gitfs = GitFs(config.files, config.git, for_files, blobs, base.disk, base.events)
-    return gitfs, GitPillar(config.git, for_pillar, base.disk), service
+    return gitfs, GitPillar(config.git, for_pillar, base.disk), blobs, service
 
 
 def _policy(config: Config) -> Policy:

@@ -142,11 +142,12 @@ class MinionClient:
         self.sign_ins += 1
 
     async def _request(self, command: str, fields: Mapping[str, object], timeout: float) -> Any:
-        must_sign_in = self._session.requests is None
+        must_sign_in, nonce = self._session.requests is None, ""
         for tries_left in reversed(range(REQUEST_TRIES)):
             if must_sign_in:
                 await self.sign_in()
-            nonce = new_nonce()
+            if not nonce or command != "_pillar":  # As with stock minions, a repeat of that one joins its render.
+                nonce = new_nonce()
             request = self._session.request(self._session.load(command, fields, nonce, wall_time(self._clock)))
             try:
                 return self._session.result(await self._link.request(request, timeout), nonce)

@@ -114,9 +114,9 @@ class FileCommands:
         self._packed: Cache[tuple[Listing, str, str], Packed] = Cache(_PACKED_LIST_BYTES)
         self._bytes = metrics.counter("file_bytes_total", "Bytes of files served and received.", "direction")
         self._denials = metrics.counter("file_denials_total", "Requests for an environment that a minion may not read.")
-        self.configure(config, opts)
+        self.reconfigure(config, opts)
 
-    def configure(self, config: FilesConfig, opts: Mapping[str, Any]) -> None:
+    def reconfigure(self, config: FilesConfig, opts: Mapping[str, Any]) -> None:
         self._config = config
         self._shared_options = {name: opts.get(name, default) for name, default in _SHARED_OPTIONS.items()}
 

@@ -1,1 +1,4 @@
-"""What minions reach as `salt://`: folders, git repositories and pushed files."""
+"""Answers `salt://`: the back ends, joined by `server.py`, and minions' downloads and pushes.
+
+It may import `content.git`, `content.pool` and everything below `content`.
+"""

@@ -37,7 +37,7 @@ class File:
 
     __slots__ = ("backend", "content", "location", "path", "stat")
 
-    def __init__(self, backend: str, path: str, location: str, stat: Sequence[int], content: Content) -> None:
+    def __init__(self, backend: str, path: str, location: str, stat: Sequence[int] | None, content: Content) -> None:
         self.backend = backend
         self.path = path
         self.location = location

@@ -7,7 +7,7 @@ from functools import partial
 from tmaster.config.files import FilesConfig, is_exposed
 from tmaster.config.git import GitConfig, Remote
 from tmaster.content.git.mirror import GitMirror, is_commit
-from tmaster.content.git.mirrors import Mirrors
+from tmaster.content.git.mirrors import GitMirrors
 from tmaster.errors import StorageError, TmasterError
 from tmaster.fleet.events import EventBus
 from tmaster.runtime.cache import Cache
@@ -62,7 +62,7 @@ class _Snapshot:
 
 class GitFs:
     def __init__(
-        self, files: FilesConfig, git: GitConfig, mirrors: Mirrors, blobs: Blobs, threads: Threads, events: EventBus
+        self, files: FilesConfig, git: GitConfig, mirrors: GitMirrors, blobs: Blobs, threads: Threads, events: EventBus
     ) -> None:
         self._mirrors = mirrors
         self._blobs = blobs
@@ -73,11 +73,11 @@ class GitFs:
         self._indexing: SingleFlight[tuple[str, str], _TreeIndex] = SingleFlight()
         self._completing: SingleFlight[_Snapshot, None] = SingleFlight()
         mirrors.after_each_round(self._announce)
-        self.configure(files, git)
+        self.reconfigure(files, git)
 
-    def configure(self, files: FilesConfig, git: GitConfig) -> None:
+    def reconfigure(self, files: FilesConfig, git: GitConfig) -> None:
         self._fire_events = files.fileserver_events
-        self._mirrors.configure(git.file_remotes() if "gitfs" in files.fileserver_backend else (), git.fetch_seconds)
+        self._mirrors.reconfigure(git.file_remotes() if "gitfs" in files.fileserver_backend else (), git.fetch_seconds)
 
     async def envs(self) -> Collection[str]:
         return (await self._current()).envs
@@ -169,7 +169,8 @@ async def _mount(remote: Remote, mirror: GitMirror, env: str) -> _Mount | None:
     if not (ref := remote.all_saltenvs or own_ref):
         return None
     try:
-        tree = await mirror.tree(ref, remote.ref_types) or await mirror.tree(remote.fallback, remote.ref_types)
+        tree = await mirror.tree(ref, remote.ref_types, is_configured=ref != env)
+        tree = tree or await mirror.tree(remote.fallback, remote.ref_types, is_configured=True)
     except GitError as error:
         raise StorageError(f"cannot read {remote.id!r}: {error}") from None
     if tree is None:
@@ -186,5 +187,5 @@ def _read_index(mount: _Mount) -> _TreeIndex:
 
 
 def _unreadable(mount: _Mount, error: Exception) -> StorageError:
-    mount.mirror.suspect = True
+    mount.mirror.suspect_damage()
     return StorageError(f"cannot read {mount.remote.id!r}: {error}")

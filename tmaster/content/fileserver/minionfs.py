@@ -24,9 +24,9 @@ class MinionFs:
         self._folder = str(minions_folder)
         self._disk = disk
         self._index: Index | None = None
-        self.configure(config)
+        self.reconfigure(config)
 
-    def configure(self, config: FilesConfig) -> None:
+    def reconfigure(self, config: FilesConfig) -> None:
         self._config = config
         without_links = dataclasses.replace(config, fileserver_followsymlinks=False, fileserver_ignoresymlinks=True)
         self._policy = Policy(without_links)

@@ -30,9 +30,9 @@ class Roots:
         self._indexes: dict[str, Index] = {}
         self._passing_indexes: Cache[str, Index] = Cache(_MAX_ROOTS_OF_ANY_ENV)  # Minions choose these.
         self._times: dict[str, float] = {}
-        self.configure(config, policy)
+        self.reconfigure(config, policy)
 
-    def configure(self, config: FilesConfig, policy: Policy) -> None:
+    def reconfigure(self, config: FilesConfig, policy: Policy) -> None:
         self._config = config
         self._policy = policy
         self._finder = self._disk.finder("roots", policy)

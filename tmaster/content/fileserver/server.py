@@ -3,13 +3,13 @@
 import posixpath
 import re
 from collections.abc import Collection, Mapping, Sequence
+from typing import Protocol
 
-from tmaster.config.files import BACKEND_ALIASES
+from tmaster.config.files import BACKEND_ALIASES, NATIVE_BACKENDS
 from tmaster.errors import LimitExceeded, TmasterError
 from tmaster.runtime.cache import Cache
 from tmaster.runtime.threads import Threads
 
-from .backend import FileserverBackend
 from .file import File
 from .listing import EMPTY, Listing, overlay
 
@@ -21,21 +21,37 @@ _MAX_MERGED_NAMES = 1_000_000
 _UNUSABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
 
+class FileserverBackend(Protocol):
+    """Every answer reflects each change that was made before the call."""
+
+    async def envs(self) -> Collection[str]: ...
+
+    async def listings(self, env: str) -> Sequence[Listing]:
+        """One for each root or remote, the one that wins first."""
+
+    async def find(self, path: str, env: str) -> File | None:
+        """`path` is relative and normal. `env` is whatever the caller sent."""
+
+    async def update(self, remotes: Collection[str] | None = None) -> bool:
+        """Looks for changes now. False if that failed."""
+
+
 class FileServer:
     """Every answer is current. A back end that cannot tell, such as on an I/O error, raises a TmasterError.
 
     Where a method takes `backends`, it is a choice among the enabled ones: names, or `-name` for all but that.
     """
 
-    def __init__(self, backends: Mapping[str, FileserverBackend], enabled: Sequence[str], threads: Threads) -> None:
-        self._backends = backends
+    def __init__(self, enabled: Mapping[str, FileserverBackend], threads: Threads) -> None:
         self._threads = threads
         self._merged: Cache[tuple[Listing, ...], Listing] = Cache(_MAX_MERGED_NAMES)
         self.enable(enabled)
 
-    def enable(self, names: Sequence[str]) -> None:
-        self.backend_names = tuple(names)
-        self._enabled = [self._backends[name] for name in names]
+    def enable(self, backends: Mapping[str, FileserverBackend]) -> None:
+        """By name, the one that wins first."""
+        self._backends = backends
+        self.backend_names = tuple(backends)
+        self._enabled = list(backends.values())
 
     async def envs(self, backends: Collection[str] | None = None) -> list[str]:
         envs: set[str] = set()
@@ -85,7 +101,7 @@ class FileServer:
         if not names:
             return self._enabled
         chosen = [BACKEND_ALIASES.get(name.lstrip("-"), name.lstrip("-")) for name in names]
-        if unknown := [name for name in chosen if name not in self._backends]:
+        if unknown := [name for name in chosen if name not in (*NATIVE_BACKENDS, *self._backends)]:
             raise TmasterError(f"there is no file server back end {unknown[0]!r}")
         subtract = all(name.startswith("-") for name in names)
         return [self._backends[name] for name in self.backend_names if (name in chosen) != subtract]

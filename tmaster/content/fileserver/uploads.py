@@ -43,7 +43,7 @@ class Uploads:
         self._threads = threads
         self._on_new = on_new
 
-    def configure(self, config: FilesConfig) -> None:
+    def reconfigure(self, config: FilesConfig) -> None:
         self._config = config
 
     async def receive(self, minion: str, chunk: Chunk) -> None:

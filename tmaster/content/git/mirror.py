@@ -50,7 +50,7 @@ class GitMirror:
         self.source = source
         self.refs: Refs | None = None  # None until a fetch has finished, in this run or an earlier one.
         self.error: str | None = None  # Of the latest fetch.
-        self.suspect = False  # A read failed, so the next fetch checks the objects first.
+        self._suspect = False  # A read failed, so the next fetch checks the objects first.
         self._fetchers = fetchers
         self._salt_copies = salt_copies
         self._threads = threads
@@ -66,6 +66,16 @@ class GitMirror:
     @property
     def busy(self) -> bool:
         return self._fetching.locked
+
+    def load(self) -> None:
+        """What an earlier run fetched. It blocks."""
+        self.refs = Refs.load(self.folder)
+
+    def reconfigure(self, source: GitSource) -> None:
+        self.source = source
+
+    def suspect_damage(self) -> None:
+        self._suspect = True
 
     async def settled(self) -> None:
         """Readers call this first."""
@@ -91,13 +101,16 @@ class GitMirror:
                 if self._finished >= self._hold_until_finished:
                     self._release_readers()
 
-    async def tree(self, ref: str, ref_types: Sequence[str]) -> str | None:
-        """The id of the tree that a ref stands for. The name is only ever looked up: it never becomes a path."""
+    async def tree(self, ref: str, ref_types: Sequence[str], *, is_configured: bool = False) -> str | None:
+        """The id of the tree that a ref stands for. The name is only ever looked up: it never becomes a path.
+
+        A minion can name a commit only by its id. The configuration may use any revision, such as `v2~1`.
+        """
         if self.refs is None:
             return None
         for kind in ref_types:
             if kind == "sha":
-                tree = await self._tree_of_commit(ref) if is_commit(ref) else None
+                tree = await self._tree_of_commit(ref) if is_commit(ref) or (ref and is_configured) else None
             else:
                 tree = (self.refs.branches if kind == "branch" else self.refs.tags).get(ref)
             if tree:
@@ -115,7 +128,7 @@ class GitMirror:
         return tree
 
     async def _fetch(self, seconds: float) -> None:
-        suspect, self.suspect = self.suspect or self._begun % _FETCHES_PER_CHECK == 0, False
+        suspect, self._suspect = self._suspect or self._begun % _FETCHES_PER_CHECK == 0, False
         request = {"folder": self.folder, "source": dataclasses.asdict(self.source), "check": suspect}
         error = None
         try:
@@ -123,7 +136,7 @@ class GitMirror:
         except TmasterError as failure:
             limit = " (tmaster.limits.git_fetch_seconds)" if isinstance(failure, DeadlinePassed) else ""
             error = self._without_secrets(str(failure)) + limit
-            self.suspect |= suspect
+            self._suspect |= suspect
         # Also after a failure, which may have come later, in merging the packs.
         refs = await self._threads.run(Refs.load, self.folder)
         self.error = error or (None if refs else "the fetched refs cannot be read back")

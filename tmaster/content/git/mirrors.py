@@ -16,13 +16,12 @@ from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import Threads
-from tmaster.worker.git.trees import Refs
 
 from .mirror import GitMirror, folder_name
 from .salt_copies import SaltCopies
 
 
-class Mirrors(Service):
+class GitMirrors(Service):
     """There is one for the file server and one for pillar. `folder` is its alone."""
 
     def __init__(
@@ -54,7 +53,7 @@ class Mirrors(Service):
         """It is told whether any remote changed."""
         self._listeners.append(listener)
 
-    def configure(self, remotes: Iterable[Remote], fetch_seconds: float) -> None:
+    def reconfigure(self, remotes: Iterable[Remote], fetch_seconds: float) -> None:
         """A remote that is still listed keeps its copy, and is served throughout."""
         self._seconds = fetch_seconds
         earlier, self._mirrors, self.remotes = self._mirrors, {}, []
@@ -70,7 +69,7 @@ class Mirrors(Service):
                     self._clock,
                     self._report,
                 )
-                self._mirrors[name].source = remote.source
+                self._mirrors[name].reconfigure(remote.source)
             self.remotes.append((remote, self._mirrors[name]))
         if self._salt_copies:
             self._salt_copies.doubt()
@@ -80,7 +79,7 @@ class Mirrors(Service):
     def startService(self) -> None:
         super().startService()
         for mirror in self._mirrors.values():
-            mirror.refs = Refs.load(mirror.folder)
+            mirror.load()
         if self._folder.is_dir():
             for unused in (entry for entry in self._folder.iterdir() if entry.name not in self._mirrors):
                 shutil.rmtree(unused, ignore_errors=True)

@@ -5,22 +5,22 @@ from tmaster.runtime.threads import Threads
 from tmaster.worker.git.trees import GitError, PillarTree, tree_name
 
 from .mirror import GitMirror
-from .mirrors import Mirrors
+from .mirrors import GitMirrors
 
 _MAX_REMEMBERED_TREES = 1000
 
 
 class GitPillar:
-    def __init__(self, config: GitConfig, mirrors: Mirrors, threads: Threads) -> None:
+    def __init__(self, config: GitConfig, mirrors: GitMirrors, threads: Threads) -> None:
         self._mirrors = mirrors
         self._threads = threads
         self._has_root: dict[str, bool] = {}
-        self.configure(config)
+        self.reconfigure(config)
 
-    def configure(self, config: GitConfig) -> None:
+    def reconfigure(self, config: GitConfig) -> None:
         self._config = config
         entries = config.pillar_remotes()
-        self._mirrors.configure((remote for remotes in entries.values() for remote in remotes), config.fetch_seconds)
+        self._mirrors.reconfigure((remote for remotes in entries.values() for remote in remotes), config.fetch_seconds)
         paired = iter(self._mirrors.remotes)
         self._entries = {position: [next(paired) for _ in remotes] for position, remotes in entries.items()}
 

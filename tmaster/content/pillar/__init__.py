@@ -1,1 +1,4 @@
-"""Pillar on the reactor's side: who is asking, with which grains. Workers compile it (`tmaster.worker`)."""
+"""Pillar on the reactor's side: who asks, with which grains, and whether an answer is under way or cached.
+
+`tmaster.worker` compiles it. This package may import `content.pool` and everything below `content`.
+"""

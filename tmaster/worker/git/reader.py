@@ -3,6 +3,7 @@
 import contextlib
 import os
 import posixpath
+import string
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -116,9 +117,11 @@ class TreeReader:
 
 
 def tree_of_commit(folder: str, commit: str) -> str | None:
-    """`commit` is in hex, whole or abbreviated."""
+    """`commit` is in hex, whole or abbreviated, or is another revision that git knows."""
     with _reading(folder), opened(folder) as repository:
         try:
+            if not set(commit) <= set(string.hexdigits):
+                commit = str(repository.revparse_single(commit).id)
             # The header first: a minion may name the largest file, and unpacking holds the interpreter's lock.
             kind, _ = repository.odb.read_header(repository.expand_id(commit))
         except (KeyError, ValueError):  # Unknown or ambiguous.
