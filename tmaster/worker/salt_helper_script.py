@@ -80,6 +80,7 @@ class Helper:
         self.minion_opts: Any = None
         self.log_handlers: Any = None
         self.kept: dict[str, Any] = {}
+        self.backends: dict[str, FileBackend] = {}
         self.stamps: list[Any] = []
 
     @staticmethod
@@ -150,6 +151,11 @@ class Helper:
         if kind == "process":
             module, _, attribute = name.rpartition(".")
             return lambda: getattr(importlib.import_module(module), attribute)(self.opts).run()
+        if kind == "fileserver":
+            backend, _, method = name.rpartition(".")
+            if backend not in self.backends:
+                self.backends[backend] = FileBackend(self.opts, backend)
+            return getattr(self.backends[backend], method)
         if kind == "git":
             return lambda urls: fetch_git(self.opts, name, urls)
         if kind == "filter":
@@ -207,6 +213,50 @@ class Helper:
         if order.get("job") and not retcode and isinstance(result, dict) and "data" in result:
             retcode = 0 if salt("utils.state").check_result(result["data"]) else 1
         return {"return": result, "retcode": retcode}
+
+
+class FileBackend:
+    """One of Salt's file server back ends. `content/fileserver/salt_backend.py` calls the public methods."""
+
+    def __init__(self, opts: Mapping[str, Any], name: str) -> None:
+        self._name, self._functions = name, salt("loader").fileserver(dict(opts), [name])
+        if f"{name}.envs" not in self._functions:
+            raise Refusal("NoSuchFunction", self._functions.missing_fun_string(f"{name}.envs"))
+        self._call("init")
+
+    def _call(self, function: str, *args: Any) -> Any:
+        name = f"{self._name}.{function}"
+        return self._functions[name](*args) if name in self._functions else None
+
+    def envs(self) -> list[str]:
+        return list(self._call("envs"))
+
+    def update(self) -> bool:
+        self._call("update")
+        return True
+
+    def lists(self, env: str) -> Any:
+        if env not in self.envs():
+            return None
+        kinds = ("file_list", "dir_list", "file_list_emptydirs")
+        names = [sorted(set(self._call(kind, {"saltenv": env}) or ())) for kind in kinds]
+        return [*names, self._call("symlink_list", {"saltenv": env}) or {}]
+
+    def find(self, env: str, path: str) -> Any:
+        found = self._call("find_file", path, env) if env in self.envs() else {}
+        hashed = found.get("path") and self._call("file_hash", {"path": path, "saltenv": env}, found)
+        return [found["path"], found.get("stat"), hashed["hsum"]] if hashed else None
+
+    def export(self, env: str, path: str, version: str, destination: str) -> Any:
+        """The size, or None if the file is not of that version throughout."""
+        found = self._call("find_file", path, env)
+        with open(destination, "wb") as file:
+            while data := self._call("serve_file", {"path": path, "saltenv": env, "loc": file.tell()}, found)["data"]:
+                file.write(data if isinstance(data, bytes) else data.encode())
+            if (self.find(env, path) or [None])[-1] == version:
+                return file.tell()
+        os.unlink(destination)
+        return None
 
 
 def fetch_git(opts: Mapping[str, Any], role: str, urls: list[str]) -> list[str]:
