@@ -19,7 +19,6 @@ from tmaster.app.accounts import account_to_become
 from tmaster.app.wiring.access import build_access
 from tmaster.app.wiring.automation import build_automation
 from tmaster.app.wiring.base import Area, Base, build_base
-from tmaster.app.wiring.batches import build_batches
 from tmaster.app.wiring.bus import build_bus
 from tmaster.app.wiring.delivery import build_delivery
 from tmaster.app.wiring.files import build_files
@@ -121,8 +120,8 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
     status = build_status(base, keys, access, ports)
 
     # What the master does by itself.
-    batches = build_batches(base, stores, jobs.cache, access.operations, delivery.presence.connected)
-    automation = build_automation(base, workers, access.operations, pillar.renderer.render_file, jobs.cache, is_leader)
+    render, connected = pillar.renderer.render_file, delivery.presence.connected
+    automation = build_automation(base, stores, workers, access.operations, render, jobs.cache, connected, is_leader)
     if config.keys.ping_on_rotate:
         user = config.process.user or "root"
         automation.services.insert(0, PingOnRotate(keys.fleet, access.operations, user, is_leader, base.tasks))
@@ -131,9 +130,11 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
     bus = build_bus(base) if substitutes.event_sockets else Area()
     web = build_web(base, keys, minions, jobs, delivery, access, partial(_why_not_ready, ports, cluster))
     state = [build_retention(stores), keys, minions, jobs, keep_addresses(base, addresses)]
-    areas = [*state, files, workers, delivery, access, pillar, functions, status, batches, automation, bus, web]
+    areas = [*state, files, workers, delivery, access, pillar, functions, status, automation, bus, web]
     gateway, authentications = build_gateway(base, keys, delivery, addresses, areas)
-    receiver, shared = cluster.connect(minions, delivery, access, batches, gateway) if cluster else (gateway, Area())
+    receiver, shared = (
+        cluster.connect(minions, delivery, access, automation.batches, gateway) if cluster else (gateway, Area())
+    )
     areas.append(shared)
     admission = connect_ports(base, ports, receiver, addresses)
 
@@ -147,7 +148,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
         OrderedService("publish", *(each.publish for each in ports), *_services(shared, delivery)),
         OrderedService("access", *access.services),
         MaintenanceService(reactor, [chore for area in areas for chore in area.chores], base.tasks, is_leader),
-        OrderedService("automation", *_services(status, batches, automation)),
+        OrderedService("automation", *_services(status, automation)),
         OrderedService("listeners", *bus.listeners, *web.listeners),
         OrderedService("requests", authentications, admission, *(each.request for each in ports)),
         LastCall(delivery.resender),

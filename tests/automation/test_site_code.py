@@ -130,7 +130,7 @@ class ReturnerTests(AutomationCase):
     def test_master_job_cache(self):
         self.start(master_job_cache="db")
         self.store()
-        (chore,) = self.area.chores
+        chore = self.chore("expire-returner-jobs")
         self.wait(chore.run(0))
         published = [["load", JID, "test.ping", ["web", "db"]], ["return", JID, "web"]]
         self.assertEqual(
@@ -152,7 +152,7 @@ class ReturnerTests(AutomationCase):
 class StatsTests(AutomationCase):
     def test_each_event_covers_the_requests_since_the_last(self):
         self.start(master_stats=True)
-        (chore,) = self.area.chores
+        chore = self.chore("master-stats")
         requests = self.base.metrics.histogram("request_seconds", "", "command")
         for now, seconds in ((60, [1, 3]), (120, []), (180, [5])):
             for one in seconds:

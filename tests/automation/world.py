@@ -6,6 +6,7 @@ from twisted.internet.defer import Deferred
 from twisted.internet.testing import MemoryReactorClock
 from twisted.trial.unittest import SynchronousTestCase
 
+from tmaster.app.preparation import Preparation
 from tmaster.app.wiring.access import build_access
 from tmaster.app.wiring.automation import build_automation
 from tmaster.app.wiring.files import build_files
@@ -65,15 +66,22 @@ class AutomationCase(SynchronousTestCase):
         access = build_access(base, file_stores(base), minions, jobs, SimpleNamespace(dispatcher=self.outbox), workers)
         render = build_pillar(base, workers, files, minions, access).renderer.render_file
         self.cache, self.operations = jobs.cache, access.operations
-        self.area = build_automation(base, workers, self.operations, render, self.cache, lambda: self.leads)
+        self.area = build_automation(
+            base, file_stores(base), workers, self.operations, render, self.cache, set, lambda: self.leads
+        )
         for add in (access.functions.add_runner, access.functions.add_wheel):
             add("note.down", lambda *args, **kwargs: self.notes.append([*args, kwargs] if kwargs else [*args]))
         access.functions.add_runner("note.name", lambda name: self.notes.append(name))
         access.functions.add_runner("note.hold", self.hold)
         areas = (files, minions, workers, jobs, access, self.area)
-        self.services = OrderedService("test", *(service for area in areas for service in area.services))
+        self.services = OrderedService(
+            "test", Preparation(base.config, dict), *(service for area in areas for service in area.services)
+        )
         self.services.startService()
         self.addCleanup(self.services.stopService)
+
+    def chore(self, name):
+        return next(chore for chore in self.area.chores if chore.name == name)
 
     def hold(self):
         self.held.append(Deferred())

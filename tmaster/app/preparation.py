@@ -6,13 +6,14 @@ from pathlib import Path
 from twisted.application.service import Service
 from twisted.logger import Logger
 
+from tmaster.config.installed_salt import find_salt
 from tmaster.config.model import Config
 from tmaster.sansio.wire.envelope import CURRENT_VERSION
 from tmaster.storage.files.disk import make_folder
 
 
 class Preparation(Service):
-    """Loads or makes the master's key pair, makes the folders that stock tools expect, and names weak settings."""
+    """Loads or makes the master's key pair, makes the folders that stock tools expect, and warns of settings."""
 
     name = "preparation"
     _log = Logger()
@@ -35,3 +36,7 @@ class Preparation(Service):
             )
         if keys.open_mode:
             self._log.warn("with open_mode, anyone who reaches the master can take any minion's place")
+        workers = self._config.workers
+        python, why_no_salt = find_salt(workers)
+        if workers.salt_helper and workers.salt_python and not python:
+            self._log.warn("{problem}", problem=why_no_salt)

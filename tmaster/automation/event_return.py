@@ -61,6 +61,8 @@ class EventReturn(Service):
     def startService(self) -> None:
         super().startService()
         self._unsubscribe = self._events.subscribe(self._hear)
+        if self._returner == self._config.event_return[-1]:  # Once, when all of them listen.
+            self._events.fire("salt/event_listen/start", {})
 
     def stopService(self) -> Deferred[Any] | None:
         super().stopService()

@@ -1,8 +1,9 @@
 """Copies jobs and returns to the returner that `master_job_cache` or `ext_job_cache` names."""
 
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
+from twisted.application.service import Service
 from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
@@ -23,7 +24,7 @@ MAX_KNOWN_JOBS = 10_000
 Load = Mapping[str, Any]
 
 
-class ReturnerMirror:
+class ReturnerMirror(Service):
     """Stock tools read from the returner as soon as they have their reply, so the reply waits for it, a little."""
 
     def __init__(
@@ -32,6 +33,7 @@ class ReturnerMirror:
         *,
         takes_returns: bool,
         takes_end_times: bool,
+        is_clock_sure: Callable[[], bool],
         site: Site,
         clock: IReactorTime,
         tasks: Tasks,
@@ -40,6 +42,7 @@ class ReturnerMirror:
         self._returner = returner
         self._takes_returns = takes_returns
         self._takes_end_times = takes_end_times
+        self._is_clock_sure = is_clock_sure
         self._site = site
         self._clock = clock
         self._tasks = tasks
@@ -48,7 +51,8 @@ class ReturnerMirror:
         self._lacking: set[str] = set()  # Optional functions.
         self._failures = metrics.counter("returner_failures_total", "Writes that a job returner failed.", "returner")
 
-    def start(self) -> None:
+    def startService(self) -> None:
+        super().startService()
         self._tasks.spawn("returner", self._check())
 
     async def _check(self) -> None:
@@ -58,7 +62,8 @@ class ReturnerMirror:
 
     async def expire(self, now: float) -> None:
         await self._check()
-        await self._reported(self._optional("clean_old_jobs"))
+        if self._is_clock_sure():  # The returner goes by the wall clock alone.
+            await self._reported(self._optional("clean_old_jobs"))
 
     def save_load(self, jid: str, load: Load, minions: list[str]) -> Deferred[bool]:
         return self._patiently(self._save_load(jid, load, minions))

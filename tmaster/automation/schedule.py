@@ -79,7 +79,7 @@ class Scheduler(Service):
     def stopService(self) -> None:
         super().stopService()
         self._entries = []
-        self._sleep()
+        self._sleep(wall_time(self._clock))
 
     def reconfigure(self, config: AutomationConfig) -> None:
         """A job that has not changed keeps its time."""
@@ -87,7 +87,7 @@ class Scheduler(Service):
         if self.running:
             known = {entry.job.name: entry for entry in self._entries if entry.job in config.schedule}
             self._entries = [known.get(job.name) or self._enter(job) for job in config.schedule if job.enabled]
-            self._sleep()
+            self._sleep(wall_time(self._clock))
 
     def _enter(self, job: ScheduledJob) -> _ScheduleEntry:
         now = wall_time(self._clock)
@@ -97,11 +97,11 @@ class Scheduler(Service):
             else _ScheduleEntry(job, self._next(job, now))
         )
 
-    def _sleep(self) -> None:
+    def _sleep(self, now: float) -> None:
         if self._timer is not None and self._timer.active():
             self._timer.cancel()
         if self._entries:
-            wait = min(entry.due for entry in self._entries) - wall_time(self._clock)
+            wait = min(entry.due for entry in self._entries) - now
             self._timer = self._clock.callLater(min(max(wait, 0), MAX_SLEEP_SECONDS), self._wake)
 
     def _wake(self) -> None:
@@ -114,7 +114,7 @@ class Scheduler(Service):
                 self._fall_due(entry, now, starting)
             elif entry.due == math.inf or (job.interval and entry.due > now + job.interval + job.splay[1]):
                 entry.due = self._next(job, now)  # A new month gives `when` a new time, or the clock went back.
-        self._sleep()
+        self._sleep(now)  # Not a second reading, which a jump back could turn into a long sleep.
 
     def _fall_due(self, entry: _ScheduleEntry, now: float, starting: bool) -> None:
         job = entry.job

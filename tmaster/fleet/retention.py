@@ -71,6 +71,10 @@ class Retention(Service):
         since = self._uptime - seconds
         return since + min([self._offset, *(offset for ended, offset in self._earlier if ended > since)])
 
+    def is_clock_sure(self, seconds: float) -> bool:
+        """Whether going by the wall clock would delete nothing more than a tenth of that age too early."""
+        return wall_time(self._clock) - seconds - self.cutoff(seconds) <= seconds / 10
+
     def observe(self, now: float) -> None:
         passed, self._observed_at = now - self._observed_at, now
         if 0 <= passed <= LONGEST_GAP_SECONDS:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from tmaster.automation.batches import Batches
 from tmaster.commands.requests.gateway import Gateway
 from tmaster.fleet.cluster.link import ClusterLink
 from tmaster.fleet.cluster.membership import BatchHandover, ClosingNotice, Membership
@@ -83,7 +84,7 @@ class Cluster:
         )
 
     def connect(
-        self, minions: MinionsArea, delivery: DeliveryArea, access: AccessArea, batches: Area, gateway: Gateway
+        self, minions: MinionsArea, delivery: DeliveryArea, access: AccessArea, batches: Batches, gateway: Gateway
     ) -> tuple[WaitingRequests, Area]:
         """Has the areas hear of the other masters. Returns what stands before the gateway, and the link."""
         base, link, messages, membership = self._base, self.link, self._messages, self._membership
@@ -91,8 +92,7 @@ class Cluster:
         DeliveryRelay(link, messages, delivery.held, delivery.prober, delivery.resender, base.tasks)
         EventRelay(base.events, messages, self.store.jobs.stored_events, delivery.resender.returned)
         self.presence.on_master_lost(delivery.resender.lose_track)
-        (service,), (adopt,) = batches.services, batches.chores
-        BatchHandover(link, service, lambda: adopt.run(base.reactor.seconds()), base.tasks)
+        BatchHandover(link, batches, lambda: batches.adopt_indexed(base.reactor.seconds()), base.tasks)
         access.functions.add_runner("cluster.status", membership.status)
         waiting = WaitingRequests(base.reactor, link, gateway, self._addresses, base.metrics)
         return waiting, Area(

@@ -32,6 +32,19 @@ from .pillar import PillarArea
 from .workers import WorkersArea
 
 
+class LiveConfig:
+    """For the functions that show or follow the configuration in force."""
+
+    def __init__(self, config: Config) -> None:
+        self._config = config
+
+    def current(self) -> Config:
+        return self._config
+
+    def reconfigure(self, config: Config) -> None:
+        self._config = config
+
+
 def build_functions(
     base: Base,
     keys: KeysArea,
@@ -45,11 +58,7 @@ def build_functions(
 ) -> Area:
     config, process, functions = base.config, base.config.process, access.functions
     private = (process.pki_dir, process.cachedir)
-
-    def reload(new: Config) -> None:
-        nonlocal config
-        config = new
-
+    live = LiveConfig(config)
     external = config.automation.ext_job_cache or config.automation.master_job_cache
     job_runners = JobRunners(jobs.cache, partial(ReturnerJobs, workers.site), external)
     base.events.subscribe(job_runners.runner_event, "salt/run/")
@@ -57,7 +66,7 @@ def build_functions(
         job_runners,
         AuthRunners(access.logins),
         CacheRunners(minions.resolver, minions.data, minions.mine, pillar.service),
-        ConfigRunners(lambda: config),
+        ConfigRunners(live.current),
         DiagnosticRunners(base.reactor),
         EventRunners(base.events),
         FileServerRunners(files.server, files.git_pillar),
@@ -65,16 +74,16 @@ def build_functions(
         HeldRunners(delivery.held),
         ManageRunners(keys.directory, delivery.presence),
         MineRunners(minions.mine, process.id),
-        ConfigWheel(lambda: config, base.slow),
+        ConfigWheel(live.current, base.slow),
         KeyWheel(keys.directory, keys.master_public_pem, process.pki_dir, process.hash_type, base.disk),
         KeyPairWheel(
             config.keys, keys.directory, keys.master_public_pem, process.pki_dir, process.hash_type, base.slow
         ),
-        RootsWheel("file_roots", lambda: config.files.file_roots, private, mode=0o644),
-        RootsWheel("pillar_roots", lambda: config.pillar.pillar_roots, private, mode=0o640),
+        RootsWheel("file_roots", lambda: live.current().files.file_roots, private, mode=0o644),
+        RootsWheel("pillar_roots", lambda: live.current().pillar.pillar_roots, private, mode=0o640),
     ):
         module.register(functions)
     functions.add_runner("salt.execute", execute)
     functions.add_wheel("error.error", error)
     functions.add_wheel("minions.connected", lambda: sorted(delivery.presence.connected()))
-    return Area(reloaders=[reload])
+    return Area(reloaders=[live.reconfigure])

@@ -1,10 +1,8 @@
 """Pillar, master tops and the rendering of single files."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
-from tmaster.access.auth.operator import system_operator
-from tmaster.access.functions import FunctionCall, check_name
+from tmaster.access.worker_calls import WorkerCalls
 from tmaster.commands.requests.pillar import pillar_commands
 from tmaster.commands.runners.pillar import PillarRunners
 from tmaster.config.model import Config
@@ -18,13 +16,11 @@ from tmaster.errors import ConfigError, Problem
 from tmaster.runtime.tasks import Chore
 from tmaster.worker.render.settings import RenderSettings
 
+from .access import AccessArea
 from .base import Area, Base
 from .files import FilesArea
 from .minions import MinionsArea
 from .workers import WorkersArea
-
-if TYPE_CHECKING:
-    from .access import AccessArea
 
 _SWEEP_SECONDS = 600
 
@@ -37,7 +33,7 @@ class PillarArea(Area):
 
 
 def build_pillar(
-    base: Base, workers: WorkersArea, files: FilesArea, minions: MinionsArea, access: "AccessArea | None" = None
+    base: Base, workers: WorkersArea, files: FilesArea, minions: MinionsArea, access: AccessArea | None = None
 ) -> PillarArea:
     """Without `access` there are no `pillar` runners, and templates can call no runner."""
     config, pool = base.config, workers.workers
@@ -61,7 +57,7 @@ def build_pillar(
     pool.serve("git_trees", lambda asked: files.git_pillar.trees(**asked))
     if access:
         PillarRunners(service).register(access.functions)
-        pool.serve("runner", lambda asked: _run_for_template(base, access, asked))
+        pool.serve("runner", WorkerCalls(access.operations, base.events).run_for_template)
 
     def configure(config: Config) -> None:
         pool.configure("render", RenderSettings.of(config).to_wire())
@@ -86,17 +82,3 @@ def check_pillar(config: Config) -> None:
 
 def _announces(config: Config) -> bool:
     return config.minions.minion_data_cache and config.minions.minion_data_cache_events
-
-
-async def _run_for_template(base: Base, access: "AccessArea", asked: dict[str, Any]) -> Any:
-    """With no job of its own: a fleet's refresh would fill the job cache, and with parts of pillars."""
-    call = FunctionCall(
-        "runner",
-        check_name(asked["fun"]),
-        system_operator("template"),
-        "",
-        access.operations,
-        base.events,
-        asked["optional"],
-    )
-    return await access.functions.invoke(call, asked["arg"], asked["kwarg"])

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from twisted.logger import Logger, globalLogPublisher
+from twisted.logger import globalLogPublisher
 
 from tmaster.automation.logs import LogHandlerService
 from tmaster.config.installed_salt import find_salt
@@ -21,7 +21,6 @@ from tmaster.content.pool.pool import PoolLimits, WorkerPool
 from tmaster.content.pool.process import helper_program, worker_program
 from tmaster.content.pool.site import Site
 from tmaster.runtime.metrics import Metrics
-from tmaster.runtime.service import Lifecycle
 
 from .base import Area, Base
 
@@ -66,10 +65,6 @@ def build_workers(base: Base, workers: Workers | None = None, *, files: FileServ
         for front in fronts:
             _configure(front, base.config, latest, why_no_salt)
 
-    def warn_of_missing_salt() -> None:
-        if config.salt_helper and config.salt_python and not python:
-            Logger(namespace=__name__).warn("{problem}", problem=why_no_salt)
-
     site = site_on([*fronts])
     handler_folders = site_folders(config, folder)["log_handler"]
     log_handlers = LogHandlerService(
@@ -83,7 +78,7 @@ def build_workers(base: Base, workers: Workers | None = None, *, files: FileServ
         workers=fronts[0],
         site=site,
         site_apart=site_apart,
-        services=[Lifecycle("salt-helper-check", start=warn_of_missing_salt), *helpers, pool, log_handlers],
+        services=[*helpers, pool, log_handlers],
         reloaders=[configure, lambda new: log_handlers.reconfigure(new.logs)],
     )
 

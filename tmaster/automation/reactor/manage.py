@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from twisted.application.service import Service
+
 from tmaster.access import Operations
 from tmaster.access.auth import PresentedCredentials
 from tmaster.access.functions import Functions
@@ -58,8 +60,10 @@ class ReactionRunners:
         return self._reactions.is_leader
 
 
-class ManageEvents:
+class ManageEvents(Service):
     """A request counts only from this master's event socket, and with the key of the master's own account."""
+
+    name = "manage-reactor"
 
     def __init__(self, runners: ReactionRunners, operations: Operations, events: EventBus, tasks: Tasks) -> None:
         self._runners = runners
@@ -68,10 +72,12 @@ class ManageEvents:
         self._tasks = tasks
         self._unsubscribe: Callable[[], None] = lambda: None
 
-    def start(self) -> None:
+    def startService(self) -> None:
+        super().startService()
         self._unsubscribe = self._events.subscribe(self._hear)
 
-    def stop(self) -> None:
+    def stopService(self) -> None:
+        super().stopService()
         self._unsubscribe()
 
     def _hear(self, event: BusEvent) -> None:
