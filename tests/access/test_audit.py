@@ -10,10 +10,10 @@ from tmaster.errors import AuthorizationError, ConfigError
 from tmaster.fleet.events import BusEvent, Origin
 from tmaster.sansio.targeting import Target
 
-from .gate import PASSWORD, GateCase, login
+from .world import PASSWORD, AccessCase, login
 
 
-class AuditTests(GateCase):
+class AuditTests(AccessCase):
     def test_who_where_what_and_on_which_minions(self):
         self.start({"ada": [{"web*": [".*"]}]})
         jid = self.publish("web*", "cmd.run", ["id\n"], kwargs=login())["load"]["jid"]
@@ -119,7 +119,7 @@ class AuditTests(GateCase):
         self.assertEqual(list(self.cache.rglob("audit*")), [])
 
 
-class ViewTests(GateCase):
+class ViewTests(AccessCase):
     def view(self, *entries):
         self.start({"ada": list(entries)})
         return self.done(self.operations.view(self.operator()))
@@ -170,10 +170,9 @@ class ViewTests(GateCase):
         self.assertTrue(self.shows(view, "salt/beacon/web1/load/", Origin.MINION, id="web1"))
         self.assertFalse(self.shows(view, "salt/beacon/db1/load/", Origin.MINION, id="web1"))
 
-    def test_preview_has_the_checks_of_a_publish(self):
+    def test_authorize_has_the_checks_of_a_publish(self):
         operator = self.view({"web*": ["test.ping"]}).operator
-        preview = self.done(self.operations.preview(operator, JobRequest(Target("web*"), "test.ping")))
-        self.assertEqual((preview.minions, self.delivery.jobs), (["web1", "web2"], []))
-        self.failureResultOf(
-            self.operations.preview(operator, JobRequest(Target("*"), "test.ping")), AuthorizationError
-        )
+        self.done(self.operations.authorize(operator, JobRequest(Target("web*"), "test.ping")))
+        self.assertEqual(self.delivery.jobs, [])
+        wider = JobRequest(Target("*"), "test.ping")
+        self.failureResultOf(self.operations.authorize(operator, wider), AuthorizationError)

@@ -1,4 +1,4 @@
-"""Runners and wheel functions behind the gate, and waiting for returns."""
+"""Runners and wheel functions behind the access check, and waiting for returns."""
 
 from types import SimpleNamespace
 
@@ -8,12 +8,12 @@ from tmaster.access import JobRequest, calling
 from tmaster.errors import TmasterError
 from tmaster.sansio.targeting import Target
 
-from .gate import PASSWORD, GateCase, login
+from .world import PASSWORD, AccessCase, login
 
 PRIVATE = "-----BEGIN RSA PRIVATE KEY-----\nmarker-of-a-key"
 
 
-class FunctionTests(GateCase):
+class FunctionTests(AccessCase):
     def run_runner(self, fun, *args, **kwargs):
         reply = self.send("runner", fun=fun, kwarg={"arg": args, "kwarg": kwargs}, key=self.key(), wait=True)
         return reply["data"]["success"], reply["data"]["return"]
@@ -163,7 +163,7 @@ class FunctionTests(GateCase):
         self.assertEqual([self.successResultOf(each.finished).value for each in started], list(range(300)))
 
 
-class GatherTests(GateCase):
+class GatherTests(AccessCase):
     def gather(self, target, **options):
         order = JobRequest(Target(target), "test.ping")
         return Deferred.fromCoroutine(self.operations.gather(self.operations.system_operator("me"), order, **options))

@@ -15,7 +15,7 @@ from tmaster.access.auth import ldap
 
 from ..ports import free_port, listening
 from ..waiting import block_until
-from .gate import HERE, PASSWORD, GateCase, login, need
+from .world import HERE, PASSWORD, AccessCase, login, need
 
 BASE = "dc=example,dc=test"
 OWN_DN = f"uid={{{{ username }}}},ou=people,{BASE}"
@@ -66,7 +66,7 @@ def write_certificate(folder):
     )
 
 
-class LdapTests(GateCase):
+class LdapTests(AccessCase):
     def setUp(self):
         super().setUp()
         slapd = need(shutil.which("slapd", path=f"{os.defpath}:/usr/sbin"), "slapd")

@@ -9,12 +9,12 @@ from tmaster.access.auth import Identity
 from tmaster.access.auth.throttle import MAX_WAITING_LOGINS
 from tmaster.errors import BadMessage, ConfigError, LimitExceeded
 
-from .gate import PASSWORD, GateCase, login
+from .world import PASSWORD, AccessCase, login
 
 EVERYWHERE = {"access": {"allow_from": ["0.0.0.0/0", "::/0"]}}
 
 
-class LoginCase(GateCase):
+class LoginCase(AccessCase):
     def admits(self, *args, address="127.0.0.1", **fields):
         return self.send("mk_token", address, **login(*args, **fields)) != ""
 

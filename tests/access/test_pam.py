@@ -10,7 +10,7 @@ import sys
 from twisted.trial.unittest import SynchronousTestCase
 
 from ..config.support import folder_with, write_files
-from .gate import need
+from .world import need
 
 PROGRAM = """
 import ctypes.util, json, os, sys

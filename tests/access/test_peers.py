@@ -4,10 +4,10 @@ import os
 
 from tmaster.errors import AuthorizationError, BadMessage
 
-from .gate import FLEET, GateCase
+from .world import FLEET, AccessCase
 
 
-class PeerTests(GateCase):
+class PeerTests(AccessCase):
     def publishing(self, minion="web1", cmd="minion_pub", **load):
         return self.asking(minion, cmd, **{"fun": "test.echo", "arg": [], "tgt": "db1", "ret": "", "tmo": 5, **load})
 

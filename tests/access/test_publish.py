@@ -10,15 +10,15 @@ from tmaster.access.auth.user_keys import UserKeys
 from tmaster.app.accounts import account_to_become, acting_as
 from tmaster.errors import LimitExceeded
 from tmaster.runtime.threads import InlineThreads
-from tmaster.sansio.acl import FIND_JOB
+from tmaster.sansio.find_job import FIND_JOB
 
-from .gate import FLEET, PASSWORD, GateCase, login
+from .world import FLEET, PASSWORD, AccessCase, login
 
 OTHER = "daemon"  # An account that every system has.
 WEB_ONLY = [{"web*": ["test.*"]}]
 
 
-class PublishTests(GateCase):
+class PublishTests(AccessCase):
     def test_reply_events_and_job(self):
         self.start()
         self.delivery.absent = {"web2"}
@@ -137,7 +137,7 @@ class PublishTests(GateCase):
         self.assertEqual(self.verdict(key=key), "AuthenticationError")
 
 
-class FindJobTests(GateCase):
+class FindJobTests(AccessCase):
     def job(self, tgt="web*", **load):
         return self.publish(tgt, "test.sleep", [60], **load)["load"]["jid"]
 
@@ -192,7 +192,7 @@ class FindJobTests(GateCase):
         self.assertEqual(self.poll("20200101000000000001", tgt="elsewhere", **ada), "no match")
 
 
-class SyndicTests(GateCase):
+class SyndicTests(AccessCase):
     def test_upper_master_sends_rights_and_needs_no_match(self):
         self.start({"ada": ["test.ping"]}, order_masters=True)
         self.assertEqual(self.verdict("below", to=7), "sent")
@@ -216,7 +216,7 @@ class SyndicTests(GateCase):
             )
 
 
-class UserKeyTests(GateCase):
+class UserKeyTests(AccessCase):
     def test_files(self):
         """CVE-2020-17490."""
         self.addCleanup(os.umask, os.umask(0))

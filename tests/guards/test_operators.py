@@ -1,6 +1,6 @@
 """What an operator with a narrow ACL can make minions do."""
 
-from ..access import gate
+from ..access import world
 from ..support import FleetCase
 
 
@@ -13,7 +13,7 @@ class NarrowAclTests(FleetCase):
         self.db = self.master.enrol("db1", grains={"role": "db"})
 
     def publish(self, tgt, fun="test.ping", tgt_type="glob", **options):
-        login = gate.login(password="secret", eauth="sharedsecret")
+        login = world.login(password="secret", eauth="sharedsecret")
         return self.master.command("publish", tgt=tgt, tgt_type=tgt_type, fun=fun, key="", kwargs=login | options)
 
     def test_a_minion_that_the_master_did_not_expect_to_match_runs_nothing(self):

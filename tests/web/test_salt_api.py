@@ -163,6 +163,13 @@ class Jobs(WebCase):
         chunk = {"client": "local_batch", "tgt": "*", "fun": ["a.b", "c.d"], "arg": [[], []], "batch": 1}
         self.assertEqual(len(self.call("POST", "/", chunk | {"failhard": True}, self.admin).json["return"]), 2)
 
+    def test_the_ping_before_a_batch_carries_the_users_limits_to_lower_masters(self):
+        self.serve("web1", order_masters=True, syndic_wait=0)
+        chunk = {"client": "local_batch", "tgt": "web1 or far*", "tgt_type": "compound", "batch": 1}
+        self.run_one(self.log_in("intern"), **chunk, fun="test.echo", arg=["x"])
+        ping = self.minions["web1"].jobs[0]
+        self.assertEqual((ping["fun"], ping["auth_list"]), ("test.ping", [{"web*": [r"test\.ping$"]}]))
+
     def test_subset(self):
         self.serve("web1", "web2", "web3")
         for id, minion in self.minions.items():

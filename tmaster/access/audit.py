@@ -18,6 +18,7 @@ from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
+from twisted.application.service import Service
 from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IReactorTime
 
@@ -85,11 +86,13 @@ class AuditFile:
         os.replace(self._path, f"{self._path}.1")
 
 
-class AuditLog:
+class AuditLog(Service):
+    name = "audit"
+
     def __init__(
         self, file: AuditFile | None, clock: IReactorTime, disk: Threads, tasks: Tasks, metrics: Metrics
     ) -> None:
-        self._enabled = file is not None
+        self._file = file
         self._batcher = Batcher[Entry, None]("the audit log", disk, file.append if file else lambda _: [])
         self._clock = clock
         self._tasks = tasks
@@ -98,6 +101,15 @@ class AuditLog:
         self._refusals: Counter[tuple[str, ...]] = Counter()
         self._left_out = 0
         self._looks: Cache[int, float] = Cache(MAX_LOOKS)  # When each was last written.
+
+    def startService(self) -> None:
+        super().startService()
+        if self._file:
+            self._file.prepare()
+
+    def stopService(self) -> Deferred[None]:
+        super().stopService()
+        return self._batcher.when_idle()
 
     def count(self, action: str) -> None:
         """For what was allowed and is not worth a line."""
@@ -113,7 +125,7 @@ class AuditLog:
         entry, now = _entry(operator, action, "allowed", calls, facts), self._clock.seconds()
         subject = hash(repr(entry | {"jid": None} if calls else entry))  # Each repeat of a call has a new jid.
         last = self._looks.get(subject)
-        if last is None or not 0 <= now - last < LOOK_SECONDS:
+        if last is None or now - last >= LOOK_SECONDS:
             self._looks.put(subject, now)
             self._write(entry)
 
@@ -131,11 +143,8 @@ class AuditLog:
         else:
             self._write(_entry(operator, action, "refused", calls, {"reason": reason, **facts}))
 
-    def flushed(self) -> Deferred[None]:
-        return self._batcher.when_idle()
-
     def _write(self, entry: Entry) -> None:
-        if not self._enabled:
+        if self._file is None:
             return
         time = datetime.datetime.fromtimestamp(wall_time(self._clock), datetime.UTC).isoformat()
         entry = {"v": FORMAT_VERSION, "time": time, **entry}

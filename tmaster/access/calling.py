@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from twisted.application.service import Service
 from twisted.internet.defer import CancelledError, Deferred, DeferredList
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
@@ -34,7 +35,9 @@ _WITHHELD = (
 )
 
 
-class Caller:
+class Caller(Service):
+    name = "functions"
+
     def __init__(
         self,
         config: AccessConfig,
@@ -44,7 +47,7 @@ class Caller:
         clock: IReactorTime,
         metrics: Metrics,
     ) -> None:
-        self.config = config
+        self._config = config
         self._functions = functions
         self._cache = cache
         self._events = events
@@ -55,6 +58,9 @@ class Caller:
         self._stopping = False
         self._ended = metrics.counter("functions_total", "Runner and wheel calls that ended.", "kind", "outcome")
         metrics.gauge("functions_unfinished", "Runner and wheel calls that run or wait.", lambda: len(self._running))
+
+    def reconfigure(self, config: AccessConfig) -> None:
+        self._config = config
 
     def admit(self, kind: Kind, operator: Operator) -> None:
         """Minions always wait: the request gateway bounds them, and they would spend their three tries at once."""
@@ -77,13 +83,14 @@ class Caller:
         running.addBoth(finish)
         return finished
 
-    async def stop(self) -> None:
+    def stopService(self) -> Deferred[Any]:
         """Each unfinished call ends as a failure, with its event."""
+        super().stopService()
         self._stopping = True
         unfinished = list(self._running.values())
         for running in reversed(unfinished):  # Those that wait first, or they would get the turns that come free.
             running.cancel()
-        await DeferredList(unfinished)
+        return DeferredList(unfinished)
 
     def shown(self, kind: Kind, asked: Invocation) -> Invocation:
         """The call without its secrets. A positional argument is judged by its parameter's name."""
@@ -104,7 +111,7 @@ class Caller:
         )
         try:
             with contextlib.suppress(CancelledError):
-                if fun not in _ONLY_LOOK and (call.kind == "wheel" or self.config.runner_returns):
+                if fun not in _ONLY_LOOK and (call.kind == "wheel" or self._config.runner_returns):
                     await self._cache.save_master_result(call.jid, data)
         except (TmasterError, OSError, TypeError) as error:
             self._log.error("the result of {fun} is not in the job cache: {error}", fun=fun, error=error)

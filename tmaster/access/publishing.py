@@ -1,4 +1,4 @@
-"""From an order to a job on its way: blacklist, targets, ACL, audit log, job cache, events, delivery.
+"""From a request to a job on its way: blacklist, targets, ACL, audit log, job cache, events, delivery.
 
 The rules of the check:
 
@@ -23,7 +23,8 @@ from tmaster.fleet.events import EventBus
 from tmaster.fleet.jobs.cache import JobCache
 from tmaster.fleet.minions.resolver import Resolved, TargetResolver
 from tmaster.fleet.minions.resources import Resources
-from tmaster.sansio.acl import ANY_TARGET, FIND_JOB, RUNNING, Invocation, invocations
+from tmaster.sansio.acl import ANY_TARGET, Invocation, invocations
+from tmaster.sansio.find_job import FIND_JOB
 from tmaster.sansio.targeting.limits import BadTarget
 from tmaster.sansio.targeting.target import Target
 from tmaster.sansio.targeting.terms import DataTerm, ListTerm, MinionFacts, terms_of
@@ -33,6 +34,7 @@ from tmaster.storage.jobs import StoredJob
 from .orders import EXTRAS, JobRequest, PublishedJob
 from .visibility import View, is_own
 
+RUNNING = "saltutil.running"
 # A returner's or an executor's options can write any file, whatever the function.
 _STEERING = ("ret_kwargs", "module_executors", "executor_opts")
 _NO_FUNCTION = "the ACL does not allow this function with these arguments"
@@ -62,7 +64,7 @@ class JobSubmitter:
         events: EventBus,
         audit: AuditLog,
     ) -> None:
-        self.config = config
+        self._config = config
         self._order_masters = order_masters
         self._ext_job_cache = ext_job_cache
         self._resolver = resolver
@@ -71,6 +73,9 @@ class JobSubmitter:
         self._delivery = delivery
         self._events = events
         self._audit = audit
+
+    def reconfigure(self, config: AccessConfig) -> None:
+        self._config = config
 
     async def publish(self, operator: Operator, order: JobRequest) -> PublishedJob:
         allowed = await self.authorize(operator, order)
@@ -152,7 +157,7 @@ class JobSubmitter:
     async def _objection(self, operator: Operator, order: JobRequest) -> str | None:
         """What forbids the job whatever the ACL and the target."""
         blacklist, functions = (
-            self.config.publisher_acl_blacklist,
+            self._config.publisher_acl_blacklist,
             [order.fun] if isinstance(order.fun, str) else order.fun,
         )
         names = () if operator.proof in (Proof.SYSTEM, Proof.PEER) else (operator.name, operator.account)
@@ -165,7 +170,7 @@ class JobSubmitter:
 
     def _covers(self, view: View, needs: list[Invocation], minions: list[str]) -> bool:
         hosts = self._resources.hosts_of(minions)  # A job for a resource runs on its host.
-        return view.operator.rights.allows_job(needs, hosts, view.members, expanded=self.config.expanded_matching)
+        return view.operator.rights.allows_job(needs, hosts, view.members, expanded=self._config.expanded_matching)
 
     def _record(self, operator: Operator, order: JobRequest, allowed: Authorized, jid: str | None) -> None:
         calls, facts = invocations(order.fun, order.arg), _facts(order)
@@ -185,14 +190,14 @@ class JobSubmitter:
         return target, await self._resolver.resolve(target, fun=order.fun)
 
     def _job(self, operator: Operator, order: JobRequest, target: Target) -> Job:
-        extras: dict[str, Any] = {"master_id": self.config.master_id} if self.config.master_id else {}
+        extras: dict[str, Any] = {"master_id": self._config.master_id} if self._config.master_id else {}
         extras |= {name: order.extras[name] for name in EXTRAS if order.extras.get(name) is not None}
         if target.delimiter != ":":
             extras["delimiter"] = target.delimiter
         if self._order_masters:
             # A lower master applies this to its own minions. To it, an empty list means no limit.
             extras["auth_list"] = list(operator.rights.entries)
-            extras["to"] = self.config.timeout if order.timeout is None else order.timeout
+            extras["to"] = self._config.timeout if order.timeout is None else order.timeout
         # Minions write to the external job cache themselves. Stock tools have named it already.
         ret = ",".join(name for name in dict.fromkeys([*order.ret.split(","), self._ext_job_cache]) if name)
         jid = order.jid or self._cache.new_jid()

@@ -19,8 +19,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 ANY_TARGET = "*"
-FIND_JOB = "saltutil.find_job"
-RUNNING = "saltutil.running"
 
 # A minion takes such a string for a keyword argument, so the ACL must too. One of several lines it does not.
 _KEYWORD = re.compile(r"([^\d\W][\w.-]*)=(?!=)(.*)$")

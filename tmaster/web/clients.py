@@ -86,9 +86,11 @@ class Clients:
 
     async def _ask(self, operator: Operator, chunk: JobChunk, fun: str, *args: str) -> dict[str, dict[str, Any]]:
         """A question to the job's minions before it is sent. The right to the job itself is enough for that."""
-        await self._operations.preview(operator, chunk.order)
+        await self._operations.authorize(operator, chunk.order)
         question, timeout = JobRequest(chunk.order.target, fun, list(args)), chunk.order.timeout
-        return (await self._operations.gather(operator.as_master(), question, timeout, chunk.gather_timeout)).returns
+        return (
+            await self._operations.gather(operator.also_allowed(fun), question, timeout, chunk.gather_timeout)
+        ).returns
 
     async def _able(self, operator: Operator, chunk: JobChunk) -> list[str]:
         """The minions that have the job's functions."""

@@ -99,7 +99,7 @@ class SaltApi:
 
     async def _list_jobs(self, request: Request) -> HttpReply:
         view = await self._operations.view(request.operator)
-        if "limit" not in request.query or not view.may_call("runner", "jobs.list_jobs"):  # The gate refuses that one.
+        if "limit" not in request.query or not view.may_call("runner", "jobs.list_jobs"):  # That one is refused.
             return HttpReply({"return": [await self._value(request.operator, "runner", "jobs.list_jobs")]})
         self._clients.require("runner")
         limit = request.count("limit", 0, 1, MAX_PAGE)

@@ -1,4 +1,4 @@
-"""Runners and wheel functions, called through the gate of a master in memory."""
+"""Runners and wheel functions, called through the access check of a master in memory."""
 
 import shutil
 import tempfile

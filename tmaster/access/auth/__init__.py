@@ -1,4 +1,7 @@
-"""Who an operator is: user keys, logins, tokens, and the record of what they did."""
+"""Who an operator is: user keys, passwords and tokens. Of `access/` it imports only the audit log.
+
+`logins.py` turns what a caller presents into an `Operator` with its ACL. A back end only checks a password.
+"""
 
 from .operator import Identity, Operator, PresentedCredentials, Proof
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
 
+from twisted.application.service import Service
 from twisted.internet.defer import CancelledError
 from twisted.internet.interfaces import IReactorTime
 from twisted.internet.task import deferLater
@@ -30,8 +31,10 @@ FAILURE_SECONDS = 1  # Every wrong password takes this long, whether or not the 
 CHECKS_AT_ONCE = 4  # For each back end, so that one that hangs leaves threads to the rest.
 
 
-class Logins:
+class Logins(Service):
     """A caller who is refused gets an AuthenticationError that says little. The audit log has the reason."""
+
+    name = "logins"
 
     def __init__(
         self,
@@ -60,9 +63,14 @@ class Logins:
         self._added: dict[str, AuthBackend] = {}
         self._checks: dict[str, Turns] = {}
 
-    def reconfigure(self, config: AccessConfig) -> None:
-        self._config = config
-        self._throttle.failures, self._throttle.pause = config.login_failures, config.login_pause
+    def startService(self) -> None:
+        super().startService()
+        _warn_of_void_entries(self._config)
+
+    def reconfigure(self, config: AccessConfig, backend_for: Callable[[str], AuthBackend]) -> None:
+        self._config, self._backend_for = config, backend_for
+        self._throttle.reconfigure(config.login_failures, config.login_pause)
+        _warn_of_void_entries(config)
 
     def add_backend(self, name: str, check: Check) -> None:
         """`check(username, password)` gives True or an Identity. Rights come from `external_auth` under that name."""
@@ -213,6 +221,15 @@ class Logins:
         if not 0 < seconds < math.inf:
             raise BadMessage("token_expire must be a positive number of seconds")
         return seconds
+
+
+def _warn_of_void_entries(config: AccessConfig) -> None:
+    tables = {"publisher_acl": config.publisher_acl, "peer": config.peer}
+    tables |= {f"external_auth.{name}": realm.rights for name, realm in config.external_auth.items()}
+    for option, table in tables.items():
+        for name, entries in table.items():
+            for warning in Acl(entries).warnings:
+                Logger().warn("{option}, for {name!r}: {problem}", option=option, name=name, problem=warning)
 
 
 def _is_for_master(entry: Any) -> bool:

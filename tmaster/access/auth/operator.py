@@ -1,8 +1,9 @@
 """What a caller presents, and who it turns out to be."""
 
 import enum
+import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tmaster.errors import BadMessage
@@ -80,6 +81,11 @@ class Operator:
     def as_master(self) -> "Operator":
         """For what the master does on this operator's behalf, once it has allowed the request."""
         return Operator(self.name, Acl(unlimited=True), Proof.SYSTEM, self.address, self.eauth)
+
+    def also_allowed(self, fun: str) -> "Operator":
+        """For a question that the master asks on this operator's behalf, of the minions that its ACL covers."""
+        entries = [{target: [f"{re.escape(fun)}$"]} for target in sorted(self.rights.targets())]
+        return self if self.rights.unlimited else replace(self, rights=Acl(entries))
 
 
 def system_operator(name: str) -> Operator:

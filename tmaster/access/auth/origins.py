@@ -3,10 +3,11 @@
 import contextlib
 import ipaddress
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
-from tmaster.config.schema import Network
+from twisted.application.service import Service
+
+from tmaster.config.access import AccessConfig
 
 Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
@@ -22,14 +23,23 @@ def parse_address(text: str) -> Address | None:
     return getattr(address, "ipv4_mapped", None) or address
 
 
-class Origins:
-    def __init__(self, allowed: Iterable[Network]) -> None:
-        self.allowed = tuple(allowed)
+class Origins(Service):
+    name = "own-addresses"
+
+    def __init__(self, config: AccessConfig) -> None:
+        self._allowed = config.allow_from
         self._own = _LOOPBACK
+
+    def startService(self) -> None:
+        super().startService()
+        self.scan()
+
+    def reconfigure(self, config: AccessConfig) -> None:
+        self._allowed = config.allow_from
 
     def admit(self, text: str) -> bool:
         address = parse_address(text)
-        return address is not None and (address in self._own or any(address in network for network in self.allowed))
+        return address is not None and (address in self._own or any(address in network for network in self._allowed))
 
     def is_own(self, text: str) -> bool:
         return parse_address(text) in self._own

@@ -30,22 +30,25 @@ class LoginThrottle:
     """
 
     def __init__(self, clock: IReactorTime, failures: int, pause: float) -> None:
-        self.failures = failures
-        self.pause = pause
+        self._failures = failures
+        self._pause = pause
         self._clock = clock
         self._failed: dict[_Key, tuple[int, float]] = {}  # The count and the latest time, oldest first.
         self._locks: dict[_Key, Turns] = {}
         self._waiting: Counter[_Key] = Counter()
+
+    def reconfigure(self, failures: int, pause: float) -> None:
+        self._failures, self._pause = failures, pause
 
     @contextlib.asynccontextmanager
     async def attempt(self, address: str, backend: str, username: str) -> AsyncIterator[None]:
         """An AuthenticationError from the body is a failure. Attempts on one name take turns, so a burst counts."""
         source = _source(address)
         key = (source or address, backend, "".join(username.casefold().split()))
-        limits = {key: self.failures} | ({(source,): self.failures * NAMES_PER_ADDRESS} if source else {})
+        limits = {key: self._failures} | ({(source,): self._failures * NAMES_PER_ADDRESS} if source else {})
         async with self._turn(key):
             if any(self._count(counted) >= limit for counted, limit in limits.items()):
-                raise Throttled(f"too many failed logins; try again in {self.pause:g} seconds")
+                raise Throttled(f"too many failed logins; try again in {self._pause:g} seconds")
             try:
                 yield
             except AuthenticationError:
@@ -69,7 +72,7 @@ class LoginThrottle:
 
     def _count(self, key: _Key) -> int:
         count, latest = self._failed.get(key, (0, 0.0))
-        return count if self._clock.seconds() - latest < self.pause else 0
+        return count if self._clock.seconds() - latest < self._pause else 0
 
     def _note_failure(self, key: _Key) -> None:
         count = self._count(key) + 1

@@ -1,20 +1,16 @@
-"""The access gate, and everything that goes through it."""
+"""The access check, and everything that goes through it."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
-
-from twisted.logger import Logger
 
 from tmaster.access import Operations
 from tmaster.access.audit import AuditFile, AuditLog
 from tmaster.access.auth.backends import AuthBackend, CallableBackend, check_shared_secret
+from tmaster.access.auth.custom import CustomBackend
 from tmaster.access.auth.logins import Logins
 from tmaster.access.auth.origins import Origins
 from tmaster.access.auth.pam import check_pam
 from tmaster.access.auth.password_file import check_password_file
-from tmaster.access.auth.site import SiteBackend
 from tmaster.access.auth.user_keys import UserKeys
 from tmaster.access.calling import Caller
 from tmaster.access.functions import Functions
@@ -22,13 +18,10 @@ from tmaster.access.gathering import Gatherer
 from tmaster.access.publishing import JobSubmitter
 from tmaster.commands.requests.local import OperatorCommands
 from tmaster.commands.requests.peer import PeerCommands
-from tmaster.config.access import AccessConfig
 from tmaster.config.model import Config
 from tmaster.content.pool.site import Site
-from tmaster.runtime.service import Lifecycle
 from tmaster.runtime.tasks import Chore
 from tmaster.runtime.threads import Threads
-from tmaster.sansio.acl import Acl
 
 from .base import Area, Base
 from .delivery import DeliveryArea
@@ -59,12 +52,11 @@ def build_access(
     audit_file = AuditFile(process.state_dir / config.audit_file, config.audit_bytes) if config.audit_file else None
     audit = AuditLog(audit_file, clock, base.disk, base.tasks, base.metrics)
     user_keys = UserKeys(config, process.cachedir, process.user, base.slow)
-    origins = Origins(config.allow_from)
-    latest = base.config
+    origins = Origins(config)
     logins = Logins(
         config,
         user_keys=user_keys,
-        backend_for=lambda name: _backend(name, latest.access, latest.site_opts(), workers.site, base.slow),
+        backend_for=partial(_backend, base.config, workers.site, base.slow),
         tokens=stores.tokens,
         hash_type=process.hash_type,
         audit=audit,
@@ -72,7 +64,7 @@ def build_access(
         disk=base.disk,
         slow=base.slow,
     )
-    publisher = JobSubmitter(
+    submitter = JobSubmitter(
         config,
         order_masters=order_masters,
         ext_job_cache=base.config.automation.ext_job_cache or "",
@@ -83,12 +75,12 @@ def build_access(
         events=base.events,
         audit=audit,
     )
-    gatherer = Gatherer(config, publisher, base.events, jobs.waiter, jobs.cache.new_jid, order_masters, clock)
+    gatherer = Gatherer(config, submitter, base.events, jobs.waiter, jobs.cache.new_jid, order_masters, clock)
     functions = Functions(base.slow)
     caller = Caller(config, functions, jobs.cache, base.events, clock, base.metrics)
     operations = Operations(
         logins=logins,
-        publisher=publisher,
+        submitter=submitter,
         gatherer=gatherer,
         functions=functions,
         caller=caller,
@@ -96,48 +88,32 @@ def build_access(
         events=base.events,
         audit=audit,
     )
-    peer_commands = PeerCommands(config, operations, jobs.cache, stores.peers, base.disk)
-
-    def start() -> None:
-        _warn_of_void_entries(config)
-        origins.scan()
-
-    def reload(new: Config) -> object:
-        nonlocal latest
-        latest = new
-        publisher.config = caller.config = peer_commands.config = new.access
-        origins.allowed = new.access.allow_from
-        gatherer.reconfigure(new.access)
-        logins.reconfigure(new.access)
-        _warn_of_void_entries(new.access)
-        return base.tasks.spawn("user keys", user_keys.reconfigure(new.access))
-
-    async def expire_peer_records(now: float) -> None:
-        if latest.jobs.keep_seconds:
-            await base.disk.run(stores.peers.expire, stores.retention.cutoff(latest.jobs.keep_seconds))
-
+    peer_commands = PeerCommands(base.config, operations, jobs.cache, stores.peers, stores.retention.cutoff, base.disk)
     return AccessArea(
         operations=operations,
         functions=functions,
         logins=logins,
         audit=audit,
-        services=[
-            Lifecycle("audit", start=audit_file.prepare if audit_file else None, stop=audit.flushed),
-            user_keys,
-            Lifecycle("access", start=start, stop=caller.stop),
-        ],
+        services=[audit, user_keys, origins, logins, caller],
         chores=[
             Chore("expire-tokens", process.loop_interval, logins.expire_tokens, once_per_cluster=True),
-            Chore("expire-peer-records", process.loop_interval, expire_peer_records, once_per_cluster=True),
+            Chore("expire-peer-records", process.loop_interval, peer_commands.expire_records, once_per_cluster=True),
             Chore("own-addresses", process.loop_interval, lambda _: base.disk.run(origins.scan)),
         ],
         minion_commands=peer_commands.commands(),
         local_commands=OperatorCommands(operations, logins, origins, base.events).commands(),
-        reloaders=[reload],
+        reloaders=[
+            lambda new: operations.reconfigure(new.access),
+            lambda new: origins.reconfigure(new.access),
+            lambda new: logins.reconfigure(new.access, partial(_backend, new, workers.site, base.slow)),
+            lambda new: base.tasks.spawn("user keys", user_keys.reconfigure(new.access)),
+            peer_commands.reconfigure,
+        ],
     )
 
 
-def _backend(name: str, config: AccessConfig, opts: Mapping[str, Any], site: Site, threads: Threads) -> AuthBackend:
+def _backend(whole: Config, site: Site, threads: Threads, name: str) -> AuthBackend:
+    config = whole.access
     if name == "ldap":
         from tmaster.access.auth.ldap import LdapBackend  # ldap3 is slow to import, and optional.
 
@@ -148,13 +124,4 @@ def _backend(name: str, config: AccessConfig, opts: Mapping[str, Any], site: Sit
         return CallableBackend(partial(check_shared_secret, config.sharedsecret), threads)
     if name in config.external_auth and (file := config.external_auth[name].password_file):
         return CallableBackend(partial(check_password_file, file), threads)
-    return SiteBackend(name, site, opts, must_have_acl=name == config.eauth_acl_module)
-
-
-def _warn_of_void_entries(config: AccessConfig) -> None:
-    tables = {"publisher_acl": config.publisher_acl, "peer": config.peer}
-    tables |= {f"external_auth.{name}": realm.rights for name, realm in config.external_auth.items()}
-    for option, table in tables.items():
-        for name, entries in table.items():
-            for warning in Acl(entries).warnings:
-                Logger().warn("{option}, for {name!r}: {problem}", option=option, name=name, problem=warning)
+    return CustomBackend(name, site, whole.site_opts(), must_have_acl=name == config.eauth_acl_module)

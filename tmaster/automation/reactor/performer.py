@@ -1,4 +1,4 @@
-"""Carries out one action of a reaction, through the access gate."""
+"""Carries out one action of a reaction, through the access check."""
 
 from tmaster.access import Operations, Started
 from tmaster.access.functions import Kind

@@ -1,12 +1,13 @@
 """Minions that command other minions and call runners, as `peer` and `peer_run` allow."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from tmaster.access import JobRequest, Operations
 from tmaster.access.auth import Operator, Proof
 from tmaster.access.low import returners
-from tmaster.config.access import AccessConfig
+from tmaster.config.model import Config
 from tmaster.errors import AuthorizationError, BadMessage, LimitExceeded
 from tmaster.fleet.jobs.cache import JobCache
 from tmaster.runtime.threads import Threads
@@ -76,14 +77,29 @@ class PeerJob:
 
 class PeerCommands:
     def __init__(
-        self, config: AccessConfig, operations: Operations, cache: JobCache, store: PeerStore, threads: Threads
+        self,
+        config: Config,
+        operations: Operations,
+        cache: JobCache,
+        store: PeerStore,
+        cutoff: Callable[[float], float],
+        threads: Threads,
     ) -> None:
-        self.config = config
+        """`cutoff` gives the time before which a record is older than so many seconds."""
+        self._config = config
+        self._cutoff = cutoff
         self._operations = operations
         self._cache = cache
         self._store = store
         self._threads = threads
         self._waiting = 0
+
+    def reconfigure(self, config: Config) -> None:
+        self._config = config
+
+    async def expire_records(self, now: float) -> None:
+        if seconds := self._config.jobs.keep_seconds:
+            await self._threads.run(self._store.expire, self._cutoff(seconds))
 
     def commands(self) -> MinionCommands:
         return [
@@ -119,14 +135,14 @@ class PeerCommands:
         return {id: {"ret": data["return"]} | _only(data, "out") for id, data in returns.items() if "return" in data}
 
     async def _run(self, minion: Minion, call: PeerCall) -> Any:
-        allowed = peer_entries(self.config.peer_run, minion.id)
+        allowed = peer_entries(self._config.access.peer_run, minion.id)
         operator = _operator(minion, [{"@runner": allowed}])
         # The arguments of a minion that has no rights are not worth parsing: it is refused anyway.
         args, kwargs = await self._threads.run(call.arguments) if allowed else ([], {})
         return (await self._operations.run_runner(operator, call.fun, args, kwargs)).value
 
     async def _order(self, minion: Minion, job: PeerJob) -> tuple[Operator, JobRequest]:
-        allowed = peer_entries(self.config.peer, minion.id)
+        allowed = peer_entries(self._config.access.peer, minion.id)
         fun, arg = await self._threads.run(job.call.as_job) if allowed else (job.call.fun, [])
         return _operator(minion, allowed), JobRequest(job.target, fun, arg, job.ret, extras={"id": minion.id})
 

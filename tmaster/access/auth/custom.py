@@ -1,4 +1,4 @@
-"""A back end that is an auth module written for Salt: `auth`, and optionally `groups`, `acl` and `process_acl`."""
+"""A back end that is a custom auth module: `auth`, and optionally `groups`, `acl` and `process_acl`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +10,7 @@ from .backends import BackendError
 from .operator import Identity
 
 
-class SiteBackend:
+class CustomBackend:
     def __init__(self, name: str, site: Site, opts: Mapping[str, Any], *, must_have_acl: bool) -> None:
         self._must_have_acl = must_have_acl
         self._name = name

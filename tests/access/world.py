@@ -1,4 +1,4 @@
-"""The access gate with the real job cache, targeting and site code, above a delivery that only takes note."""
+"""The access check with the real job cache, targeting and site code, above a delivery that only takes note."""
 
 import json
 import os
@@ -65,7 +65,7 @@ class Delivery:
         return sorted(self.absent.intersection(minions))
 
 
-class GateCase(SynchronousTestCase):
+class AccessCase(SynchronousTestCase):
     def setUp(self):
         self.root = Path(tempfile.mkdtemp(prefix="tm-"))
         self.addCleanup(shutil.rmtree, self.root)

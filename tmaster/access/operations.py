@@ -9,10 +9,12 @@ from tmaster.access.auth import Operator, PresentedCredentials
 from tmaster.access.auth.logins import Logins
 from tmaster.access.auth.operator import system_operator
 from tmaster.access.functions import FunctionCall, Functions, Kind, check_name
+from tmaster.config.access import AccessConfig
 from tmaster.errors import AuthorizationError, BadMessage
 from tmaster.fleet.events import EventBus
 from tmaster.fleet.jobs.cache import JobCache
 from tmaster.fleet.jobs.waiting import OnReturn
+from tmaster.fleet.minions.resolver import Resolved
 from tmaster.sansio.acl import Invocation
 
 from .calling import Caller
@@ -40,7 +42,7 @@ _ALWAYS_OPTIONAL = {"match"}  # As in Salt, whose clients send it to every key f
 
 class Operations:
     """A refusal is an AuthenticationError or AuthorizationError, a malformed request a BadMessage, and a master that
-    is too busy a LimitExceeded. A runner or wheel function that fails raises nothing: see its Outcome.
+    is too busy a LimitExceeded. A runner or wheel function that fails raises nothing: see its result.
     """
 
     system_operator = staticmethod(system_operator)
@@ -49,7 +51,7 @@ class Operations:
         self,
         *,
         logins: Logins,
-        publisher: JobSubmitter,
+        submitter: JobSubmitter,
         gatherer: Gatherer,
         functions: Functions,
         caller: Caller,
@@ -59,28 +61,30 @@ class Operations:
     ) -> None:
         self.functions = functions
         self._logins = logins
-        self._publisher = publisher
+        self._submitter = submitter
         self._gatherer = gatherer
         self._caller = caller
         self._cache = cache
         self._events = events
         self._audit = audit
 
+    def reconfigure(self, config: AccessConfig) -> None:
+        for part in (self._submitter, self._gatherer, self._caller):
+            part.reconfigure(config)
+
     async def authenticate(self, credentials: PresentedCredentials, address: str) -> Operator:
         return await self._logins.authenticate(credentials, address)
 
     async def publish(self, operator: Operator, order: JobRequest) -> PublishedJob:
-        return await self._publisher.publish(operator, order)
+        return await self._submitter.publish(operator, order)
 
-    async def preview(self, operator: Operator, order: JobRequest) -> PublishedJob:
-        """Whom `publish` would reach, after the same checks. Nothing is sent."""
-        resolved = (await self._publisher.authorize(operator, order)).resolved
-        return PublishedJob(None, resolved.minions, resolved.missing)
+    async def authorize(self, operator: Operator, order: JobRequest) -> None:
+        """Refuses what `publish` would refuse. Nothing is sent."""
+        await self._submitter.authorize(operator, order)
 
-    async def visible_targets(self, operator: Operator, order: JobRequest) -> PublishedJob:
-        """The part of `preview` that the operator may know. It does not say that `publish` would be allowed."""
-        resolved = await self._publisher.visible_targets(operator, order)
-        return PublishedJob(None, resolved.minions, resolved.missing)
+    async def visible_targets(self, operator: Operator, order: JobRequest) -> Resolved:
+        """Whom the job would reach, among those that the operator sees. `publish` may still refuse it."""
+        return await self._submitter.visible_targets(operator, order)
 
     async def gather(
         self,
@@ -107,7 +111,7 @@ class Operations:
 
     async def view(self, operator: Operator, earlier: View | None = None) -> View:
         """`earlier` is the view that this one replaces, whose jobs it goes on following."""
-        return await self._publisher.view(operator, earlier)
+        return await self._submitter.view(operator, earlier)
 
     def start_function(
         self,
