@@ -71,10 +71,10 @@ class CheckTests(SynchronousTestCase):
         )
         self.assertEqual(self.check(root), 0)
         self.assert_reported(
-            "broken sign: line 1: the file is in UTF-16",
+            "broken sign: line 1: the file is not UTF-8 text",
             "warning gone does not exist",
-            "broken cannot read the password file users: line 1: the file is in another encoding",
-            "broken an accepted key is unusable: the key is in UTF-16; save it as UTF-8 (wide)",
+            "broken cannot read the password file users: line 1: the file is not UTF-8 text",
+            "broken an accepted key is unusable: not a public key in PEM format (wide)",
         )
 
     def test_the_form_of_plain_files(self):

@@ -87,7 +87,8 @@ class MistakeTests(SynchronousTestCase):
         self.assert_refused("a: !!int hunter2", 1, "not a valid int")
         self.assert_refused("a: ééééé\nb: \x07\n\n\n", 2, "control character")
         self.assert_refused("a: 1\nb: é".encode("latin-1"), 2, "UTF-8")
-        self.assert_refused("a: 1".encode("utf-16"), 1, "UTF-16")
+        self.assert_refused("a: 1".encode("utf-16"), 1, "not UTF-8 text")
+        self.assert_refused(b"\0GITCRYPT\0\x9c\xff", 1, "not UTF-8 text")
 
     def test_no_tag_builds_an_object(self):
         self.assert_refused("a: !!python/object/apply:os.getpid []", 1, "not supported")

@@ -5,7 +5,6 @@ alias expansion be refused as they happen: libyaml's own composer recurses until
 """
 
 import base64
-import codecs
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -55,14 +54,10 @@ class Spelling:
 
 def decode_text(content: bytes) -> str:
     """UTF-8 text without its byte order mark, and with plain newlines."""
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)) or b"\0" in content[:2]:
-        raise YamlError("the file is in UTF-16 or UTF-32; save it as UTF-8", 1)
     try:
-        text = content.decode()
+        return content.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise YamlError("the file is in another encoding than UTF-8; save it as UTF-8", line) from None
-    return text.removeprefix("\ufeff").replace("\r\n", "\n")
+        raise YamlError("the file is not UTF-8 text", error.object.count(b"\n", 0, error.start) + 1) from None
 
 
 def load_yaml(text: str | bytes, lines: dict[Where, int] | None = None, spelling: Spelling | None = None) -> Any:

@@ -300,8 +300,8 @@ class FileTests(PillarTestCase):
         for content, message in {
             b"a:\n\tb: 1": "a.sls:2: a tab",
             b"a: 1\na: 2": "a.sls:2: the key 'a' appears twice",
-            "a: 1\nb: é".encode("latin-1"): "a.sls:2: the file is in another encoding",
-            "a: 1".encode("utf-16"): "a.sls:1: the file is in UTF-16",
+            "a: 1\nb: é".encode("latin-1"): "a.sls:2: the file is not UTF-8 text",
+            "a: 1".encode("utf-16"): "a.sls:1: the file is not UTF-8 text",
             b"a: 1\n{% if %}": "a.sls:2: Jinja syntax error",
         }.items():
             self.assertEqual(self.rendered(content), {"_errors": [failed("a")]})

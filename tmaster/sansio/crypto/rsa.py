@@ -155,8 +155,6 @@ class PrivateKey:
 
 
 def _tidy(pem: bytes) -> bytes:
-    if b"-\0-\0" in pem:
-        raise BadKey("the key is in UTF-16; save it as UTF-8")
     return b"\n".join(line.strip() for line in pem.removeprefix(_BOM).strip().splitlines()) + b"\n"
 
 
