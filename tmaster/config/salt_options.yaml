@@ -63,6 +63,12 @@ elsewhere:
     fileserver_ftp_timeout global_state_conditions inspector.db inspector.pid lazy_loader_strict_matching
     obfuscate_templates snapper_states snapper_states_config state_queue virtual_timer whitelist_state_modules
     winrepo_cache_expire_max winrepo_cache_expire_min winrepo_installer_cache_expire
+  # File servers that run in the Salt helper.
+  - {hgfs_remotes: [], svnfs_remotes: [],
+     azurefs_update_interval: 60, s3fs_update_interval: 60, hgfs_update_interval: 60, hgfs_mountpoint: "",
+     hgfs_root: "", hgfs_base: default, hgfs_branch_method: branches, hgfs_saltenv_whitelist: [],
+     hgfs_saltenv_blacklist: [], svnfs_update_interval: 60, svnfs_mountpoint: "", svnfs_root: "", svnfs_trunk: trunk,
+     svnfs_branches: branches, svnfs_tags: tags, svnfs_saltenv_whitelist: [], svnfs_saltenv_blacklist: []}
   # Kinds of module that only Salt loads.
   - >
     beacons_dirs executor_dirs metaproxy_dirs netapi_dirs pkgdb_dirs pkgfiles_dirs proxy_dirs resources_dirs
@@ -112,10 +118,6 @@ needless:
   - fileserver_limit_traversal log_fmt log_datefmt_console
   # Settings of a feature that is reported by the option that turns it on.
   - {thoriumenv: null, thorium_top: top.sls, thorium_interval: 0.5, thorium_roots: {base: [/srv/thorium]},
-     azurefs_update_interval: 60, s3fs_update_interval: 60, hgfs_update_interval: 60, hgfs_mountpoint: "",
-     hgfs_root: "", hgfs_base: default, hgfs_branch_method: branches, hgfs_saltenv_whitelist: [],
-     hgfs_saltenv_blacklist: [], svnfs_update_interval: 60, svnfs_mountpoint: "", svnfs_root: "", svnfs_trunk: trunk,
-     svnfs_branches: branches, svnfs_tags: tags, svnfs_saltenv_whitelist: [], svnfs_saltenv_blacklist: [],
      minionfs_update_interval: 60, django_auth_path: "", django_auth_settings: "", cluster_peers: [],
      cluster_pki_dir: null, cluster_pool_port: 4520, cluster_key_pass: null, cluster_pub_fingerprint: null,
      cluster_secret: null, cluster_isolated_filesystem: false, cluster_max_log_size: null, cluster_max_voters: null,
@@ -162,7 +164,7 @@ warns:
   - peer_run
   # Files.
   - {file_roots: {base: [/srv/salt, /srv/spm/salt]}, fileserver_backend: [roots], file_buffer_size: 1048576,
-     file_recv: false, minionfs_env: base, minionfs_mountpoint: "", hgfs_remotes: [], svnfs_remotes: []}
+     file_recv: false, minionfs_env: base, minionfs_mountpoint: ""}
   # Git.
   - {gitfs_remotes: [], gitfs_mountpoint: "", gitfs_root: "", gitfs_base: master, gitfs_fallback: "", gitfs_user: "",
      gitfs_password: "", gitfs_insecure_auth: false, gitfs_privkey: "", gitfs_pubkey: "", gitfs_passphrase: "",

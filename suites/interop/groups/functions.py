@@ -50,6 +50,10 @@ def resources_are_targets(site: Site) -> None:
     equal(site.salt("toy1", "test.ping"), {"toy1": True})
     equal(site.salt("-G", "resource_id:toy2", "test.ping"), {"toy2": True})
     equal(sorted(site.salt("w*", "test.ping")), ["toy1", "toy2", "web"])
+    tool = (site.lab.stock("salt-run", "3008"), "-c", site.master.config_dir, "--out=json")
+    equal(site.lab.run(*tool, "resource.show_grains", "type=dummy", "id=toy2").expect().json()["resource_id"], "toy2")
+    preview = ("-c", site.master.config_dir, "--out=json", "--preview-target", "-G", "resource_id:toy2")
+    contains(site.lab.run(site.lab.stock("salt", "3008"), *preview).expect().json(), "toy2")
 
 
 @group.scenario()
