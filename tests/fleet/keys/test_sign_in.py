@@ -112,6 +112,21 @@ class LifecycleTests(SignInCase):
         (self.pki / "minions/web2").unlink()
         self.assertEqual(self.master.command("publish", **fields | {"tgt": "*"})["load"]["minions"], ["web1"])
 
+    def test_the_data_of_a_corrupt_key_matches_until_the_file_goes(self):
+        self.start()
+        (self.master.pillars / "top.sls").write_text("base: {'*': [zone]}")
+        (self.master.pillars / "zone.sls").write_text("zone: west")
+        self.master.wait(self.master.enrol("web", grains={"os": "Debian"}).refresh_pillar())
+        (self.pki / "minions/web").write_text("not a key")
+        self.master.advance(2)
+        self.master.restart()
+        fields = {"tgt": "G@os:Debian and I@zone:west", "tgt_type": "compound", "fun": "test.ping", "arg": []}
+        self.assertEqual(self.master.command("publish", **fields, ret="", jid="")["load"]["minions"], ["web"])
+        (self.pki / "minions/web").unlink()
+        self.master.reactor.advance(300)
+        self.master.advance(1)
+        self.assertEqual(list(self.master.service.config.process.cachedir.glob("pillar/*")), [])
+
     def test_automatic_acceptance_fires_no_key_event(self):
         self.start(auto_accept=True)
         self.assertEqual((self.outcome("a"), self.master.fired("salt/key")), ("accepted", []))

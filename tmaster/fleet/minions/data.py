@@ -1,7 +1,7 @@
 """Each minion's grains, pillar and mine, for as long as its key lasts."""
 
 import hashlib
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from typing import Any
 
 from twisted.application.service import Service
@@ -21,10 +21,11 @@ from tmaster.storage.minions import Document, MinionChanges, MinionStore, Update
 
 from .fields import FieldCache
 from .mirror import MinionCache
-from .values import NO_ROW, thaw_row
+from .values import NO_ROW, Pool, Row, thaw_row
 
 _EVERYTHING = (Document.GRAINS, Document.PILLAR, Document.MINE, Document.FORMER_KEY)
 _MINIONS_PER_READ = 32
+_UNKNOWN = "unknown"  # In place of a fingerprint.
 
 
 class MinionData(Service):
@@ -67,7 +68,7 @@ class MinionData(Service):
                 self._inherit(minion, fingerprint)
         if not self._config.preserve_minion_cache:  # Salt 3008 leaves the mine behind when it deletes a key.
             for minion in set(self._store.holders(Document.MINE)) - self._keys.accepted():
-                self._former_keys.setdefault(minion, "unknown")
+                self._former_keys.setdefault(minion, _UNKNOWN)
         self._mirror.start()
 
     async def stopService(self) -> None:
@@ -80,6 +81,12 @@ class MinionData(Service):
         await self._mirror.catch_up(minion)
         row = self.roster.grains(minion)
         return None if row is NO_ROW else thaw_row(row)
+
+    async def stored_rows(self, minions: Sequence[str]) -> dict[str, Row]:
+        """The last grains of minions that are not in memory, for matching only."""
+        found = await self._disk.run(self._store.read, Document.GRAINS, minions)
+        row = Pool().row
+        return {minion: row(pack(self._unpacked(packed))) for minion, packed in zip(minions, found, strict=True)}
 
     async def pillar(self, minion: str) -> dict[str, Any] | None:
         return (await self.documents(Document.PILLAR, [minion])).get(minion)
@@ -140,6 +147,12 @@ class MinionData(Service):
         return [minion for minion in minions if minion in accepted and minion not in self._mirror.hidden]
 
     async def sweep(self, now: float) -> None:
+        abandoned = [
+            name for name, key in self._former_keys.items() if key != _UNKNOWN and not self._is_preserved(name)
+        ]
+        for minion in abandoned:
+            del self._former_keys[minion]
+            self._tasks.spawn("minion-data", self._erase(minion))
         for minion in list(self._mirror.hidden):
             await self._erase(minion)
         await self._mirror.sweep()
@@ -163,11 +176,15 @@ class MinionData(Service):
             return
         self._mirror.drop(minion)
         self.roster.remove(minion)
-        if self._config.preserve_minion_cache:
+        if self._is_preserved(minion):
             self._former_keys[minion] = change.fingerprint
             self._write_soon(minion, {Document.FORMER_KEY: pack({"version": 1, "fingerprint": change.fingerprint})})
         else:
             self._tasks.spawn("minion-data", self._erase(minion))
+
+    def _is_preserved(self, minion: str) -> bool:
+        """A corrupt key file may be mended, so its data waits as well."""
+        return self._config.preserve_minion_cache or minion in self._keys.unusable()
 
     def _inherit(self, minion: str, fingerprint: str) -> None:
         former = self._former_keys.pop(minion, None)

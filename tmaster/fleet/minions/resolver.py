@@ -1,7 +1,6 @@
 """From a target to the ids that are expected to answer."""
 
-from collections import defaultdict
-from collections.abc import Collection, Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from itertools import compress
 
@@ -29,7 +28,7 @@ from .data import MinionData
 from .fields import Cells
 from .resources import Resource, Resources
 from .roster import Snapshot
-from .values import NO_ROW, matching_values
+from .values import matching_values
 
 # A minion runs these once, and puts its resources' results into its own return.
 _MERGING_FUNCTIONS = frozenset({"state.apply", "state.highstate", "state.sls", "state.sls_id", "state.single"})
@@ -76,9 +75,8 @@ class TargetResolver:
             resources = sorted(set(filter(self._resources.find, tree.names))) if self._resources.exist() else []
         else:
             minions = await self._minions(tree, None)
-            if unusable := dict.fromkeys(self._keys.unusable(), NO_ROW):
-                by_id = await self._threads.run(_select_minions, tree, Snapshot.of(unusable), defaultdict(set))
-                minions = sorted({*minions, *by_id})
+            if unusable := list(self._keys.unusable()):
+                minions = sorted({*minions, *await self._unusable_minions(tree, unusable)})
             resources = await self._resources_for(target, tree, minions, fun) if self._resources.exist() else []
         return Resolved(minions + resources, self._missing(tree))
 
@@ -109,7 +107,7 @@ class TargetResolver:
         candidates = [only] if only else self._keys.accepted()  # Which also brings the roster's ids up to date.
         if terms:
             await self._data.catch_up(only)
-        pillar = await self._match_pillar([term for term in terms if term.source is MinionFacts.PILLAR], candidates)
+        pillar = await self._match_pillar(tree, lambda: self._data.readable(candidates))
         if only:
             return await self._threads.run(_select_minions, tree, Snapshot.of({only: roster.grains(only)}), pillar)
         snapshot = roster.snapshot({term.match.field for term in terms if term.source is MinionFacts.GRAINS})
@@ -119,11 +117,17 @@ class TargetResolver:
         roster.learn(snapshot)
         return minions
 
-    async def _match_pillar(self, terms: list[DataTerm], minions: Collection[str]) -> PillarMatches:
+    async def _unusable_minions(self, tree: Node, unusable: list[str]) -> list[str]:
+        """Those with a corrupt key file match by what they last sent, so that their silence is reported."""
+        rows, pillar = await self._data.stored_rows(unusable), await self._match_pillar(tree, lambda: unusable)
+        return await self._threads.run(_select_minions, tree, Snapshot.of(rows), pillar)
+
+    async def _match_pillar(self, tree: Node, minions: Callable[[], list[str]]) -> PillarMatches:
+        terms = [term for term in terms_of(tree) if isinstance(term, DataTerm) and term.source is MinionFacts.PILLAR]
         matches: dict[Term, set[str]] = {term: set() for term in terms}
         seconds = MAX_CPU_SECONDS
         for term in terms:
-            async for cells in self._data.pillar_fields.scan(term.match.field, self._data.readable(minions)):
+            async for cells in self._data.pillar_fields.scan(term.match.field, minions()):
                 found, seconds = await self._threads.run(_match_cells, term, cells, seconds)
                 matches[term].update(found)
         return matches
