@@ -9,11 +9,10 @@ from tmaster.sansio.salt_yaml import Where
 
 from . import sdb
 from .catalogue import Catalogue, read_catalogue
-from .digits import check_digits
 from .identity import master_id
 from .installed_salt import find_salt
+from .mistakes import OURS, check_digits, check_names, our_groups
 from .model import Config, declared_options, sections
-from .names import OURS, check_names, our_groups
 from .paths import derive_paths
 from .schedule import JOB_KEYS, ScheduledJob
 from .schema import BadValue, Option, options_of, suggestion, takes_null

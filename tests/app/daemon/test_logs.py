@@ -7,8 +7,8 @@ from twisted.logger import Logger
 from twisted.python.failure import Failure
 from twisted.trial.unittest import SynchronousTestCase
 
-from tmaster.app.daemon.log_handlers import open_log
-from tmaster.app.daemon.logs import SaltLog
+from tmaster.app.daemon.log_destinations import open_log
+from tmaster.app.daemon.log_observer import SaltLog
 from tmaster.config.logs import LogConfig, Syslog, destination
 from tmaster.config.schema import BadValue
 from tmaster.fleet.keys.ring import KeyRing

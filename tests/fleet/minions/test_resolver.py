@@ -3,7 +3,7 @@ import random
 from twisted.internet.defer import Deferred
 
 from tmaster.config.loader import config_from_mapping
-from tmaster.fleet.minions import fields, roster, values
+from tmaster.fleet.minions import fields, grain_index, values
 from tmaster.sansio.targeting import BadTarget, Target, matches
 
 from .fleet import FleetTestCase, HeldThreads
@@ -36,8 +36,8 @@ class ResolverTests(FleetTestCase):
         self.start(self.threads, nodegroups={"front": "G@os:Debian and web*"})
 
     def test_a_changing_fleet_resolves_as_each_minion_matches(self):
-        for columns, cached_bytes in ((roster.MAX_COLUMNS, fields.MAX_CACHED_BYTES), (3, 500)):
-            self.patch(roster, "MAX_COLUMNS", columns)
+        for columns, cached_bytes in ((grain_index.MAX_COLUMNS, fields.MAX_CACHED_BYTES), (3, 500)):
+            self.patch(grain_index, "MAX_COLUMNS", columns)
             self.patch(fields, "MAX_CACHED_BYTES", cached_bytes)
             self.start()
             chance, fleet = random.Random(columns), {}
@@ -57,7 +57,7 @@ class ResolverTests(FleetTestCase):
                 self.keys.revoke(name)
 
     def test_a_column_that_was_made_during_a_change_is_brought_up_to_date(self):
-        self.patch(roster, "MAX_COLUMNS", 1)
+        self.patch(grain_index, "MAX_COLUMNS", 1)
         self.enrol("web1", {"first": 1, "os": "Debian"})
         self.resolve("first:1", "grain")
         self.threads.hold()

@@ -9,6 +9,7 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from tmaster.sansio.targeting import KINDS, BadTarget, Target, TargetTooCostly, matches
 from tmaster.sansio.targeting.limits import MAX_DEPTH, MAX_PATTERN_CHARACTERS, MAX_TARGET_CHARACTERS, MAX_WORDS, Budget
+from tmaster.sansio.targeting.patterns import Regex
 
 GRAINS = {
     "os": "Ubuntu",
@@ -146,6 +147,11 @@ class LimitTests(SynchronousTestCase):
         ):
             self.assertRaises(TargetTooCostly, match, expression, kind)
         self.assertTrue(match([f"host{number}.example.com" for number in range(50_000)] + ["web1"], "list"))
+
+    def test_the_private_parser_of_re_still_shows_nested_repeats(self):
+        self.assertIsNone(Regex("(a{3}|b){3}").mistake)
+        with self.assertRaisesRegex(TargetTooCostly, "steps in a regular expression"):
+            Regex("((a{1000}|b){1000}){1000}").mistake  # noqa: B018
 
     def test_node_groups_cannot_multiply_without_end(self):
         groups = {f"g{level}": f"N@g{level + 1} or N@g{level + 1}" for level in range(40)} | {"g40": "a*"}

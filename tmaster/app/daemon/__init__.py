@@ -1,1 +1,4 @@
-"""What only `twistd tmaster` does, and an embedded master never does: logs, signals, limits, the account."""
+"""What only `twistd tmaster` does, and an embedded master never does: log files, signals, limits, the account.
+
+`plugin` is the service around the master. It may import `app/` and all below it, but not `services.py`.
+"""

@@ -29,8 +29,8 @@ from tmaster.config.model import Config
 from tmaster.errors import ConfigError, Problem, TmasterError
 
 from .diagnostics import Diagnostics
-from .log_handlers import SyslogHandler, open_log
-from .logs import SaltLog
+from .log_destinations import SyslogHandler, open_log
+from .log_observer import SaltLog
 from .process import (
     PidFile,
     prepare_folders,

@@ -11,7 +11,7 @@ from tmaster.automation.custom_runners import CustomRunners
 from tmaster.automation.engines import Supervisor
 from tmaster.automation.event_return import EventReturn
 from tmaster.automation.job_mirror import ReturnerMirror
-from tmaster.automation.logs import ActivityLog
+from tmaster.automation.log_services import ActivityLog
 from tmaster.automation.reactor.manage import ManageEvents, ReactionRunners
 from tmaster.automation.reactor.performer import Performer
 from tmaster.automation.reactor.service import Reactions, Render

@@ -12,9 +12,8 @@ from tmaster.fleet.delivery.roll_call import RollCall
 from tmaster.fleet.delivery.transmitter import Transmitter
 from tmaster.fleet.keys.eviction import Eviction
 from tmaster.fleet.keys.fleet import FleetKeys
-from tmaster.fleet.minions.departures import Departures
 from tmaster.fleet.minions.presence import Presence
-from tmaster.fleet.minions.presence_events import PresenceEvents
+from tmaster.fleet.minions.presence_events import Departures, PresenceEvents
 from tmaster.runtime.tasks import Chore
 from tmaster.sansio.wire.envelope import CURRENT_VERSION
 from tmaster.sansio.wire.peer import Outlet

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from twisted.logger import globalLogPublisher
 
-from tmaster.automation.logs import LogHandlerService
+from tmaster.automation.log_services import LogHandlerService
 from tmaster.config.installed_salt import find_salt
 from tmaster.config.model import Config
 from tmaster.content.fileserver.server import FileServer

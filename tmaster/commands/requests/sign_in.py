@@ -11,7 +11,7 @@ from twisted.logger import Logger
 
 from tmaster.config.pki import KeysConfig
 from tmaster.fleet.events import EventBus
-from tmaster.fleet.keys.admission import AuthDecision
+from tmaster.fleet.keys.decision import AuthDecision
 from tmaster.fleet.keys.enrolment import AuthAct, Enrolment
 from tmaster.fleet.keys.fleet import FleetKeys
 from tmaster.fleet.minions.presence import Presence

@@ -17,8 +17,8 @@ from tmaster.runtime.turns import Turns
 from tmaster.sansio.crypto.rsa import PublicKey
 from tmaster.storage.key_store import KeyState
 
-from .admission import AuthDecision, decide
 from .autosign import Autosign, AutosignError
+from .decision import AuthDecision, decide
 from .ring import KeyRing
 
 RATE_SECONDS = 3600

@@ -1,4 +1,11 @@
-"""Minions' keys in memory, kept equal to the store however that is changed."""
+"""Minions' keys in memory, kept equal to the store however that is changed: by us, by `salt-key`, or by `rm`.
+
+1. The files are the truth. Our own changes are written first, and then read back like anybody else's.
+2. An id counts as accepted while its accepted file holds a key and it has no rejected one. Each change of that key is
+   announced to the listeners, a replacement as a revocation and then an acceptance.
+3. A file that cannot be read just now says nothing about the key. It is read again each second.
+4. Where inotify cannot watch a folder, or loses events, the folders are scanned instead.
+"""
 
 import re
 from collections.abc import Callable, Mapping, Set
@@ -19,7 +26,7 @@ from tmaster.sansio.crypto.rsa import BadKey, PublicKey
 from tmaster.sansio.wire.names import is_minion_id
 from tmaster.storage.key_store import KeyRecord, KeyState, KeyStore
 
-from .admission import Known
+from .decision import Known
 from .directory import Change, KeyChange
 
 # A file that is rewritten in place is empty for a moment. That must not count as a revocation.
@@ -57,7 +64,7 @@ class KeyRing(Service):
         self._stamps: dict[KeyState, dict[str, int]] = {state: {} for state in KeyState}
         self._accepted: dict[str, PublicKey] = {}
         self._unusable: set[str] = set()
-        self._doubtful: dict[tuple[KeyState, str], float] = {}  # Files to read again, and since when.
+        self._to_reread: dict[tuple[KeyState, str], float] = {}  # And since when.
         self._listeners: list[Callable[[KeyChange], object]] = []
         self._file_listeners: list[Callable[[KeyState, str], object]] = []
         self._watches = {state: partial(self._on_change, state) for state in KeyState}
@@ -112,7 +119,7 @@ class KeyRing(Service):
     def refresh(self, state: KeyState, minion: str) -> None:
         """For a file that this master has changed, so that it counts also where nothing can be watched."""
         self._watcher.poll()
-        if not self._all_watched or (state, minion) in self._doubtful:
+        if not self._all_watched or (state, minion) in self._to_reread:
             self._read(state, minion)
 
     def announce_departed(self, before: Mapping[str, str]) -> None:
@@ -155,7 +162,7 @@ class KeyRing(Service):
 
     async def recheck(self, now: float) -> None:
         """Makes up for what the watcher cannot tell. Call it every second or so."""
-        for (state, minion), since in list(self._doubtful.items()):
+        for (state, minion), since in list(self._to_reread.items()):
             if not _DRAFT.fullmatch(minion) or now - since >= REWRITE_SECONDS:
                 self._read(state, minion)
         if not self._all_watched:
@@ -194,7 +201,7 @@ class KeyRing(Service):
             self._all_watched = False
             self._tasks.spawn("key-rescan", self.rescan(self._clock.seconds()))
         elif _DRAFT.fullmatch(name) and name not in self._keys[state]:
-            self._doubtful.setdefault((state, name), self._clock.seconds())
+            self._to_reread.setdefault((state, name), self._clock.seconds())
         elif is_minion_id(name):
             self._read(state, name)
 
@@ -206,7 +213,7 @@ class KeyRing(Service):
             found = self._store.read(state, minion)
         except OSError as error:  # Such as no descriptor left: that says nothing about the key.
             self._complain(state, minion, error)
-            self._doubtful.setdefault((state, minion), now)
+            self._to_reread.setdefault((state, minion), now)
             if isinstance(error, PermissionError) or minion not in self._keys[state]:
                 self._keys[state][minion] = None
                 self._settle(minion)
@@ -218,14 +225,14 @@ class KeyRing(Service):
             try:
                 self._keys[state][minion] = PublicKey.from_pem(found[0]) if state is not KeyState.DENIED else None
             except BadKey as error:
-                if now - self._doubtful.setdefault((state, minion), now) < REWRITE_SECONDS:
+                if now - self._to_reread.setdefault((state, minion), now) < REWRITE_SECONDS:
                     self._keys[state].setdefault(minion, None)
                     self._settle(minion)
                     return
                 self._complain(state, minion, error)
                 self._keys[state][minion] = None
             self._stamps[state][minion] = found[1]
-        self._doubtful.pop((state, minion), None)
+        self._to_reread.pop((state, minion), None)
         self._settle(minion)
 
     def _complain(self, state: KeyState, minion: str, error: Exception) -> None:

@@ -1,4 +1,10 @@
-"""Each minion's grains, pillar and mine, for as long as its key lasts."""
+"""Each minion's grains, pillar and mine, for as long as its key lasts.
+
+Data belongs to a key, not to an id: a host that takes over an id must not read its predecessor's pillar or be
+targeted by its grains. So a revocation erases the data. Where it is to be kept (`preserve_minion_cache`, or a key file
+that is only corrupt), the key's fingerprint is stored beside it. The data counts again if that same key is accepted,
+and is erased if another is.
+"""
 
 import hashlib
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
@@ -19,9 +25,9 @@ from tmaster.runtime.threads import Threads
 from tmaster.sansio.wire.codec import pack, unpack
 from tmaster.storage.minions import Document, MinionChanges, MinionStore, Update
 
+from .cache import MinionCache
 from .fields import FieldCache
-from .mirror import MinionCache
-from .values import NO_ROW, Pool, Row, thaw_row
+from .values import NO_ROW, Row, ValuePool, thaw_row
 
 _EVERYTHING = (Document.GRAINS, Document.PILLAR, Document.MINE, Document.FORMER_KEY)
 _MINIONS_PER_READ = 32
@@ -48,12 +54,12 @@ class MinionData(Service):
         self._disk = disk
         self._tasks = tasks
         self._log = ThrottledLog(clock, Logger())
-        self._mirror = MinionCache(store, changes, keys, clock, disk, tasks, self._changed, self._report)
+        self._cache = MinionCache(store, changes, keys, clock, disk, tasks, self._changed, self._report)
         self._recorded: dict[str, bytes] = {}  # A digest of the last grains and pillar.
         self._former_keys: dict[str, str] = {}  # Whose data `preserve_minion_cache` keeps under an id.
         self._failures = metrics.counter("minion_data_failures_total", "Failed reads and writes of minion data.")
-        self.roster = self._mirror.roster
-        metrics.gauge("minions_cached", "Minions whose grains are in memory.", lambda: self.roster.with_grains)
+        self.index = self._cache.index
+        metrics.gauge("minions_cached", "Minions whose grains are in memory.", lambda: self.index.with_grains)
         self.pillar_fields = FieldCache(Document.PILLAR, store, disk, self._report)
         self.mine_fields = FieldCache(Document.MINE, store, disk, self._report)
 
@@ -69,23 +75,23 @@ class MinionData(Service):
         if not self._config.preserve_minion_cache:  # Salt 3008 leaves the mine behind when it deletes a key.
             for minion in set(self._store.holders(Document.MINE)) - self._keys.accepted():
                 self._former_keys.setdefault(minion, _UNKNOWN)
-        self._mirror.start()
+        self._cache.start()
 
     async def stopService(self) -> None:
         super().stopService()
-        await self._mirror.stop()
+        await self._cache.stop()
 
     async def grains(self, minion: str) -> dict[str, Any] | None:
         if not self._config.minion_data_cache:
             return None
-        await self._mirror.catch_up(minion)
-        row = self.roster.grains(minion)
+        await self._cache.catch_up(minion)
+        row = self.index.grains(minion)
         return None if row is NO_ROW else thaw_row(row)
 
     async def stored_rows(self, minions: Sequence[str]) -> dict[str, Row]:
         """The last grains of minions that are not in memory, for matching only."""
         found = await self._disk.run(self._store.read, Document.GRAINS, minions)
-        row = Pool().row
+        row = ValuePool().row
         return {minion: row(pack(self._unpacked(packed))) for minion, packed in zip(minions, found, strict=True)}
 
     async def pillar(self, minion: str) -> dict[str, Any] | None:
@@ -121,7 +127,7 @@ class MinionData(Service):
         hasher = hashlib.sha256(packed_grains)
         hasher.update(packed_pillar)
         digest = hasher.digest()[:16]
-        if self._mirror.is_current(minion) and self._recorded.get(minion) == digest:
+        if self._cache.is_current(minion) and self._recorded.get(minion) == digest:
             return
         await self.write(minion, {Document.GRAINS: packed_grains, Document.PILLAR: packed_pillar}, digest)
 
@@ -131,51 +137,49 @@ class MinionData(Service):
         elif Document.GRAINS in documents or Document.PILLAR in documents:
             self._recorded.pop(minion, None)
         try:
-            await self._mirror.write(Update(minion, documents))
+            await self._cache.write(Update(minion, documents))
         except (StorageError, LimitExceeded):
             self._failures.inc()
             self._recorded.pop(minion, None)
             raise
 
     async def catch_up(self, minion: str | None = None) -> None:
-        """Brings the roster and the field caches up to date, for that minion or for all."""
-        await self._mirror.catch_up(minion)
+        """Brings the index and the field caches up to date, for that minion or for all."""
+        await self._cache.catch_up(minion)
 
     def readable(self, minions: Iterable[str]) -> list[str]:
         """Those whose stored documents belong to their present, accepted key."""
         accepted = self._keys.accepted()
-        return [minion for minion in minions if minion in accepted and minion not in self._mirror.hidden]
+        return [minion for minion in minions if minion in accepted and minion not in self._cache.hidden]
 
     async def sweep(self, now: float) -> None:
-        abandoned = [
-            name for name, key in self._former_keys.items() if key != _UNKNOWN and not self._is_preserved(name)
-        ]
-        for minion in abandoned:
-            del self._former_keys[minion]
-            self._tasks.spawn("minion-data", self._erase(minion))
-        for minion in list(self._mirror.hidden):
+        for minion, former_key in list(self._former_keys.items()):
+            if former_key != _UNKNOWN and not self._is_preserved(minion):
+                del self._former_keys[minion]
+                self._tasks.spawn("minion-data", self._erase(minion))
+        for minion in list(self._cache.hidden):
             await self._erase(minion)
-        await self._mirror.sweep()
+        await self._cache.sweep()
 
     def stored_elsewhere(self, minion: str | None) -> None:
         """Another master of the cluster has changed that minion's data. None stands for any."""
-        self._mirror.doubt(minion)
+        self._cache.mark_stale(minion)
 
     def runner_finished(self, event: BusEvent) -> None:
         """`salt-run cache.clear_*` of 3006 and 3007 changes files that no watch covers, but it does fire an event."""
         by_tool = event.origin is Origin.TOOL and event.tag.endswith("/ret")
         if by_tool and str(event.data.get("fun")).startswith("runner.cache."):
-            self._mirror.doubt(None)
+            self._cache.mark_stale(None)
 
     def key_changed(self, change: KeyChange) -> None:
         minion = change.minion
         if change.change is Change.ACCEPTED:
-            self.roster.add(minion)
+            self.index.add(minion)
             self._inherit(minion, change.fingerprint)
-            self._mirror.doubt(minion)
+            self._cache.mark_stale(minion)
             return
-        self._mirror.drop(minion)
-        self.roster.remove(minion)
+        self._cache.drop(minion)
+        self.index.remove(minion)
         if self._is_preserved(minion):
             self._former_keys[minion] = change.fingerprint
             self._write_soon(minion, {Document.FORMER_KEY: pack({"version": 1, "fingerprint": change.fingerprint})})
@@ -194,13 +198,8 @@ class MinionData(Service):
             self._tasks.spawn("minion-data", self._erase(minion))
 
     async def _erase(self, minion: str) -> None:
-        """Until it succeeds the data is hidden, and each sweep tries again."""
-        hidden = self._mirror.hidden
-        attempt = hidden[minion] = object()
-        await self.write(minion, dict.fromkeys(_EVERYTHING))
-        if hidden.get(minion) is attempt:
-            del hidden[minion]
-            self._mirror.drop(minion)
+        """If it fails, each sweep tries again."""
+        await self._cache.erase(minion, lambda: self.write(minion, dict.fromkeys(_EVERYTHING)))
 
     def _write_soon(self, minion: str, documents: dict[Document, bytes | None]) -> None:
         self._tasks.spawn("minion-data", self.write(minion, documents))

@@ -1,6 +1,11 @@
-"""Salt's presence events."""
+"""What is reported when minions come and go: a log line and a count for each departure, and Salt's presence events."""
+
+from twisted.internet.interfaces import IReactorTime
+from twisted.logger import Logger
 
 from tmaster.fleet.events import EventBus
+from tmaster.runtime.logs import ThrottledLog
+from tmaster.runtime.metrics import Metrics
 
 from .presence import Presence
 
@@ -30,3 +35,14 @@ class PresenceEvents:
 
     def _on_change(self, minion: str, connected: bool) -> None:
         self._changed = True
+
+
+class Departures:
+    def __init__(self, clock: IReactorTime, metrics: Metrics) -> None:
+        self._log = ThrottledLog(clock, Logger())
+        self._count = metrics.counter("minion_departures_total", "Times that a minion lost its last connection.")
+
+    def note(self, minion: str, is_connected: bool) -> None:
+        if not is_connected:
+            self._count.inc()
+            self._log.info("{minion!r} is no longer connected", minion=minion)

@@ -26,8 +26,8 @@ from tmaster.sansio.targeting.terms import (
 
 from .data import MinionData
 from .fields import Cells
+from .grain_index import Snapshot
 from .resources import Resource, Resources
-from .roster import Snapshot
 from .values import matching_values
 
 # A minion runs these once, and puts its resources' results into its own return.
@@ -102,19 +102,19 @@ class TargetResolver:
         return list(dict.fromkeys(name for name in listed if name not in accepted and not self._resources.find(name)))
 
     async def _minions(self, tree: Node, only: str | None) -> list[str]:
-        roster = self._data.roster
+        index = self._data.index
         terms = [term for term in terms_of(tree) if isinstance(term, DataTerm)]
-        candidates = [only] if only else self._keys.accepted()  # Which also brings the roster's ids up to date.
+        candidates = [only] if only else self._keys.accepted()  # Which also brings the index's ids up to date.
         if terms:
             await self._data.catch_up(only)
         pillar = await self._match_pillar(tree, lambda: self._data.readable(candidates))
         if only:
-            return await self._threads.run(_select_minions, tree, Snapshot.of({only: roster.grains(only)}), pillar)
-        snapshot = roster.snapshot({term.match.field for term in terms if term.source is MinionFacts.GRAINS})
+            return await self._threads.run(_select_minions, tree, Snapshot.of({only: index.grains(only)}), pillar)
+        snapshot = index.snapshot({term.match.field for term in terms if term.source is MinionFacts.GRAINS})
         if isinstance(tree, GlobTerm) and tree.is_everyday:
             return _select_minions(tree, snapshot, pillar)
         minions = await self._threads.run(_select_minions, tree, snapshot, pillar)
-        roster.learn(snapshot)
+        index.learn(snapshot)
         return minions
 
     async def _unusable_minions(self, tree: Node, unusable: list[str]) -> list[str]:

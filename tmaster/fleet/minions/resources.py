@@ -24,7 +24,7 @@ from tmaster.storage.files.minions import ResourceGrainsBank
 from tmaster.storage.minions import Document, MinionStore
 
 from .data import MinionData
-from .values import Pool, Row, thaw_row
+from .values import Row, ValuePool, thaw_row
 
 MAX_RESOURCES_PER_MINION = 10_000
 
@@ -179,7 +179,7 @@ def _write_bank(bank: ResourceGrainsBank, holders: Mapping[str, Resource | None]
 def _parse(host: str, document: Mapping[str, Any]) -> dict[str, Resource]:
     if document["version"] != 1:
         raise BadMessage("they were stored by a newer tmaster")
-    row = Pool().row
+    row = ValuePool().row
     return {
         name: Resource(name, host, float(entry["since"]), frozenset(entry["types"]), row(pack(entry["grains"])))
         for name, entry in document["resources"].items()

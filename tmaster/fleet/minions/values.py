@@ -25,7 +25,7 @@ _SECONDS_PER_LARGE_VALUE = 0.25
 NO_ROW: Row = ((), ())
 
 
-class Pool:
+class ValuePool:
     """Makes equal values one object. It forgets everything when full, which costs one more copy of each."""
 
     def __init__(self) -> None:

@@ -82,6 +82,7 @@ class Regex:
 
 
 def _steps(node: object) -> int:
+    """`regex` unrolls repeats as it compiles, with no timeout. Only `re`'s private parser can tell their product."""
     if isinstance(node, tuple) and len(node) == 2 and str(node[0]).endswith("_REPEAT"):
         least, _, body = node[1]
         return int(least + 1) * _steps(body)

@@ -1,11 +1,11 @@
-"""The minion store, mirrored in memory.
+"""What memory holds of the minion store, and how it stays current.
 
 Writes, and checks for changes by others, go through one queue, so their results arrive in the order in which they
 happened. A minion that may have changed is stale until it has been checked, and readers wait for that. At start every
 minion is stale: nothing is read before the listeners open.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby, islice, takewhile
 
@@ -21,8 +21,8 @@ from tmaster.runtime.threads import Threads
 from tmaster.runtime.turns import Turns
 from tmaster.storage.minions import NOTHING, Document, MinionChanges, MinionStore, Update, Versions
 
-from .roster import Roster
-from .values import NO_ROW, Pool, Row
+from .grain_index import GrainIndex
+from .values import NO_ROW, Row, ValuePool
 
 _MINIONS_PER_CHECK = 128
 _CHECK_DELAY_SECONDS = 0.1
@@ -44,7 +44,7 @@ class _Finding:
 
 
 class MinionCache:
-    """`changed` hears of each new pillar and mine, and if we wrote it."""
+    """`changed` is told of each new pillar and mine: the minion, the document, and whether this master wrote it."""
 
     def __init__(
         self,
@@ -67,22 +67,22 @@ class MinionCache:
         self._queue: Batcher[Update | _Check, list[_Finding]] = Batcher(
             "minion data", disk, self._perform, linger=lambda: deferLater(clock, _LINGER_SECONDS)
         )
-        self._pool = Pool()  # Used in the queue's thread only.
+        self._pool = ValuePool()  # Used in the queue's thread only.
         self._versions: dict[str, Versions] = {}
-        self._stale: dict[str, int] = {}  # The number of the doubt, oldest first.
-        self._doubts = 0
+        self._stale: dict[str, int] = {}  # With the serial number of the mark, oldest first.
+        self._marks = 0
         self._checking = Turns(1)
         self._timer: IDelayedCall | None = None
         self._running = False
-        self.roster = Roster()
+        self.index = GrainIndex()
         self.hidden: dict[str, object] = {}  # Ids under which the store still holds a revoked key's data.
 
     def start(self) -> None:
         self._running = True
         for minion in sorted(self._keys.accepted()):
-            self.roster.add(minion)
-        self._changes.start(self.doubt)
-        self.doubt(None)
+            self.index.add(minion)
+        self._changes.start(self.mark_stale)
+        self.mark_stale(None)
 
     async def stop(self) -> None:
         self._running = False
@@ -90,14 +90,14 @@ class MinionCache:
             self._timer.cancel()
         await self._queue.when_idle()
 
-    def doubt(self, minion: str | None) -> None:
+    def mark_stale(self, minion: str | None) -> None:
         """Has that minion, or every one, checked before its data is next used."""
-        self._doubts += 1
+        self._marks += 1
         if minion is None:
-            self._stale = dict.fromkeys(self.roster.slots, self._doubts)
-        elif minion in self.roster.slots:
+            self._stale = dict.fromkeys(self.index.slots, self._marks)
+        elif minion in self.index.slots:
             self._stale.pop(minion, None)
-            self._stale[minion] = self._doubts
+            self._stale[minion] = self._marks
         if self._running and self._stale and not (self._timer and self._timer.active()):
             self._timer = self._clock.callLater(_CHECK_DELAY_SECONDS, self._catch_up_soon)
 
@@ -112,7 +112,7 @@ class MinionCache:
             if minion in self._stale:
                 await self._check([minion])
             return
-        newest = self._doubts
+        newest = self._marks
         while self._running and self._stale and next(iter(self._stale.values())) <= newest:
             async with self._checking:
                 due = takewhile(lambda name: self._stale[name] <= newest, self._stale)
@@ -120,7 +120,7 @@ class MinionCache:
 
     async def sweep(self) -> None:
         """Finds the changes that nobody reported. Readers do not wait for it."""
-        minions = list(self.roster.slots)
+        minions = list(self.index.slots)
         for start in range(0, len(minions), _MINIONS_PER_CHECK):
             if self._running:
                 await self._check(minions[start : start + _MINIONS_PER_CHECK])
@@ -128,9 +128,17 @@ class MinionCache:
     def write(self, update: Update) -> Deferred[None]:
         return self._queue.add(update).addCallback(self._apply)
 
+    async def erase(self, minion: str, delete: Callable[[], Awaitable[None]]) -> None:
+        """Until `delete` succeeds the id stays in `hidden`, so that a new key never reads the old key's data."""
+        attempt = self.hidden[minion] = object()
+        await delete()
+        if self.hidden.get(minion) is attempt:
+            del self.hidden[minion]
+            self.drop(minion)
+
     def drop(self, minion: str) -> None:
         """Forgets what memory holds, and leaves the store as it is."""
-        self.roster.set_grains(minion, NO_ROW)
+        self.index.set_grains(minion, NO_ROW)
         self._versions.pop(minion, None)
         self._stale.pop(minion, None)
         for document in (Document.PILLAR, Document.MINE):
@@ -145,7 +153,7 @@ class MinionCache:
     async def _check(self, minions: Sequence[str]) -> None:
         if not minions:
             return
-        newest = self._doubts
+        newest = self._marks
         await self._queue.add(_Check({name: self._versions.get(name) for name in minions})).addCallback(self._apply)
         for minion in minions:
             if self._stale.get(minion, newest + 1) <= newest:
@@ -154,7 +162,7 @@ class MinionCache:
     def _apply(self, findings: list[_Finding]) -> None:
         for finding in findings:
             minion = finding.minion
-            if minion in self.hidden or minion not in self.roster.slots:
+            if minion in self.hidden or minion not in self.index.slots:
                 continue
             before = self._versions.get(minion, NOTHING)
             written = finding.written.documents if finding.written else {}
@@ -168,10 +176,10 @@ class MinionCache:
                 self._versions[minion] = finding.versions
             else:
                 self._versions[minion] = Versions(before.facts, finding.versions.mine)
-                self.doubt(minion)
+                self.mark_stale(minion)
 
     def _set_grains(self, minion: str, grains: Row | StorageError | None) -> None:
-        self.roster.set_grains(minion, grains if isinstance(grains, tuple) else NO_ROW)
+        self.index.set_grains(minion, grains if isinstance(grains, tuple) else NO_ROW)
         if isinstance(grains, StorageError):
             self._report(grains)
 

@@ -23,7 +23,7 @@ Column = list[Frozen | None]
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
-    """It does not change with the roster, so a thread may use it. The columns that it lacks are made as needed."""
+    """It does not change with the index, so a thread may use it. The columns that it lacks are made as needed."""
 
     ids: list[str]
     slots: Mapping[str, int]  # This alone may be newer than the rest.
@@ -71,7 +71,7 @@ class Snapshot:
         return int.from_bytes(flags)
 
 
-class Roster:
+class GrainIndex:
     def __init__(self) -> None:
         self.slots: dict[str, int] = {}
         self.with_grains = 0

@@ -1,15 +1,18 @@
-"""The names in a configuration: those that are misspelt, misplaced or not honoured."""
+"""Mistakes that no option's parser can see: a misspelt, misplaced or unhonoured name, and digits that YAML changes."""
 
 from collections.abc import Collection, Iterable, Mapping
+from copy import copy
+from itertools import islice
 from typing import Any
 
 from tmaster.sansio.salt_yaml import Where
 
 from .catalogue import Catalogue, Effect
-from .schema import describe, suggestion
-from .sources import Sources
+from .schema import BadValue, Option, describe, suggestion
+from .sources import Sources, find
 
 OURS = "tmaster"
+MAX_NUMBERS_CHECKED = 100  # Each parses its option twice.
 
 
 def our_groups(declared: Iterable[Where]) -> set[Where]:
@@ -75,3 +78,28 @@ def _place_outside(name: object, value: Any, ours: Collection[Where]) -> str | N
     if isinstance(value, dict) and any((OURS, name, inner) in ours for inner in value):
         return f"{OURS}.{name}"
     return _place_of(name, ours) if (OURS, name) in ours or not str(name).isalpha() else None
+
+
+def check_digits(sources: Sources, declared: Mapping[Where, Option]) -> None:
+    """A branch `1.10` is 1.1 to YAML, and a password `007` is 7. Salt agrees, so this only earns a warning."""
+    for values, where, written in islice(sources.respelt(), MAX_NUMBERS_CHECKED):
+        option = next((declared[where[:end]] for end in range(1, len(where) + 1) if where[:end] in declared), None)
+        if option and (written is None or _matters(option, values, where, written)):
+            message = "YAML reads a number here, and changes its digits; put it in quotes if they matter"
+            sources.warn(message, option.path if option.secret else where)
+
+
+def _matters(option: Option, values: Mapping[Any, Any], where: Where, written: str) -> bool:
+    try:
+        quoted = _replaced(values, where, written)
+        return bool(option.parse(find(values, option.path)) != option.parse(find(quoted, option.path)))
+    except (BadValue, LookupError, TypeError):  # Only a number will do, or the value is part of a merged map.
+        return False
+
+
+def _replaced(value: Any, where: Where, new: str) -> Any:
+    if not where:
+        return new
+    changed = copy(value)
+    changed[where[0]] = _replaced(value[where[0]], where[1:], new)
+    return changed

@@ -2,7 +2,7 @@ from unittest import mock
 
 from twisted.logger import Logger
 
-from tmaster.automation import logs
+from tmaster.automation import log_services
 
 from ..config.support import write_files
 from ..support import FleetCase
@@ -70,7 +70,7 @@ class LogHandlerTests(FleetCase):
         self.assertIn("logstash: it is one of Salt's, and the Salt helper is off", self.log())
 
     def test_lines_past_the_backlog_are_counted(self):
-        self.enterContext(mock.patch.object(logs, "MAX_WAITING_LINES", 2))
+        self.enterContext(mock.patch.object(log_services, "MAX_WAITING_LINES", 2))
         self.start_with({"notes_mod.py": HANDLER})
         for _ in range(5):
             self.logger.warn("line")
