@@ -18,6 +18,18 @@ def scratch_folder():
     return tempfile.mkdtemp(prefix="tm-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else None)
 
 
+def connected(master):
+    return sorted(master.wait(master.service.connected()))
+
+
+def accepted(master):
+    return [key.minion for key in master.wait(master.service.keys.list("accepted"))]
+
+
+def held(master):
+    return {job.jid: job.minions for job in master.wait(master.service.held())}
+
+
 class FleetCase(SynchronousTestCase):
     transport = "tcp"
 

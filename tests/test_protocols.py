@@ -4,7 +4,7 @@ from tmaster.sansio.crypto.crypticle import Crypticle, new_key
 from tmaster.sansio.wire.codec import pack
 from tmaster.sansio.wire.frames import EMPTY_HEAD, frame
 
-from .support import FleetCase
+from .support import FleetCase, connected
 
 REQUEST_PORT, PUBLISH_PORT = 4506, 4505
 STRANGER = "192.0.2.1"
@@ -56,7 +56,7 @@ class PublishPortTests(PortCase):
         self.assertEqual([end.is_lost for end in (silent, *forged)], [False, True, True, True, True])
         self.master.advance(3.1)
         self.assertEqual({(end.received, end.is_lost) for end in (silent, *forged)}, {(0, True)})
-        self.assertEqual(set(self.parts.delivery.presence.connected()), set())
+        self.assertEqual(set(connected(self.master)), set())
 
     def test_a_hello_under_an_older_key_counts(self):
         self.start()
@@ -74,7 +74,7 @@ class PublishPortTests(PortCase):
         laggard.stall()
         for _ in range(6):
             self.master.publish("*", "test.echo", "x" * 40_000)
-        self.assertEqual((len(reader.jobs), set(self.parts.delivery.presence.connected())), (6, {"reader"}))
+        self.assertEqual((len(reader.jobs), set(connected(self.master))), (6, {"reader"}))
         self.assertIn("subscriber_bytes", self.log())
 
 

@@ -149,7 +149,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
         OrderedService("access", *access.services),
         MaintenanceService(reactor, [chore for area in areas for chore in area.chores], base.tasks, is_leader),
         OrderedService("automation", *_services(status, automation)),
-        OrderedService("listeners", *bus.listeners, *web.listeners),
+        OrderedService("listeners", *_services(bus, web)),
         OrderedService("requests", authentications, admission, *(each.request for each in ports)),
         LastCall(delivery.resender),
         *([cluster.closing] if cluster else ()),

@@ -109,17 +109,20 @@ async def serve(reactor, folder, size):
     from twisted.internet.defer import Deferred, gatherResults
 
     from tmaster.client.minion import KeyPending, MinionClient, Tcp
-    from tmaster.services import MasterService
+    from tmaster.config.loader import config_from_mapping
+    from tmaster.services import MasterService, assemble
     from tmaster.testing import key_for
 
-    master = MasterService(config(folder), reactor)
+    settings = config_from_mapping(config(folder))
+    parts = assemble(settings, reactor)
+    master = MasterService(settings, reactor, _parts=parts)
     away = [f"edge{number:05}.sin" for number in range(size - len(CONNECTED))]
     accepted = master.config.process.pki_dir / "minions"
     accepted.mkdir(parents=True)
     for minion in CONNECTED + away:
         (accepted / minion).write_text(key_for("accepted").public.pem)
     master.startService()
-    parts, clients = master._parts, []
+    clients = []
 
     def client(minion, key, **settings):
         port = parts.ports[0].request.port

@@ -137,6 +137,13 @@ class ReturnerTests(AutomationCase):
             self.rows(), [*published, ["load", "2", "test.ping", ["web"]], ["return", "2", "web"], ["clean"]]
         )
 
+    def test_a_returner_cleans_nothing_after_the_clock_has_jumped(self):
+        self.start(master_job_cache="db")
+        self.store()
+        self.clock.advance(2 * 86400)
+        self.wait(self.chore("expire-returner-jobs").run(0))
+        self.assertNotIn(["clean"], self.rows())
+
     def test_ext_job_cache_gets_the_jobs_only(self):
         self.start(ext_job_cache="db")
         self.store()

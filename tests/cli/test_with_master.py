@@ -78,7 +78,7 @@ class RealMasterTests(SynchronousTestCase):
         self.assertEqual((status, "interrupted" in out, "1 failed" in err), (1, True, True), err)
 
     def test_a_runner_that_left_no_result_is_known(self):
-        self.master.service._parts.base.events.fire("salt/run/77/new", {"fun": "runner.state.orch"}, Origin.TOOL)
+        self.master.parts.base.events.fire("salt/run/77/new", {"fun": "runner.state.orch"}, Origin.TOOL)
         self.master.advance(3)
         status, _, err = self.show("77")
         self.assertEqual((status, "1 no result" in err, "killed" in err), (1, True, True), err)

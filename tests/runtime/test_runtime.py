@@ -3,6 +3,7 @@ import os
 import threading
 from pathlib import Path
 
+from twisted.application.service import Service
 from twisted.internet import reactor
 from twisted.internet.defer import Deferred, execute
 from twisted.internet.task import Clock
@@ -15,7 +16,7 @@ from tmaster.maintenance import MaintenanceService
 from tmaster.runtime.batcher import Batcher
 from tmaster.runtime.logs import LINES_PER_PERIOD, PERIOD_SECONDS, ThrottledLog
 from tmaster.runtime.metrics import Metrics
-from tmaster.runtime.service import Lifecycle, OrderedService
+from tmaster.runtime.service import OrderedService
 from tmaster.runtime.tasks import Chore, SingleFlight, Tasks, detach
 from tmaster.runtime.threads import ThreadPoolService
 from tmaster.runtime.watcher import Watcher
@@ -90,14 +91,19 @@ class DetachTests(SynchronousTestCase):
         self.assertEqual(len(self.flushLoggedErrors(SystemExit)), 2)
 
 
+class Stopping(Service):
+    def __init__(self, stop):
+        self.stopService = stop
+
+
 class ServiceTests(SynchronousTestCase):
     def test_each_stop_is_awaited_and_a_failure_stops_no_other(self):
         stopped, slow = [], Deferred()
         tree = OrderedService(
             "tree",
-            Lifecycle("first", stop=lambda: stopped.append("first")),
-            Lifecycle("broken", stop=lambda: 1 / 0),
-            Lifecycle("last", stop=lambda: slow),
+            Stopping(lambda: stopped.append("first")),
+            Stopping(lambda: 1 / 0),
+            Stopping(lambda: slow),
         )
         tree.startService()
         stopping = tree.stopService()

@@ -25,10 +25,11 @@ from tmaster.access import JobRequest
 from tmaster.access.auth.operator import system_operator
 from tmaster.app.wiring import gateway
 from tmaster.client.minion import KeyRefused, MinionClient, Tcp, TlsConfig, WebSocket, ZeroMq
+from tmaster.config.loader import config_from_mapping
 from tmaster.errors import ConfigError
 from tmaster.sansio.targeting.target import Target
 from tmaster.sansio.wire.codec import pack, unpack
-from tmaster.services import MasterService
+from tmaster.services import MasterService, assemble
 from tmaster.testing import key_for
 
 from ..support import scratch_folder
@@ -47,13 +48,14 @@ class SocketCase(TestCase):
         (self.folder / "pki").mkdir(exist_ok=True)
         (self.folder / "pki/master.pem").write_bytes(key_for("the master").to_pem())
         defaults = {"id": "test", "root_dir": str(self.folder), "pki_dir": "pki", "interface": self.host}
-        return MasterService({**defaults, "ret_port": 0, "publish_port": 0, "auto_accept": True, **config}, reactor)
+        config = config_from_mapping({**defaults, "ret_port": 0, "publish_port": 0, "auto_accept": True, **config})
+        self.parts = assemble(config, reactor)
+        return MasterService(config, reactor, _parts=self.parts)
 
     def start(self, **config):
         self.master = self.build(**config)
         self.addCleanup(self.master.stopService)
         self.master.startService()
-        self.parts = self.master._parts
 
     def minion(self, transport, id="a", listener=0):
         minion = MinionClient(reactor, transport, self.host, self.parts.ports[listener].request.port, id, key_for(id))

@@ -55,7 +55,7 @@ class Access(WebCase):
         self.assertRefused(self.call("POST", "/minions", PING, self.admin), 400, "netapi_enable_clients")
 
     def routes(self):
-        return self.parts.web.listeners[0].site.resource.all_routes
+        return self.parts.web.services[0].site.resource.all_routes
 
     def test_every_route_but_a_written_list_refuses_a_stranger(self):
         self.serve()

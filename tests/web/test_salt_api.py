@@ -213,7 +213,7 @@ class Jobs(WebCase):
 class Functions(WebCase):
     def test_a_runners_arguments(self):
         self.serve()
-        self.parts.access.functions.add_runner("my.echo", lambda *args, **kwargs: [args, kwargs])
+        self.master.service.add_runner("my.echo", lambda *args, **kwargs: [args, kwargs])
         chunk = {"client": "runner", "fun": "my.echo", "arg": ["1", "b=[2]", {"c": 3}], "kwarg": {"d": "4"}, "e": "5"}
         expected = [[1, {"c": 3}], {"b": [2], "d": "4", "e": "5"}]
         self.assertEqual(self.run_one(**chunk), expected)
@@ -224,8 +224,8 @@ class Functions(WebCase):
 
     def test_a_runner_is_spared_the_keywords_that_it_does_not_take(self):
         self.serve()
-        self.parts.access.functions.add_runner("my.named", lambda a, key=None, timeout=None: [a, key, timeout])
-        self.parts.access.functions.add_runner("my.open", lambda **kwargs: kwargs)
+        self.master.service.add_runner("my.named", lambda a, key=None, timeout=None: [a, key, timeout])
+        self.master.service.add_runner("my.open", lambda **kwargs: kwargs)
         stray = {"client": "runner", "tgt": "*", "user": "joe", "key": "k", "timeout": 9}
         self.assertEqual(self.run_one(**stray, fun="my.named", a=1, kwarg={"a": 2, "b": 3}, arg="c=4"), [1, "k", None])
         self.assertEqual(self.run_one(**stray, fun="my.open"), {"tgt": "*"})
@@ -236,8 +236,8 @@ class Functions(WebCase):
         self.serve()
         limited = {"@runner": [{"my.*": {"kwargs": {"tgt": "web1$"}}}]}
         self.reload(external_auth={"file": self.master.config["external_auth"]["file"] | {"intern": [limited]}})
-        self.parts.access.functions.add_runner("my.aimed", lambda tgt: tgt)
-        self.parts.access.functions.add_runner("my.other", lambda minion="*": minion)
+        self.master.service.add_runner("my.aimed", lambda tgt: tgt)
+        self.master.service.add_runner("my.other", lambda minion="*": minion)
         intern, chunk = self.log_in("intern"), {"client": "runner", "tgt": "web1", "stray": 1}
         self.assertEqual(self.run_one(intern, **chunk, fun="my.aimed"), "web1")
         self.assertRefused(self.call("POST", "/", chunk | {"fun": "my.other"}, intern), 401)
@@ -250,7 +250,7 @@ class Functions(WebCase):
 
     def test_a_runner_goes_on_after_its_timeout(self):
         self.serve()
-        self.parts.access.functions.add_runner("my.slow", lambda: deferLater(self.master.reactor, 2, lambda: "done"))
+        self.master.service.add_runner("my.slow", lambda: deferLater(self.master.reactor, 2, lambda: "done"))
         self.assertRefused(
             self.call("POST", "/", {"client": "runner", "fun": "my.slow", "timeout": 1}, self.admin), 504
         )
@@ -259,7 +259,7 @@ class Functions(WebCase):
 
     def test_a_stop_answers_those_who_wait(self):
         self.serve()
-        self.parts.access.functions.add_runner("my.never", lambda: Deferred())
+        self.master.service.add_runner("my.never", lambda: Deferred())
         caller = self.connect(message("POST", "/", {"client": "runner", "fun": "my.never"}, self.admin))
         stream = self.listen()
         self.master.stop()

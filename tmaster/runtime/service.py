@@ -1,6 +1,5 @@
 """Services that stop in order."""
 
-from collections.abc import Awaitable, Callable
 from inspect import isawaitable
 
 from twisted.application.service import IService, MultiService, Service
@@ -36,31 +35,3 @@ class OrderedService(MultiService):
 def _binds_early(service: IService) -> bool:
     """Such a service may hold a port without ever having run, if the start failed."""
     return getattr(type(service), "privilegedStartService", None) is not Service.privilegedStartService
-
-
-class Lifecycle(Service):
-    """Gives a plain object a place in the service tree. `start` runs before any listener opens, so it may block."""
-
-    def __init__(
-        self,
-        name: str,
-        *,
-        start: Callable[[], object] | None = None,
-        stop: Callable[[], Awaitable[object] | None] | None = None,
-    ) -> None:
-        self.setName(name)
-        self._start = start
-        self._stop = stop
-
-    def startService(self) -> None:
-        super().startService()
-        if self._start:
-            self._start()
-
-    def stopService(self) -> Deferred[None]:
-        super().stopService()
-        return Deferred.fromCoroutine(self._await_stop())
-
-    async def _await_stop(self) -> None:
-        if self._stop and (stopping := self._stop()) is not None:
-            await stopping

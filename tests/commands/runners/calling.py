@@ -20,11 +20,11 @@ class FunctionTestCase(SynchronousTestCase):
         self.addCleanup(self.master.close)
 
     def begin(self, fun, /, *args, **kwargs):
-        operations = self.master.service._parts.access.operations
+        operations = self.master.parts.access.operations
         return operations.start_function("runner", system_operator("tester"), fun, args, kwargs)
 
     def outcome(self, kind, fun, /, *args, **kwargs):
-        run = getattr(self.master.service._parts.access.operations, f"run_{kind}")
+        run = getattr(self.master.parts.access.operations, f"run_{kind}")
         return self.master.wait(run(system_operator("tester"), fun, args, kwargs))
 
     def runner(self, fun, /, *args, **kwargs):

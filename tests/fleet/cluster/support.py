@@ -103,10 +103,7 @@ class Member(MemoryMaster):
         (self.cache / ".dfn").touch()
 
     def runner(self, fun, *args):
-        access = self.parts.access.operations
-        outcome = self.wait(access.run_runner(access.system_operator("test"), fun, list(args), {}))
-        assert outcome.success, outcome.value
-        return outcome.value
+        return self.wait(self.service.runner(fun, *args))
 
 
 class ClusterCase(DatabaseCase):

@@ -5,6 +5,7 @@ from tmaster.storage.files.jobs_batches import BatchFiles
 from tmaster.storage.key_store import KeyState
 from tmaster.testing import key_for
 
+from ...support import connected, held
 from .support import ClusterCase, in_files, sql
 
 
@@ -27,7 +28,7 @@ class OneFleetTests(ClusterCase):
                 self.assertEqual({(event["return"], event["fun"]) for event in events}, {("hello", "test.echo")})
                 self.assertEqual(len(each.fired(f"salt/job/{jid}/new")), 1)
                 self.assertEqual(sorted(in_files(each.cache, jid)), ["far", "near", "split"])
-                self.assertEqual(sorted(each.parts.delivery.presence.connected()), ["far", "near", "split"])
+                self.assertEqual(connected(each), ["far", "near", "split"])
         self.assertEqual([len(minion.jobs) for minion in (self.near, self.far, split)], [2, 2, 2])
         self.assertEqual([minion.sign_ins for minion in (self.near, self.far, split)], [1, 1, 1])
         self.assertEqual(self.a.runner("cluster.status"), {"masters": ["a", "b"], "leader": "a", "ready": True})
@@ -116,14 +117,14 @@ class SharedStateTests(ClusterCase):
             (a.pki / "minions" / id).write_text(key_for(id).public.pem)
         jid = a.publish("*", "test.ping", metadata={"hold": 600})
         self.advance(0.5)
-        self.assertEqual([held["jid"] for held in c.parts.delivery.held.list()], [jid])
+        self.assertEqual(list(held(c)), [jid])
         a.stop()
         minions = [b.minion("one"), c.minion("two")]
         for minion in minions:
             minion.serve(minion.run)
         self.advance(5)
         self.assertEqual([[job["jid"] for job in minion.jobs] for minion in minions], [[jid], [jid]])
-        self.assertEqual(b.parts.delivery.held.list() + c.parts.delivery.held.list(), [])
+        self.assertEqual(held(b) | held(c), {})
 
     def test_a_batch_runs_on_the_leader_and_outlasts_it(self):
         a, b = self.start()

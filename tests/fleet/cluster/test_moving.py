@@ -8,6 +8,7 @@ from tmaster.cli.main import main
 from tmaster.cli.terminal import Terminal
 from tmaster.testing import MemoryMaster, key_for
 
+from ...support import accepted
 from .support import ClusterCase, in_files, server, sql
 
 
@@ -47,7 +48,7 @@ class MovingTests(ClusterCase):
         for _ in range(2):
             self.assertEqual(self.store_command("export", old)[0], 0)
         old.start()
-        self.assertEqual(sorted(old.parts.keys.directory.accepted()), ["new", "web"])
+        self.assertEqual(accepted(old), ["new", "web"])
         cache = old.service.config.process.cachedir
         self.assertEqual([sorted(in_files(cache, jid)) for jid in (before, after)], [["db", "web"], ["new"]])
 

@@ -1,6 +1,6 @@
 from tmaster.testing import key_for
 
-from ...support import FleetCase
+from ...support import FleetCase, held
 
 
 class HeldTests(FleetCase):
@@ -21,7 +21,7 @@ class HeldTests(FleetCase):
         return [job["jid"] for job in minion.jobs]
 
     def listed(self):
-        return {held["jid"]: held["minions"] for held in self.parts.delivery.held.list()}
+        return held(self.master)
 
     def test_it_runs_once_on_each_as_it_comes_back(self):
         jid = self.hold()
@@ -80,7 +80,7 @@ class HeldTests(FleetCase):
 
     def test_cancel(self):
         jid = self.hold()
-        cancel = self.parts.delivery.held.cancel
+        cancel = self.master.service.cancel_held
         self.assertEqual([self.master.wait(cancel(jid)), self.master.wait(cancel(jid))], [True, False])
         self.master.restart()
         self.assertEqual(self.come_back(), [])

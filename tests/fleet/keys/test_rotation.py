@@ -2,7 +2,7 @@ from tmaster.client.minion import KeyPending
 from tmaster.errors import AuthenticationError
 from tmaster.testing import key_for
 
-from ...support import FleetCase
+from ...support import FleetCase, connected
 
 
 class RotationTests(FleetCase):
@@ -18,7 +18,7 @@ class RotationTests(FleetCase):
     def test_a_deleted_minion_is_out_at_once(self):
         self.delete_key("gone")
         self.assertRaises(KeyPending, self.master.wait, self.gone.request("_file_envs"))
-        self.assertEqual(set(self.parts.delivery.presence.connected()), {"steady"})
+        self.assertEqual(connected(self.master), ["steady"])
         for target, kind in (
             ("*", "glob"),
             ("id:*", "grain"),

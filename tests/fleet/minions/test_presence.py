@@ -1,4 +1,4 @@
-from ...support import FleetCase
+from ...support import FleetCase, connected
 
 
 class PresenceTests(FleetCase):
@@ -20,7 +20,7 @@ class PresenceTests(FleetCase):
     def test_presence_returns_after_a_restart(self):
         self.master.restart()
         self.master.advance(6)
-        self.assertEqual(set(self.parts.delivery.presence.connected()), {"a", "b"})
+        self.assertEqual(connected(self.master), ["a", "b"])
         self.assertEqual(self.master.fired("salt/job/*"), [])
 
 
@@ -30,9 +30,7 @@ class ZeroMqPresenceTests(PresenceTests):
     def test_an_unidentified_subscriber_is_not_taken_for_away(self):
         self.master.restart()
         self.master.advance(1)
-        self.assertEqual(
-            (len(self.parts.delivery.presence.connected()), self.parts.delivery.dispatcher.away(["a"])), (0, [])
-        )
+        self.assertEqual((len(connected(self.master)), self.parts.delivery.dispatcher.away(["a"])), (0, []))
 
 
 class SilentSubscriberTests(FleetCase):

@@ -51,7 +51,6 @@ class Area:
     """What an area adds to the master. Each area's subclass also names the objects that others use."""
 
     services: list[IService] = field(default_factory=list)
-    listeners: list[IService] = field(default_factory=list)  # Started last and stopped first.
     chores: list[Chore] = field(default_factory=list)
     minion_commands: MinionCommands = field(default_factory=list)
     local_commands: LocalCommands = field(default_factory=list)

@@ -13,4 +13,4 @@ def build_bus(base: Base) -> Area:
     # Under `ipv6`, tools of 3007 and later dial the second, and those of 3006 still the first.
     loopbacks = ["127.0.0.1", "::1"] if config.network.ipv6 else ["127.0.0.1"]
     sockets = EventSockets(config.bus, config.process.sock_dir, loopbacks, base.reactor, publisher, tools)
-    return Area(listeners=[sockets])
+    return Area(services=[sockets])

@@ -89,7 +89,7 @@ def build_web(
 
     return WebArea(
         port=lambda: port.port,
-        listeners=[port],
+        services=[port],
         chores=[
             Chore("sample-load", SAMPLE_SECONDS, lambda now: history.sample(wall_time(clock))),
             Chore("review-streams", REVIEW_SECONDS, streams.review),
