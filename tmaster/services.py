@@ -120,7 +120,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
     status = build_status(base, keys, access, ports)
 
     # What the master does by itself.
-    render, connected = pillar.renderer.render_file, delivery.presence.connected
+    render, connected = pillar.service.render_file, delivery.presence.connected
     automation = build_automation(base, stores, workers, access.operations, render, jobs.cache, connected, is_leader)
     if config.keys.ping_on_rotate:
         user = config.process.user or "root"

@@ -64,7 +64,7 @@ class AutomationCase(SynchronousTestCase):
         workers = build_workers(base, InlineWorkers(), files=files.server)
         jobs = build_jobs(base, file_stores(base), keys, lambda resource: None)
         access = build_access(base, file_stores(base), minions, jobs, SimpleNamespace(dispatcher=self.outbox), workers)
-        render = build_pillar(base, workers, files, minions, access).renderer.render_file
+        render = build_pillar(base, workers, files, minions, access).service.render_file
         self.cache, self.operations = jobs.cache, access.operations
         self.area = build_automation(
             base, file_stores(base), workers, self.operations, render, self.cache, set, lambda: self.leads

@@ -138,7 +138,7 @@ class RendererTests(PillarTestCase):
     def test_one_file_with_given_variables(self):
         self.configure()
         write(self.dir, {"r/go.sls": "{% import_yaml 'n.yaml' as n %}a: {{ [data.x, n] | json }}", "r/n.yaml": "5"})
-        render = self.area.renderer.render_file
+        render = self.area.service.render_file
         rendered = self.result(render(str(self.dir / "r/go.sls"), {"data": {"x": "{{ 7 * 7 }}"}}))
         self.assertEqual(rendered, {"a": ["{{ 7 * 7 }}", 5]})
         self.assertRaises(TmasterError, render("/no/such.sls", {}).send, None)

@@ -6,7 +6,8 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from tmaster.content.pool import CallerLeft, WorkerError
 from tmaster.content.pool import pool as pool_module
-from tmaster.content.pool.pool import TICK_SECONDS, PoolLimits, WorkerPool
+from tmaster.content.pool.limits import PoolLimits
+from tmaster.content.pool.pool import TICK_SECONDS, WorkerPool
 from tmaster.content.pool.process import Program
 from tmaster.errors import LimitExceeded
 from tmaster.runtime.metrics import Metrics

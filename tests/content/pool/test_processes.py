@@ -12,7 +12,8 @@ from twisted.logger import globalLogPublisher
 from twisted.trial.unittest import TestCase
 
 from tmaster.content.pool import WorkerError
-from tmaster.content.pool.pool import PoolLimits, WorkerPool
+from tmaster.content.pool.limits import PoolLimits
+from tmaster.content.pool.pool import WorkerPool
 from tmaster.content.pool.process import Program, worker_program
 from tmaster.errors import AuthorizationError, LimitExceeded
 from tmaster.runtime.channel import PIECE_BYTES

@@ -17,7 +17,7 @@ from tmaster.automation.reactor.performer import Performer
 from tmaster.automation.reactor.service import Reactions, Render
 from tmaster.automation.schedule import Scheduler
 from tmaster.automation.stats import Stats
-from tmaster.content.pool.folders import site_folders
+from tmaster.content.module_sync import module_folders
 from tmaster.fleet.jobs.cache import JobCache
 from tmaster.runtime.tasks import Chore
 
@@ -66,7 +66,7 @@ def build_automation(
     )
     runners = ReactionRunners(reactions)
     runners.register(operations.functions)
-    folders = site_folders(base.config.workers, process.state_dir / "site")
+    folders = module_folders(base.config.workers, process.state_dir / "site")
     CustomRunners(workers.site, folders, base.config.workers.runner_seconds).register(operations.functions)
     manage = ManageEvents(runners, operations, base.events, base.tasks)
     activity = ActivityLog(base.config.logs, base.events, base.reactor)

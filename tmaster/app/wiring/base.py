@@ -12,10 +12,11 @@ from tmaster.config.model import Config
 from tmaster.fleet.events import EventBus
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Chore, Tasks
-from tmaster.runtime.threads import ThreadPoolService, Threads
+from tmaster.runtime.threads import InlineThreads, ThreadPoolService, Threads
 
 DISK_THREADS = 8
 SLOW_THREADS = 16
+SOURCE_THREADS = 256  # The pool of workers decides how many of them are used.
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,13 @@ class Base:
     publishing: Threads  # Signs publishes, which must not queue behind a fleet's pillars.
     disk: Threads  # Local reads and writes.
     slow: Threads  # Whatever waits on something else: git, PAM, LDAP.
+    sources: Threads = field(default_factory=InlineThreads)  # An embedder's blocking external pillars.
 
 
 def build_base(config: Config, reactor: Any, substitute: Threads | None) -> tuple[Base, list[ThreadPoolService]]:
     metrics = Metrics()
     sizes = {"crypto": len(os.sched_getaffinity(0)), "publishing": 1, "disk": DISK_THREADS, "slow": SLOW_THREADS}
+    sizes["sources"] = SOURCE_THREADS
     pools = {} if substitute else {name: ThreadPoolService(reactor, name, size) for name, size in sizes.items()}
     threads = {name: substitute or pools[name] for name in sizes}
     metrics.gauge(

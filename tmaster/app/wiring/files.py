@@ -35,7 +35,7 @@ from tmaster.runtime.tasks import Chore
 from tmaster.runtime.watcher import Watcher
 
 from .base import Area, Base
-from .workers import GitPools
+from .workers import FilePools
 
 _ABANDONED_DOWNLOAD_SECONDS = 120
 _log = Logger()
@@ -57,7 +57,7 @@ def build_files(base: Base) -> FilesArea:
     disk = FolderReader(watcher, ReadingThreads(mounts, base.disk, base.slow), mounts, hash_type, log)
     roots = Roots(config.files, _policy(config), disk, base.events)
     minionfs = MinionFs(config.files, pushed, disk)
-    pools = GitPools(base)
+    pools = FilePools(base)
     gitfs, git_pillar, blobs, git_service = _build_git(base, pools)
     salts = [name for name in config.files.fileserver_backend if name not in NATIVE_BACKENDS]
     backends: dict[str, FileserverBackend] = {"roots": roots, "gitfs": gitfs, "minionfs": minionfs}
@@ -134,7 +134,7 @@ def check_files(config: Config) -> None:
         _log.warn("`depth` is not honoured for {remote!r}: its whole history is fetched", remote=remote)
 
 
-def _build_git(base: Base, pools: GitPools) -> tuple[GitFs, GitPillar, Blobs, OrderedService]:
+def _build_git(base: Base, pools: FilePools) -> tuple[GitFs, GitPillar, Blobs, OrderedService]:
     config, folder, fetchers = base.config, base.config.process.state_dir / "git", pools.fetchers
 
     def mirrors(name: str, salts_name: str) -> GitMirrors:

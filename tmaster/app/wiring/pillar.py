@@ -10,11 +10,9 @@ from tmaster.content.fileserver.server import split_url
 from tmaster.content.pillar.cache import PillarCache
 from tmaster.content.pillar.embedded import EmbeddedPillars
 from tmaster.content.pillar.grains import GrainGuard
-from tmaster.content.pillar.renderer import Renderer
 from tmaster.content.pillar.service import PillarService
 from tmaster.errors import ConfigError, Problem
 from tmaster.runtime.tasks import Chore
-from tmaster.worker.render.settings import RenderSettings
 
 from .access import AccessArea
 from .base import Area, Base
@@ -28,7 +26,6 @@ _SWEEP_SECONDS = 600
 @dataclass(kw_only=True)
 class PillarArea(Area):
     service: PillarService
-    renderer: Renderer
     embedded: EmbeddedPillars
 
 
@@ -37,12 +34,11 @@ def build_pillar(
 ) -> PillarArea:
     """Without `access` there are no `pillar` runners, and templates can call no runner."""
     config, pool = base.config, workers.workers
+    check_pillar(config)
     folder = config.process.cachedir / "pillar_cache"
     cache = PillarCache(config.pillar, folder, base.events, base.reactor, base.disk, base.tasks)
     service = PillarService(
-        config.pillar,
-        config.files.environments,
-        announce=_announces(config),
+        config,
         workers=pool,
         guard=GrainGuard(config.pillar, minions.data, base.events, base.metrics),
         cache=cache,
@@ -51,7 +47,7 @@ def build_pillar(
         clock=base.reactor,
         metrics=base.metrics,
     )
-    embedded = EmbeddedPillars(pool, base.slow)
+    embedded = EmbeddedPillars(pool, base.sources)
     pool.serve("ext_pillar", embedded.answer)
     pool.serve("file", lambda asked: files.server.read(*split_url(asked["url"], asked["env"])))
     pool.serve("git_trees", lambda asked: files.git_pillar.trees(**asked))
@@ -59,26 +55,15 @@ def build_pillar(
         PillarRunners(service).register(access.functions)
         pool.serve("runner", WorkerCalls(access.operations, base.events).run_for_template)
 
-    def configure(config: Config) -> None:
-        pool.configure("render", RenderSettings.of(config).to_wire())
-        service.reconfigure(config.pillar, config.files.environments, _announces(config))
-
-    check_pillar(config)
-    configure(config)
     return PillarArea(
         service=service,
-        renderer=Renderer(pool),
         embedded=embedded,
         chores=[Chore("pillar-cache", _SWEEP_SECONDS, cache.sweep)],
         minion_commands=pillar_commands(service),
-        reloaders=[configure],
+        reloaders=[service.reconfigure],
     )
 
 
 def check_pillar(config: Config) -> None:
     if config.pillar.pinned_grains and not config.minions.minion_data_cache:
         raise ConfigError([Problem("tmaster.pillar.pinned_grains needs minion_data_cache, which keeps the pins")])
-
-
-def _announces(config: Config) -> bool:
-    return config.minions.minion_data_cache and config.minions.minion_data_cache_events

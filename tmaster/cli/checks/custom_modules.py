@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tmaster.config.model import Config
-from tmaster.content.pool.folders import site_folders
-from tmaster.content.pool.mirror import MIRRORED
+from tmaster.content.module_sync import SYNCED, module_folders
 from tmaster.worker.custom.finding import ModuleSource
 
 from .report import Severity
@@ -64,10 +63,10 @@ def _sources(config: Config) -> Iterator[tuple[str, ModuleSource, bool]]:
     roots = existing_folders(
         root for env in reversed(config.workers.saltenvs) for root in config.files.file_roots.get(env, ())
     )
-    for kind, folders in site_folders(config.workers, stand_in).items():
+    for kind, folders in module_folders(config.workers, stand_in).items():
         seen: set[str] = set()
         for folder in map(Path, folders):
-            is_served = folder.parent == stand_in and folder.name in MIRRORED
+            is_served = folder.parent == stand_in and folder.name in SYNCED
             for place in [Path(root, f"_{folder.name}") for root in roots] if is_served else [folder]:
                 for source in _modules_in(place):
                     if source.stem not in seen:

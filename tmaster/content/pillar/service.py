@@ -1,23 +1,22 @@
-"""Answers minions' requests for their pillar and their master tops."""
+"""Answers minions' requests for their pillar and their master tops, and has other templates rendered."""
 
 import dataclasses
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
-from tmaster.config.files import EnvironmentRules
-from tmaster.config.pillar import PillarConfig
-from tmaster.content.pool import CallerLeft, Workers
+from tmaster.config.model import Config
+from tmaster.content.pool import CallerLeft, Handler, Workers
 from tmaster.errors import AuthorizationError, LimitExceeded, StorageError, TmasterError
 from tmaster.fleet.events import BusEvent, EventBus
 from tmaster.fleet.minions.data import MinionData
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.sansio.wire.codec import pack
-from tmaster.worker.render.settings import Subject
+from tmaster.worker.render.settings import RenderSettings, Subject
 
 from .cache import Compiled, PillarCache
 from .grains import GrainGuard
@@ -52,10 +51,8 @@ class _PillarenvHistory:
 class PillarService:
     def __init__(
         self,
-        config: PillarConfig,
-        environments: EnvironmentRules,
+        config: Config,
         *,
-        announce: bool,
         workers: Workers,
         guard: GrainGuard,
         cache: PillarCache,
@@ -64,9 +61,6 @@ class PillarService:
         clock: IReactorTime,
         metrics: Metrics,
     ) -> None:
-        self._config = config
-        self._environments = environments
-        self._announce = announce
         self._workers = workers
         self._guard = guard
         self.cache = cache
@@ -78,13 +72,15 @@ class PillarService:
         self._tops_resends = Resends(clock)
         self._log = ThrottledLog(clock, Logger())
         self._served = metrics.counter("pillars_total", "Pillars that minions asked for.", "result")
+        self.reconfigure(config)
 
-    def reconfigure(self, config: PillarConfig, environments: EnvironmentRules, announce: bool) -> None:
-        self._config = config
-        self._guard.reconfigure(config)
-        self.cache.reconfigure(config)
-        self._environments = environments
-        self._announce = announce
+    def reconfigure(self, config: Config) -> None:
+        self._config = config.pillar
+        self._environments = config.files.environments
+        self._announce = config.minions.minion_data_cache and config.minions.minion_data_cache_events
+        self._guard.reconfigure(config.pillar)
+        self.cache.reconfigure(config.pillar)
+        self._workers.configure("render", RenderSettings.of(config).to_wire())
 
     async def serve(self, minion: AskingMinion, nonce: str, claimed: Subject, clean_cache: bool) -> bytes:
         """The packed pillar. If there is none, it holds only `_errors`, so that the minion runs no states with it."""
@@ -146,6 +142,15 @@ class PillarService:
         """
         payload = {"subject": vars(self._permitted(subject)), **more}
         return await self._workers.call(task, payload, key=subject.id, for_minion=bool(may_begin), may_begin=may_begin)
+
+    async def render_file(
+        self, path: str, variables: Mapping[str, Any], handlers: Mapping[str, Handler] | None = None
+    ) -> Any:
+        """One of the master's own, such as a reactor file, on the disk or at `salt://`. Raises TmasterError.
+
+        The variables are values, never source.
+        """
+        return await self._workers.call("render", {"path": path, "variables": variables}, key=path, handlers=handlers)
 
     def _permitted(self, subject: Subject) -> Subject:
         config, pillarenv = self._config, subject.pillarenv

@@ -1,7 +1,7 @@
 """The master's side of its child processes: workers, Salt helpers and git fetchers. `pool.py` has the rules.
 
-What runs inside them is in `tmaster.worker`. This package may import that, the file server, `runtime`, `storage`,
-`config` and `sansio`.
+What runs inside them is in `tmaster.worker`. This package may import that, `runtime`, `config`
+and `sansio`.
 """
 
 from tmaster.worker.context import NeedsSalt, NoSuchFunction, WorkerError

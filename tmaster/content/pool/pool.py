@@ -25,7 +25,6 @@ import math
 import signal
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 
 from twisted.application.service import Service
@@ -41,6 +40,7 @@ from tmaster.sansio.wire.codec import pack
 from tmaster.worker.context import WorkerError, error_of
 
 from .interface import CallerLeft, DeadlinePassed, Handler, answer
+from .limits import PoolLimits
 from .process import Program, WorkerProcess
 from .queue import Line, Lines, QueuedTask
 
@@ -55,16 +55,6 @@ MAX_REMEMBERED_KEYS = 50_000
 # The call whose question is being answered. The list is emptied afterwards, since work that outlives the answer
 # keeps the context.
 _asker: ContextVar[list[QueuedTask] | None] = ContextVar("asker", default=None)
-
-
-@dataclass(frozen=True)
-class PoolLimits:
-    cores: int
-    most: int
-    waiting: int
-    deadline: float  # The default. A call with a later one is long.
-    idle_seconds: float
-    asleep_after: float = 0  # Until then a call counts as computing, whatever it does.
 
 
 class WorkerPool(Service):

@@ -8,8 +8,8 @@ from twisted.trial.unittest import SynchronousTestCase
 
 from tmaster.app.wiring.workers import build_workers
 from tmaster.content.fileserver.listing import EMPTY
+from tmaster.content.module_sync import PATIENCE_SECONDS
 from tmaster.content.pool.inline import InlineWorkers
-from tmaster.content.pool.mirror import PATIENCE_SECONDS
 from tmaster.errors import TmasterError
 
 from ..git.upstream import GitTestCase

@@ -1,4 +1,6 @@
-"""Keeps a folder equal to `_modules`, `_runners` and the like in the file server, as `saltutil.sync_all` would."""
+"""Where custom modules are looked for, and a folder among those that is kept equal to the file server's `_modules`,
+`_runners` and the like, as `saltutil.sync_all` would keep it.
+"""
 
 import contextlib
 import os
@@ -14,6 +16,7 @@ from tmaster.config.workers import WorkersConfig
 from tmaster.content.fileserver.file import File
 from tmaster.content.fileserver.listing import Listing
 from tmaster.content.fileserver.server import FileServer
+from tmaster.content.pool import Handler, Workers
 from tmaster.errors import TmasterError
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.patience import patiently
@@ -21,17 +24,44 @@ from tmaster.runtime.threads import Threads
 from tmaster.runtime.turns import Turns
 from tmaster.storage.files.disk import confine, make_folder, write_atomically
 
-from .interface import Handler, Workers
-
 # Salt syncs no login modules: whoever can change states must not thereby decide who logs in.
-MIRRORED = ("modules", "pillar", "tops", "renderers", "runners", "wheel", "returners", "engines", "utils")
-MIRRORED_FOR_SALT = ("states", "sdb", "serializers")
+SYNCED = ("modules", "pillar", "tops", "renderers", "runners", "wheel", "returners", "engines", "utils")
+SYNCED_FOR_SALT = ("states", "sdb", "serializers")
 MAX_MODULE_BYTES = 16 * 2**20
 RECHECK_SECONDS = 1.0
 PATIENCE_SECONDS = 10.0
 
 
-class SiteMirror:
+def module_folders(config: WorkersConfig, synced: Path) -> dict[str, list[str]]:
+    """For each kind, in Salt's order. The synced folder comes before `extension_modules`, which may be older."""
+    kinds = {
+        "module": ("modules", config.module_dirs),
+        "pillar": ("pillar", config.pillar_dirs),
+        "top": ("tops", config.top_dirs),
+        "renderer": ("renderers", config.render_dirs),
+        "runner": ("runners", config.runner_dirs),
+        "wheel": ("wheel", config.wheel_dirs),
+        "returner": ("returners", config.returner_dirs),
+        "engine": ("engines", config.engines_dirs),
+        "auth": ("auth", config.auth_dirs),
+        "log_handler": ("log_handlers", config.log_handlers_dirs),
+        "utils": ("utils", config.utils_dirs),
+    }
+    return {
+        kind: [
+            str(folder.absolute())
+            for folder in (
+                *(parent / entry for parent in reversed(config.module_dirs) for entry in (name, f"_{name}")),
+                *([synced / name] if name in SYNCED else []),
+                config.extension_modules / name,
+                *more,
+            )
+        ]
+        for kind, (name, more) in kinds.items()
+    }
+
+
+class ModuleSync:
     """A file of `file_roots` is linked, so that an edit counts with no work here. One from git is copied."""
 
     def __init__(
@@ -55,7 +85,7 @@ class SiteMirror:
             return
         work = Deferred.fromCoroutine(self._refresh())
         if not await patiently(self._clock, PATIENCE_SECONDS, work) and self._overdue is None:
-            self._log.warn("the file server is slow to answer: site modules stay as they were meanwhile")
+            self._log.warn("the file server is slow to answer: custom modules stay as they were meanwhile")
             self._overdue = work
             work.addBoth(self._caught_up)
 
@@ -69,7 +99,7 @@ class SiteMirror:
                 async with self._lock:
                     await self._bring_up_to_date()
         except (TmasterError, OSError) as error:
-            self._log.error("cannot take site modules from the file server: {reason}", reason=str(error))
+            self._log.error("cannot take custom modules from the file server: {reason}", reason=str(error))
 
     def _is_current(self, listings: list[Listing]) -> bool:
         """A listing shows names only. Where a link leads may change behind it, and a copy's source may at any time."""
@@ -81,7 +111,7 @@ class SiteMirror:
             return
         files: dict[str, File] = {}
         for env, listing in zip(self._config.saltenvs, listings, strict=True):
-            for kind in (*MIRRORED, *MIRRORED_FOR_SALT):
+            for kind in (*SYNCED, *SYNCED_FOR_SALT):
                 for path in listing.under(f"_{kind}/").files:
                     if self._is_wanted(kind, path) and (file := await self._server.find(path, env)):
                         files[path.removeprefix("_")] = file
@@ -128,12 +158,12 @@ async def _content(file: File) -> str | bytes:
     return _link_of(file) or await file.content.read(0, MAX_MODULE_BYTES)
 
 
-class MirroringWorkers:
-    """Workers that refresh the mirror before each call, and can give other workers the same settings and handlers."""
+class SyncingWorkers:
+    """Workers that sync the modules before each call, and can give other workers the same settings and handlers."""
 
-    def __init__(self, workers: Workers, mirror: SiteMirror | None) -> None:
+    def __init__(self, workers: Workers, sync: ModuleSync | None) -> None:
         self._workers = workers
-        self._mirror = mirror
+        self._sync = sync
         self._settings: dict[str, Any] = {}
         self._served: dict[str, Handler] = {}
 
@@ -141,8 +171,8 @@ class MirroringWorkers:
         return Deferred.fromCoroutine(self._call(task, payload, options))
 
     async def _call(self, task: str, payload: Any, options: Mapping[str, Any]) -> Any:
-        if self._mirror is not None:
-            await self._mirror.refresh()
+        if self._sync is not None:
+            await self._sync.refresh()
         return await self._workers.call(task, payload, **options)
 
     def configure(self, name: str, value: Any) -> None:
@@ -158,4 +188,4 @@ class MirroringWorkers:
             workers.configure(name, value)
         for name, handler in self._served.items():
             workers.serve(name, handler)
-        return MirroringWorkers(workers, self._mirror)
+        return SyncingWorkers(workers, self._sync)
