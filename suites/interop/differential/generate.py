@@ -10,7 +10,7 @@ from . import snippets
 IDS = ("web1", "web2", "db1")
 KEYS = ("a", "b", "c", "d", "e", "80", "off")
 FILES = ("one", "two", "three", "x", "app/init", "app/x", "app/y", "app/deep/init", "app/deep/x", "two/init")
-NAMES = ("one", "two", "three", "x", "app", "app.x", "app/y", "app.deep", "app.deep.x")
+NAMES = ("one", "two", "three", "x", "app", "app.x", "app/y", "app.deep", "app.deep.x", "/app/x")
 ODD_NAMES = ("app.*", "t*", "*", "absent", "none.*")
 INCLUDES = (*NAMES, ".x", ".x", "app.*")
 ODD_INCLUDES = (".y", ".deep", "absent")
@@ -84,6 +84,8 @@ class Case:
         self.config["ext_pillar"] = [make() for make in self.some(self.external_pillars(), 0, 2)]
         if self.chance(0.15):
             self.config["decrypt_pillar"] = self.random.choice([["sealed"], [{"sealed:in": "gpg"}], [{"a": "yaml"}]])
+        if self.config["ext_pillar"] or "decrypt_pillar" in self.config or "ext_pillar_first" in self.config:
+            self.config["tmaster"]["pillar"] = {"override_last": False}  # Only here may the default differ from Salt.
         self.write("extmods/modules/site.py", snippets.SITE_MODULE)
         self.write("extmods/pillar/inventory.py", snippets.SITE_PILLAR)
         self.write("sdb.yaml", "lookup: {b: stored}")

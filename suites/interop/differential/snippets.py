@@ -35,7 +35,7 @@ None | yaml_encode
 [1, 2] | python
 """.strip().splitlines()
 
-# Each is printed through `tojson`.
+# Each is printed through `tojson`. `match.*` is told the id, since Salt 3008 would test the master's.
 COMPUTED = r"""
 [sls, slspath, tpldir, tplfile, slsdotpath, slscolonpath, sls_path, tpldot] if '/' not in sls else sls
 pillar.get('a', 'unseen')
@@ -63,15 +63,15 @@ salt['slsutil.merge']({'a': {'b': 1}, 'z': 1}, {'a': {'c': 2}}, strategy='overwr
 salt['slsutil.merge']({'a': 1}, {'a': 2, 'b': 3}, strategy='list')
 salt['slsutil.merge_all']([{'a': [1]}, {'a': [2]}], merge_lists=True)
 salt['slsutil.renderer'](string='a: {{ n + 1 }}', n=2)
-[salt['match.glob']('web*'), salt['match.glob']('web*', minion_id=grains.id), salt['config.get']('id')]
+salt['match.glob']('web*', minion_id=grains.id)
 salt['match.compound']('G@os:Debian and not L@db1,db2', grains.id)
 salt['match.grain']('location:rack:r*')
 salt['match.grain_pcre']('os:(Deb|Ubu)')
 salt['match.list']('web1,db1', grains.id)
-salt['match.pcre']('db\\d')
-[salt['match.ipcidr']('10.1.0.0/16'), salt['match.data']('id:*')]
-salt['match.filter_by']({'db*': {'a': 1}, 'G@role:web': {'a': 2}, 'default': 3}, merge={'b': 1})
-salt['match.search_by']({'w': ['web*', 'G@role:web'], 'd': ['db*']})
+salt['match.pcre']('db\\d', grains.id)
+salt['match.ipcidr']('10.1.0.0/16')
+salt['match.filter_by']({'db*': {'a': 1}, 'G@role:web': {'a': 2}, 'default': 3}, 'compound', grains.id)
+salt['match.search_by']({'w': ['web*', 'G@role:web'], 'd': ['db*']}, minion_id=grains.id)
 salt['hashutil.sha256_digest'](grains.id)
 salt['hashutil.digest']('x', 'sha512')
 salt['hashutil.base64_encodestring']('é' * 40)

@@ -59,12 +59,16 @@ class RenderScope:
     def render(self, source: SourceFile, how: pipeline.Rendering) -> Any:
         return pipeline.render(self, source, how)
 
-    def matches(self, expression: Any, kind: Any, delimiter: Any = ":", minion_id: str | None = None) -> bool:
+    def matches(
+        self, expression: Any, kind: Any, delimiter: Any = ":", minion_id: str = "", by_pillar: bool = True
+    ) -> bool:
         """A malformed target matches nothing, as on a minion."""
         try:
             target = self.engine.target(expression, kind, delimiter)
             nodegroups = self.engine.settings.nodegroups
-            return matches(target, minion_id or self.subject.id, self.grains, self.pillar, nodegroups)
+            return matches(
+                target, minion_id or self.subject.id, self.grains, self.pillar if by_pillar else {}, nodegroups
+            )
         except BadTarget as error:
             self.engine.warn_once(f"the target {str(expression)[:200]!r} matches nothing: {error}")
             return False

@@ -84,9 +84,8 @@ class SaltFunctions(Mapping[str, Function]):
             try:
                 return native(*args, **kwargs)
             except TypeError:
-                if not (unknown := _unknown_keywords(native, kwargs)):
+                if not (cause := _why_unfit(native, args, kwargs)):
                     raise
-                cause = f"tmaster's version lacks the argument {unknown[0]!r}"
             except LeftToSalt as error:
                 cause = str(error)
             return self._foreign(name, self._scope.engine.modules.helper.proxy("module", name, cause))(*args, **kwargs)
@@ -100,10 +99,12 @@ class SaltFunctions(Mapping[str, Function]):
         return bound
 
 
-def _unknown_keywords(function: Function, names: Iterable[str]) -> list[str]:
-    parameters = inspect.signature(function).parameters
-    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
-    return [] if takes_any else [name for name in names if name not in parameters]
+def _why_unfit(function: Function, args: Iterable[Any], kwargs: Mapping[str, Any]) -> str:
+    try:
+        inspect.signature(function).bind_partial(*args, **kwargs)
+    except TypeError as error:
+        return f"tmaster's version: {error}"
+    return ""
 
 
 class _Module:

@@ -25,6 +25,9 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
+# Not LC_ALL, which would overrule a category that the call's own `env` sets.
+_PLAIN_LOCALE = {f"LC_{name}": "C" for name in ("CTYPE", "NUMERIC", "TIME", "COLLATE", "MONETARY", "MESSAGES")}
+
 
 def run_command(
     scope: "RenderScope",
@@ -51,7 +54,7 @@ def run_command(
     shell = shell or os.environ.get("SHELL") or "/bin/sh"
     words = [shell, "-c", cmd] if python_shell else shlex.split(cmd) if isinstance(cmd, str) else list(map(str, cmd))
     added = {
-        str(name): str(value)
+        str(name): "" if value is None else str(value)
         for part in (env if isinstance(env, list) else [env or {}])
         for name, value in part.items()
     }
@@ -59,36 +62,33 @@ def run_command(
     own = {"HOME": account.pw_dir, "USER": account.pw_name, "LOGNAME": account.pw_name} if account else {}
     home = own.get("HOME") or os.path.expanduser("~")
     try:
-        done = subprocess.run(
+        child = subprocess.Popen(
             words,
-            input=(stdin or "").replace("\\n", "\n").encode(),
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT if redirect_stderr else subprocess.PIPE,
             cwd=cwd or (home if os.access(home, os.X_OK) else "/"),
-            env={**({} if clean_env else os.environ), **own, "LC_ALL": "C", **added},
+            env={**({} if clean_env else os.environ), **own, **_PLAIN_LOCALE, **added},
             user=account.pw_uid if account else None,
             group=account.pw_gid if account else None,
             extra_groups=os.getgrouplist(account.pw_name, account.pw_gid) if account else None,
-            timeout=timeout,
-            check=False,
         )
     except OSError as error:
         raise TmasterError(f"cannot run {words[0]!r}: {error.strerror}") from None
-    except subprocess.TimeoutExpired:
-        raise TmasterError(f"{words[0]!r} took more than {timeout} seconds") from None
+    with child:
+        try:
+            streams = child.communicate((stdin or "").replace("\\n", "\n").encode(), timeout)
+        except subprocess.TimeoutExpired:
+            child.kill()
+            raise TmasterError(f"{words[0]!r} took more than {timeout} seconds") from None
     harmless = success_retcodes if isinstance(success_retcodes, list) else str(success_retcodes or 0).split(",")
-    if done.returncode in map(int, harmless):
-        done.returncode = 0
-    if done.returncode and not ignore_retcode:
-        if raise_err:
-            raise TmasterError(f"{words[0]!r} ended with status {done.returncode}")
-        _log.error("%r ended with status %d", words[0], done.returncode)
-    out, err = ((stream or b"").decode(errors="replace") for stream in (done.stdout, done.stderr))
-    return {
-        "retcode": done.returncode,
-        "stdout": out.rstrip() if rstrip else out,
-        "stderr": err.rstrip() if rstrip else err,
-    }
+    status = 0 if child.returncode in map(int, harmless) else child.returncode
+    if status and not ignore_retcode:
+        if raise_err and output_loglevel != "quiet":
+            raise TmasterError(f"{words[0]!r} ended with status {status}")
+        _log.error("%r ended with status %d", words[0], status)
+    out, err = ((stream or b"").decode(errors="replace").rstrip(None if rstrip else "") for stream in streams)
+    return {"pid": child.pid, "retcode": status, "stdout": out, "stderr": err}
 
 
 def _account(name: str | None) -> pwd.struct_passwd | None:
@@ -100,8 +100,16 @@ def _account(name: str | None) -> pwd.struct_passwd | None:
     return account if account and account.pw_uid != os.geteuid() else None
 
 
-def _command(field: str, **defaults: Any) -> Callable[..., Any]:
-    return functools.wraps(run_command)(lambda *args, **kwargs: run_command(*args, **(defaults | kwargs))[field])
+def _command(field: str | None, *ignored: str, **defaults: Any) -> Callable[..., Any]:
+    """`ignored` are the arguments that this one of Salt's variants takes to no effect."""
+
+    @functools.wraps(run_command)
+    def run(*args: Any, **kwargs: Any) -> Any:
+        given = {name: value for name, value in kwargs.items() if value is not None and name not in ignored}
+        result = run_command(*args, **defaults | given)
+        return result[field] if field else result
+
+    return run
 
 
 def _find(
@@ -187,11 +195,11 @@ def _logger(level: int) -> Callable[[Any], bool]:
 
 
 SCOPED: dict[str, Callable[..., Any]] = {
-    "cmd.retcode": _command("retcode"),
+    "cmd.retcode": _command("retcode", "raise_err", "redirect_stderr"),
     "cmd.run": _command("stdout", redirect_stderr=True),
-    "cmd.run_all": run_command,
-    "cmd.run_stderr": _command("stderr"),
-    "cmd.run_stdout": _command("stdout"),
+    "cmd.run_all": _command(None, "raise_err"),
+    "cmd.run_stderr": _command("stderr", "raise_err", "redirect_stderr"),
+    "cmd.run_stdout": _command("stdout", "raise_err", "redirect_stderr"),
     "cmd.shell": _command("stdout", redirect_stderr=True, python_shell=True),
 }
 

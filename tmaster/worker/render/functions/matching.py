@@ -1,4 +1,7 @@
-"""`match.*`, against the minion whose pillar it is. Salt 3006 and 3007 do so too, and 3008 tests the master's id."""
+"""`match.*`, against the minion whose pillar it is. Salt 3006 and 3007 do so too, and 3008 tests the master's id.
+
+In all three a target on pillar data matches nothing here, even where a top file's would.
+"""
 
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
@@ -10,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def _matches(scope: "RenderScope", target: Any, kind: str, minion_id: Any) -> bool:
-    return scope.matches(target, kind.rstrip("_"), minion_id=str(minion_id or ""))
+    return scope.matches(target, kind.rstrip("_"), minion_id=str(minion_id or ""), by_pillar=False)
 
 
 def _by_id(kind: str) -> Callable[..., bool]:
@@ -18,7 +21,7 @@ def _by_id(kind: str) -> Callable[..., bool]:
 
 
 def _by_data(kind: str) -> Callable[..., bool]:
-    return lambda scope, tgt, delimiter=":": scope.matches(tgt, kind, delimiter)
+    return lambda scope, tgt, delimiter=":": scope.matches(tgt, kind, delimiter, by_pillar=False)
 
 
 def _filter_by(

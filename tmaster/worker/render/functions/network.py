@@ -176,9 +176,11 @@ def _http_query(
     answer = content.decode(errors="replace")
     if code >= 400:
         return {"status": code, "error": f"HTTP {code}: {reason}", "body": answer}
-    asked = {"status": (status, code), "headers": (headers, received), "text": (text, answer)}
+    asked = {"status": (status, code), "headers": (headers, received)}
     result = {"body": answer} | {name: value for name, (wanted, value) in asked.items() if wanted}
-    return result | _decoded(scope, answer, decode_type, received) if decode else result
+    return (
+        result | (_decoded(scope, answer, decode_type, received) if decode else {}) | ({"text": answer} if text else {})
+    )
 
 
 def _decoded(scope: "RenderScope", answer: str, kind: str, headers: dict[str, str]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from tmaster.errors import TmasterError
 from tmaster.sansio.arguments import listed, parse_arguments
 from tmaster.storage.files.disk import make_folder, write_atomically
 
+from ..errors import LeftToSalt
 from ..pipeline import Rendering
 from ..sources import SourceFile, decode, stays_inside
 from ..templates import Reader
@@ -46,6 +47,8 @@ def _get_url(
     scope: "RenderScope", path: str, dest: str | None = "", saltenv: str | None = None, makedirs: bool = False
 ) -> Any:
     """The content if `dest` is None, and otherwise the path of a copy."""
+    if dest and (dest.endswith("/") or os.path.isdir(dest)):
+        raise LeftToSalt("tmaster's version takes no folder as `dest`")
     if dest is not None and path.startswith(("/", "file://")):
         return path.removeprefix("file://")
     content = _content(scope, path, saltenv)
@@ -54,8 +57,6 @@ def _get_url(
     if not dest:
         dest = os.path.join(scope.engine.settings.downloads, hashlib.sha256(f"{saltenv} {path}".encode()).hexdigest())
         makedirs = True
-    elif dest.endswith("/") or os.path.isdir(dest):
-        dest = os.path.join(dest, path.rpartition("/")[2] or "index.html")
     if makedirs:
         make_folder(Path(dest).parent, 0o700)
     write_atomically(dest, content)
