@@ -117,11 +117,12 @@ class Connection(Protocol):
     def connectionMade(self) -> None:
         address = plain_address(self.transport.getPeer().host)
         self.peer = self.peer_class(self, address, self.factory.publish_port())
+        self.descriptor: int = self.transport.fileno() if hasattr(self.transport, "fileno") else -1  # Not in memory.
         self.factory.connections.add(self)
         self.transport.registerProducer(self, True)
         if not self.factory.addresses.admit(address):
             self.cut_off(LimitExceeded("too many connections (tmaster.limits.stranger_connections)"))
-        elif reason := shortage(self._descriptor(), is_local=self.factory.addresses.is_own(address)):
+        elif reason := shortage(self.descriptor, is_local=self.factory.addresses.is_own(address)):
             self.cut_off(reason)
         elif self.has_deadline():
             late = LimitExceeded("nothing came in time (tmaster.limits.handshake_seconds)")
@@ -193,9 +194,6 @@ class Connection(Protocol):
 
     def stopProducing(self) -> None:
         """`connectionLost` follows."""
-
-    def _descriptor(self) -> int:
-        return int(self.transport.fileno()) if hasattr(self.transport, "fileno") else -1  # None, if it is in memory.
 
 
 class RequestProtocol(Connection):

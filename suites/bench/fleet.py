@@ -14,7 +14,7 @@ from twisted.python import failure
 
 from suites.harness import Failure, equal
 from tests.waiting import sleep
-from tmaster.client.minion import KeyPending, KeyRefused, MinionClient, PrivateKey, Tcp, ZeroMq
+from tmaster.client.minion import KeyPending, KeyRefused, MinionClient, PrivateKey, Tcp, WebSocket, ZeroMq
 from tmaster.client.minion.client import RETURN_SECONDS
 from tmaster.client.minion.session import MinionSession
 from tmaster.errors import AuthenticationError
@@ -201,7 +201,7 @@ def light_transport(name: str) -> Transport:
 
 
 def new_transport(name: str) -> Transport:
-    return ZeroMq(reactor) if name == "zeromq" else Tcp(reactor)
+    return ZeroMq(reactor) if name == "zeromq" else WebSocket(reactor) if name == "ws" else Tcp(reactor)
 
 
 @lru_cache(maxsize=2000)

@@ -12,7 +12,7 @@ from twisted.internet.task import react
 from suites.harness.process import run
 from suites.harness.stock import LINES, stock_program
 
-from . import corruption, disks, kills, peers, process, slow_pillars
+from . import corruption, disks, kills, peers, process, returns, slow_pillars
 from .rig import REFUSALS, Plan
 
 Fault = Callable[[Plan], Coroutine[Any, Any, str]]
@@ -26,11 +26,13 @@ FAULTS: dict[str, Fault] = {
     "killed_worker": process.killed_worker,
     "clock": process.clock,
     "silent_link": peers.silent_link,
+    "outage": peers.outage,
     "deaf_listener": peers.deaf_listener,
+    "large_returns": returns.large_returns,
     "slow_pillars": slow_pillars.slow_pillars,
     "kills": kills.kills,
 }
-ON_BOTH_TRANSPORTS = ("descriptors", "silent_link")
+ON_BOTH_TRANSPORTS = ("descriptors", "silent_link", "outage", "large_returns")
 _INSIDE = "TMASTER_FAULTS_ISOLATED"
 
 

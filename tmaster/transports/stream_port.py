@@ -6,7 +6,7 @@ from tmaster.protocols import PortFactory
 from tmaster.runtime.patience import patiently
 from tmaster.runtime.port import ListeningPort
 
-from .keepalive import tune_listener
+from .keepalive import LOOK_SECONDS, Retries, tune_listener
 
 LINGER_SECONDS = 1.0  # At a stop, for what is already written.
 
@@ -16,13 +16,17 @@ class StreamPort(ListeningPort):
         wrapped = factory.tls.wrap(factory) if factory.tls else factory
         super().__init__(reactor, name, factory.config.host, port, factory.config.zmq_backlog, wrapped)
         self.factory = factory
+        self._retries = Retries(reactor, lambda: (connection.descriptor for connection in factory.connections))
 
     def _listen(self) -> None:
         super()._listen()
         if listener := getattr(self._listening, "socket", None):  # A reactor in memory has none.
             tune_listener(listener, self.factory.config)
+            self._retries.start(LOOK_SECONDS, now=False)
 
     async def _close_connections(self) -> None:
+        if self._retries.running:
+            self._retries.stop()
         connections = self.factory.connections
         for connection in list(connections):
             connection.close()

@@ -13,8 +13,8 @@ from tmaster.config.network import NetworkConfig
 from tmaster.errors import LimitExceeded
 from tmaster.protocols import PortLog
 from tmaster.runtime.timer import Debouncer
+from tmaster.transports.kernel import acknowledged_bytes, unsent_bytes
 
-from .kernel import acknowledged_bytes, has_unsent
 from .monitor import Monitor, ZmqPeer
 
 LOOK_SECONDS = 1.0
@@ -53,7 +53,7 @@ class Backlogs:
         self._soon.cancel()
 
     def _look(self) -> None:
-        behind = [peer for peer in self._monitor.peers.values() if has_unsent(peer.descriptor) and not peer.is_cut]
+        behind = [peer for peer in self._monitor.peers.values() if unsent_bytes(peer.descriptor) and not peer.is_cut]
         self._lags = {peer: self._measure(peer) for peer in behind}
         self._jobs = self._size = 0
         for peer, lag in self._lags.items():

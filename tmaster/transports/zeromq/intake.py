@@ -16,7 +16,7 @@ from collections.abc import Callable
 
 from twisted.logger import Logger
 
-from .kernel import received_bytes
+from tmaster.transports.kernel import received_bytes
 
 PAUSE_SECONDS = 0.01  # Between looks. A peer can overshoot its limit by what its link carries in that time.
 SHORT_FRAMING, LONG_FRAMING = 4, 11  # What ZeroMQ adds to a request below 256 bytes, and to any other.

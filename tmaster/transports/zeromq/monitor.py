@@ -19,6 +19,7 @@ from tmaster.runtime.descriptors import shortage
 from tmaster.runtime.zeromq import NOBLOCK, ZmqSocket
 from tmaster.sansio.wire.addresses import KnownAddresses
 from tmaster.sansio.wire.peer import Peer, plain_address
+from tmaster.transports.kernel import as_socket
 
 from .intake import ConnectionTally, Intake
 
@@ -166,9 +167,7 @@ def _borrowed(descriptor: int) -> Iterator[socket.socket]:
         except OSError as error:
             if error.errno not in (errno.EMFILE, errno.ENFILE):  # Then the original must do, or none would come free.
                 raise
-        connection = socket.socket(fileno=descriptor)
-        undo.callback(connection.detach)
-        yield connection
+        yield undo.enter_context(as_socket(descriptor))
 
 
 def _remote(descriptor: int) -> tuple[str, int] | None:

@@ -18,6 +18,7 @@ from tmaster.runtime.zeromq import MORE, NOBLOCK, ZmqSocket, new_factory
 from tmaster.sansio.wire.addresses import KnownAddresses
 from tmaster.sansio.wire.codec import pack
 from tmaster.sansio.wire.peer import Peer, plain_address
+from tmaster.transports.keepalive import LOOK_SECONDS, Retries
 
 from .backlog import Backlogs
 from .monitor import Monitor, ZmqPeer
@@ -40,6 +41,7 @@ class _Server(ZmqSocket):
         self._config = config
         self._addresses = addresses
         self._port_log = log
+        self._retries = Retries(reactor, lambda: self.monitor.peers)
         super().__init__(new_factory(reactor))
         self.socket.set(zmq.HANDSHAKE_IVL, int(1000 * config.handshake_seconds))
 
@@ -47,10 +49,12 @@ class _Server(ZmqSocket):
         """Options count only if they are set before this."""
         self.socket.set(zmq.USE_FD, listener.detach())
         self.addEndpoints([ZmqEndpoint("bind", "tcp://*:*")])  # libzmq wants an address, and ignores it.
+        self._retries.start(LOOK_SECONDS, now=False)
         self.sent()
 
     def shutdown(self) -> None:
         if self.socket is not None:
+            self._retries.stop()
             self.socket.disable_monitor()
             self.monitor.shutdown()
         super().shutdown()
