@@ -222,11 +222,11 @@ class Console(SynchronousTestCase):
 
     def test_a_restricted_user(self):
         page = self.open("intern")
-        expect(page.locator("nav span")).to_have_text(["Fleet", "Run", "Jobs", "Events", "Load"])
+        expect(page.locator("nav span")).to_have_text(["Fleet", "Run", "Jobs", "Events"])
         expect(page.locator("tbody tr")).to_have_count(12)
         expect(page.locator("tbody")).not_to_contain_text("Debian")
         prepare_job(page, "db*", "test.ping")
-        expect(page.locator(".targets")).to_contain_text("No minion matches this target")
+        expect(page.locator(".targets")).to_contain_text("the ACL does not allow this target")
         page.get_by_label("Function").fill("cmd.run")
         expect(page.locator(".targets")).to_contain_text("the ACL does not allow this function")
         run_job(page, "web0*", "test.ping")

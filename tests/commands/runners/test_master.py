@@ -51,7 +51,7 @@ class FileServerTests(FunctionTestCase):
         self.assertIs(self.runner("fileserver.update"), True)
         self.assertEqual(self.runner("fileserver.clear_file_list_cache"), {"roots": ["base"]})
         self.assertEqual(self.runner("fileserver.clear_file_list_cache", "other"), {})
-        self.assert_refused("'svn'", "runner", "fileserver.update", "svn")
+        self.assert_refused("'svnfs'", "runner", "fileserver.update", "svn")
         self.assertEqual(self.runner("fileserver.lock"), "No locks were set")
         self.assert_refused("no git pillar remote", "runner", "git_pillar.update")
 

@@ -89,7 +89,9 @@ class WithoutSaltTests(PillarTestCase):
         self.assert_needs_salt("a: {{ {'b': 1} | xml }}", "filter .*xml")
 
     def test_an_argument(self):
-        self.assert_needs_salt("a: {{ salt['cmd.run']('true', umask='077') }}", "cmd.run.*lacks the argument .*umask")
+        self.assert_needs_salt(
+            "a: {{ salt['cmd.run']('true', umask='077') }}", "cmd.run.*unexpected keyword argument 'umask'"
+        )
 
     def test_a_python_file(self):
         self.assert_needs_salt("#!py\nimport salt.utils.data\ndef run(): return {}", "imports salt")

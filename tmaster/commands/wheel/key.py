@@ -110,7 +110,7 @@ class KeyWheel:
         return {"local": {"master.pub": fingerprint(self._master_pem(), self._digest(hash_type))}}
 
     def master_key_str(self) -> dict[str, dict[str, str]]:
-        return {"local": {"master.pub": self._master_pem()}}
+        return {"local": {"master.pub": f"{self._master_pem()}\n"}}
 
     async def accept(self, match: Any, include_rejected: Any = False, include_denied: Any = False) -> Names:
         wanted = _by_globs(match)

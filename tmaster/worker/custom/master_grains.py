@@ -14,7 +14,6 @@ import os
 import platform
 import pwd
 import socket
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +31,8 @@ _OS = {"rhel": "RedHat", "ol": "OEL", "sles": "SUSE", "opensuse-leap": "Leap", "
 _FAMILIES = {"debian": "Debian", "suse": "Suse", "arch": "Arch"} | dict.fromkeys(("fedora", "rhel", "photon"), "RedHat")
 
 
-def _after_filling(method: Callable[..., Any]) -> Any:
-    return lambda self, *args: method(self.filled(), *args)
+def _after_filling(method: str) -> Any:
+    return lambda self, *args: getattr(dict, method)(self.filled(), *args)
 
 
 class MasterGrains(dict[str, Any]):
@@ -57,9 +56,9 @@ class MasterGrains(dict[str, Any]):
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)
 
-    get, keys, values, items = map(_after_filling, (dict.get, dict.keys, dict.values, dict.items))
-    __contains__, __iter__, __len__ = map(_after_filling, (dict.__contains__, dict.__iter__, dict.__len__))
-    __repr__ = _after_filling(dict.__repr__)
+    get, keys, values, items = map(_after_filling, ("get", "keys", "values", "items"))
+    __contains__, __iter__, __len__ = map(_after_filling, ("__contains__", "__iter__", "__len__"))
+    __repr__ = _after_filling("__repr__")
 
 
 def _gathered(context: Context) -> bytes:
