@@ -48,7 +48,7 @@ class Provisioner:
             await job
 
     async def enrol(self, jobs: list[Deferred[None]]) -> None:
-        """Looks at the keys once, and again a round after any host has tried to sign in."""
+        """Looks at the keys once, and again a round after any host has tried to authenticate."""
         while True:
             with self.master.events("salt/auth") as sign_ins:
                 if hosts := await self.master.keys.accept(self.awaited()):
@@ -60,7 +60,7 @@ class Provisioner:
             await deferLater(self.reactor, ROUND_SECONDS)
 
     async def configure(self, hosts: list[str]) -> None:
-        # They have yet to sign in again, so the master holds the job until each is there.
+        # They have yet to authenticate again, so the master holds the job until each is there.
         job = await self.master.publish(Order(hosts, "state.apply", hold=self.patience))
         results = await self.master.results(job, timeout=self.patience)
         self.report({host: result.status.value for host, result in results.items()})

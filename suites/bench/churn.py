@@ -72,7 +72,7 @@ class _Churn:
         for minion in self._fleet:
             if missed := [jid for jid in self._owed(minion) if jid not in minion.ran]:
                 age = "untouched" if minion in self._originals else "redeployed"
-                print(f"  {minion.id} ({age}, {minion.sign_ins} sign-ins) missed {', '.join(missed)}")
+                print(f"  {minion.id} ({age}, {minion.sign_ins} authentications) missed {', '.join(missed)}")
 
     def _misses_fewer(self, than: int) -> bool:
         return self._count()["returns missing"] < than

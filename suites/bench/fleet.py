@@ -63,7 +63,7 @@ class Minion(MinionClient):
         self._fleet = fleet
 
     async def join(self) -> None:
-        """Signs in, for as long as that takes, and takes jobs from then on."""
+        """Authenticates, for as long as that takes, and takes jobs from then on."""
         while not self.sign_ins:
             try:
                 await self.sign_in()
@@ -183,7 +183,7 @@ class Fleet:
             pending.unlink(missing_ok=True)  # The old host's last request may have arrived after the deletion.
             with contextlib.suppress(KeyPending, KeyRefused, TimeoutError):
                 await minion.sign_in()
-                raise Failure(f"{minion.id} signed in with a key that nobody accepted")
+                raise Failure(f"{minion.id} authenticated with a key that nobody accepted")
         self.master.accept_pending(minion.id)
         await minion.join()
         return minion

@@ -1,4 +1,4 @@
-"""Whether cost and memory for each minion stay level as the fleet grows, and whether all can sign in at once."""
+"""Whether cost and memory for each minion stay level as the fleet grows, and whether all can authenticate at once."""
 
 import argparse
 from time import monotonic
@@ -52,7 +52,7 @@ async def _storm(transport: str, size: int) -> Figures:
         await each(fleet, Minion.join, size)
         seconds, cpu = monotonic() - began, fleet.master.cpu_seconds() - before
         await fleet.roll_call()
-    print(f"{size:,} minions signed in at once on {transport}, in {seconds:.1f} s with {cpu:.1f} s of the master's CPU")
+    print(f"{size:,} minions authenticated at once on {transport}, in {seconds:.1f} s with {cpu:.1f} s of CPU")
     return {"minions": size, "seconds": seconds, "cpu_seconds": cpu}
 
 

@@ -41,7 +41,9 @@ async def main(options: argparse.Namespace) -> dict[str, Any]:
         soak = _Soak(fleet)
         cold = master.footprint().pss_mb
         await soak.warm_up()
-        print(f"PSS is {cold:.0f} MB after sign-in, and {master.footprint().pss_mb:.0f} MB with every queue used.")
+        print(
+            f"PSS is {cold:.0f} MB after authentication, and {master.footprint().pss_mb:.0f} MB with every queue used."
+        )
         await soak.run(60 * options.minutes, options.pace)
         print("Done: " + ", ".join(f"{count:,} {name}" for name, count in soak.done.items()))
         faults = soak.faults + fleet.failed_returns

@@ -83,7 +83,7 @@ async def _is_told_to_wait(minion: Minion) -> None:
     """On a refusal a stock minion would exit."""
     with contextlib.suppress(KeyPending):
         await minion.sign_in()
-        raise Failure(f"{minion.id} signed in with a key that nobody accepted")
+        raise Failure(f"{minion.id} authenticated with a key that nobody accepted")
 
 
 async def _stores_the_repeat(rig: Rig, jid: str) -> None:

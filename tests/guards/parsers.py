@@ -15,11 +15,11 @@ from tmaster.sansio.crypto.crypticle import Crypticle, key_from
 from tmaster.sansio.salt_yaml import YamlError, load_yaml
 from tmaster.sansio.targeting import KINDS, BadTarget, Target, TargetTooCostly, matches
 from tmaster.sansio.wire import events, frames
+from tmaster.sansio.wire.authentication import AuthRequest
 from tmaster.sansio.wire.codec import pack, unpack
 from tmaster.sansio.wire.envelope import Clear, parse_envelope
 from tmaster.sansio.wire.limits import unpack_untrusted
 from tmaster.sansio.wire.loads import pack_return, unpack_load
-from tmaster.sansio.wire.sign_in import SignIn
 from tmaster.worker.render.fast_yaml import assemble
 from tmaster.worker.render.yaml_lines import Unusual
 
@@ -67,7 +67,7 @@ def check_envelope(data):
     with contextlib.suppress(TmasterError):
         envelope = parse_envelope(data, 262144)
         if isinstance(envelope, Clear):
-            hash(SignIn.parse(envelope))
+            hash(AuthRequest.parse(envelope))
 
 
 def check_msgpack(data):

@@ -2,7 +2,7 @@
 
 from twisted.internet.defer import Deferred
 
-from tmaster.access.auth.operator import system_operator
+from tmaster.access.operator import system_operator
 from tmaster.commands.requests.events import SentEvents
 from tmaster.content.pillar.resends import MAX_REQUESTS_PER_MINION
 

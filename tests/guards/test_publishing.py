@@ -4,7 +4,7 @@ from twisted.internet import reactor
 from twisted.internet.defer import Deferred, gatherResults
 
 from tmaster.access import JobRequest
-from tmaster.access.auth.operator import system_operator
+from tmaster.access.operator import system_operator
 from tmaster.client.minion import Tcp
 from tmaster.fleet.delivery.publisher import LONGEST_WAIT_SECONDS
 from tmaster.sansio.targeting import Target

@@ -6,7 +6,7 @@ import tracemalloc
 from twisted.internet.defer import Deferred
 from twisted.trial.unittest import SynchronousTestCase
 
-from tmaster.commands.requests.sign_in import SignIns
+from tmaster.commands.requests.authentication import Authentications
 from tmaster.errors import BadMessage
 from tmaster.sansio.wire.addresses import KNOWN_SECONDS
 from tmaster.sansio.wire.codec import pack, unpack
@@ -104,7 +104,7 @@ class FloodTests(FleetCase):
     def test_a_waiting_sign_in_holds_little(self):
         self.start()
         busy = []
-        patch = self.patch(SignIns, "_decide", lambda *_: busy.append(Deferred()) or busy[-1])
+        patch = self.patch(Authentications, "_decide", lambda *_: busy.append(Deferred()) or busy[-1])
         load = {"cmd": "_auth", "id": "a", "pub": key_for("a").public.pem, "nonce": "n", "more": [{}] * 50_000}
         request = pack({"enc": "clear", "version": 3, "load": load | {"autosign_grains": {"many": [{}] * 8000}}})
         caller = self.connect(4506, STRANGER)

@@ -8,7 +8,7 @@ from twisted.internet.testing import EventLoggingObserver
 from twisted.logger import formatEvent, globalLogPublisher
 
 from tmaster.access import JobRequest
-from tmaster.access.auth.operator import system_operator
+from tmaster.access.operator import system_operator
 from tmaster.client.minion.session import MinionSession, new_nonce
 from tmaster.sansio.targeting import Target
 from tmaster.sansio.wire.codec import pack

@@ -22,7 +22,7 @@ from twisted.logger import globalLogPublisher
 from twisted.trial.unittest import SkipTest, TestCase
 
 from tmaster.access import JobRequest
-from tmaster.access.auth.operator import system_operator
+from tmaster.access.operator import system_operator
 from tmaster.app.wiring import gateway
 from tmaster.client.minion import KeyRefused, MinionClient, Tcp, TlsConfig, WebSocket, ZeroMq
 from tmaster.config.loader import config_from_mapping

@@ -32,8 +32,8 @@ from tmaster.runtime.threads import Threads
 from tmaster.sansio.acl import Invocation
 from tmaster.storage.files.disk import make_folder, write_all
 
-from .auth.operator import Operator
 from .masking import masked_call
+from .operator import Operator
 
 FORMAT_VERSION = 1
 OLDER_FILES = 4

@@ -5,15 +5,14 @@ import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from tmaster.access.auth import Operator
 from tmaster.errors import BadMessage, TmasterError
 from tmaster.fleet.events import EventBus, Secret
 from tmaster.runtime.threads import Threads
 
-if TYPE_CHECKING:
-    from tmaster.access import Gathered, JobRequest, Operations, PublishedJob
+from .orders import Gathered, JobRequest, PublishedJob
 
 Kind = Literal["runner", "wheel"]
 
@@ -34,6 +33,19 @@ def check_name(name: object) -> str:
     return name
 
 
+class JobSender(Protocol):
+    """What a running function needs of `Operations`."""
+
+    @property
+    def functions(self) -> "Functions": ...
+
+    async def publish(self, operator: Operator, order: JobRequest, /) -> PublishedJob: ...
+
+    async def gather(
+        self, operator: Operator, order: JobRequest, timeout: float | None, gather_timeout: float | None, /
+    ) -> Gathered: ...
+
+
 @dataclass
 class FunctionCall:
     """A function gets this as its first argument, if it names that parameter `call`.
@@ -46,7 +58,7 @@ class FunctionCall:
     name: str
     operator: Operator
     jid: str
-    _operations: "Operations" = field(repr=False)
+    _operations: JobSender = field(repr=False)
     _events: EventBus = field(repr=False)
     optional: Collection[str] = ()  # Keywords that the function gets only if it takes them.
     retcode: int = 0  # Set it to mark a result as a failure.
@@ -59,12 +71,12 @@ class FunctionCall:
     def fire(self, suffix: str, data: dict[str, Any], secret: Secret | None = None) -> None:
         self._events.fire(f"{self.tag}/{suffix}", data, secret=secret)
 
-    async def publish(self, order: "JobRequest") -> "PublishedJob":
+    async def publish(self, order: JobRequest) -> PublishedJob:
         return await self._operations.publish(self.operator.as_master(), order)
 
     async def gather(
-        self, order: "JobRequest", timeout: float | None = None, gather_timeout: float | None = None
-    ) -> "Gathered":
+        self, order: JobRequest, timeout: float | None = None, gather_timeout: float | None = None
+    ) -> Gathered:
         return await self._operations.gather(self.operator.as_master(), order, timeout, gather_timeout)
 
     async def runner(self, name: str, /, *args: Any, **kwargs: Any) -> Any:

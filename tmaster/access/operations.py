@@ -7,8 +7,8 @@ from typing import Any
 from tmaster.access.audit import AuditLog
 from tmaster.access.auth import Operator, PresentedCredentials
 from tmaster.access.auth.logins import Logins
-from tmaster.access.auth.operator import system_operator
 from tmaster.access.functions import FunctionCall, Functions, Kind, check_name
+from tmaster.access.operator import system_operator
 from tmaster.config.access import AccessConfig
 from tmaster.errors import AuthorizationError, BadMessage
 from tmaster.fleet.events import EventBus

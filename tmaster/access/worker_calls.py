@@ -7,8 +7,8 @@ from tmaster.errors import TmasterError
 from tmaster.fleet.events import EventBus
 
 from . import Operations
-from .auth.operator import system_operator
 from .functions import FunctionCall, check_name
+from .operator import system_operator
 
 
 class WorkerCalls:

@@ -16,7 +16,7 @@ from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
 from tmaster.access import JobRequest, Operations
-from tmaster.access.auth.operator import system_operator
+from tmaster.access.operator import system_operator
 from tmaster.errors import BadMessage
 from tmaster.fleet.events import BusEvent, EventBus, Origin
 from tmaster.runtime.batcher import Batcher

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from twisted.application.service import Service
 
 from tmaster.access import JobRequest, Operations
-from tmaster.access.auth.operator import system_operator
+from tmaster.access.operator import system_operator
 from tmaster.fleet.keys.fleet import FleetKeys
 from tmaster.runtime.tasks import Tasks
 from tmaster.sansio.targeting.target import Target

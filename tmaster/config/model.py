@@ -43,7 +43,7 @@ class Config:
     web: WebConfig
     cluster: ClusterConfig
 
-    # Every key with the defaults filled in, as Salt would hold it. For site code and `config.get` only.
+    # Every key with the defaults filled in, as Salt would hold it. For custom modules and `config.get` only.
     opts: Mapping[str, Any] = field(repr=False)
     source: Path | None  # The main file; None for a configuration given as a mapping.
     files_read: tuple[Path, ...]  # The main file and its includes.
@@ -51,7 +51,7 @@ class Config:
     notes: tuple[Problem, ...]  # Options that are set, and that make no difference under tmaster.
 
     def site_opts(self) -> dict[str, Any]:
-        """`opts` for templates and site code: without the database's, which let their holder act as the master."""
+        """`opts` for templates and custom modules: without the database's, which let their holder act as the master."""
         opts = dict(self.opts)
         if isinstance(ours := opts.get("tmaster"), Mapping):
             hidden = ("database", "database_passphrase")

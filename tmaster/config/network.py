@@ -147,7 +147,7 @@ class NetworkConfig:
     signed_in_subscribers: bool = option(
         False,
         flag,
-        "Close a ZeroMQ subscription from an address where no minion has signed in. See [security](security.md).",
+        "Close a ZeroMQ subscription from an address where no minion has authenticated. See [security](security.md).",
         name="tmaster.zeromq.signed_in_subscribers",
     )
     request_bytes: int = option(128 * MIB, integer(65536), "The largest request.", name="tmaster.limits.request_bytes")

@@ -1,4 +1,4 @@
-"""Options of keys, signing in and delivery."""
+"""Options of keys, authenticating and delivery."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,7 +35,7 @@ class KeysConfig:
     max_minions: int = option(0, integer(), "The most minions that may be connected; 0 for no limit.")
     con_cache: bool = option(False, flag, "The list of connected minions is always kept, whatever this says.")
     allow_minion_key_revoke: bool = option(True, flag, "A minion may delete its own key.")
-    auth_events: bool = option(True, flag, "Fire `salt/auth` for each sign-in.")
+    auth_events: bool = option(True, flag, "Fire `salt/auth` for each authentication.")
     auth_events_autosign_grains: tuple[str, ...] = option(
         [],
         list_of(one_of("accept", "pend", "reject", "denied", "full", "error")),
@@ -45,7 +45,7 @@ class KeysConfig:
     key_cache: str | None = option("", maybe(one_of("sched")), "`sched` keeps `minions/.key_cache` for older tools.")
     keysize: int = option(2048, integer(2048, 8192), "Bits of a newly made key.")
     key_pass: str | None = option(None, maybe(text), "The passphrase of the master's key.", secret=True)
-    master_sign_pubkey: bool = option(False, flag, "Send a signature of the master's key with each sign-in.")
+    master_sign_pubkey: bool = option(False, flag, "Send a signature of the master's key with each authentication.")
     master_sign_key_name: str = option("master_sign", _file_name, "The key pair that makes that signature.")
     signing_key_pass: str | None = option(None, maybe(text), "The passphrase of that key.", secret=True)
     master_use_pubkey_signature: bool = option(False, flag, "Take the signature from a file, and need no signing key.")
@@ -60,9 +60,9 @@ class KeysConfig:
     drop_messages_signature_fail: bool = option(False, flag, "Refuse a return whose signature is wrong.")
     minimum_auth_version: int = option(3, integer(0, 3), "The oldest protocol version that is answered.")
     request_server_ttl: float = option(0, number(), "Refuse a request older than this many seconds; 0 for no limit.")
-    rotate_aes_key: bool = option(True, flag, "Replace the publish key when a minion's key goes.")
+    rotate_aes_key: bool = option(True, flag, "Replace the AES key when a minion's key goes.")
     publish_session: float = option(DAY, number(), "Seconds after which the publish and session keys are replaced.")
-    ping_on_rotate: bool = option(False, flag, "Ping every minion after a rotation, so that all sign in at once.")
+    ping_on_rotate: bool = option(False, flag, "Ping every minion after a rotation, so that all authenticate at once.")
     pending_keys: int = option(
         20_000,
         integer(1),

@@ -1,4 +1,4 @@
-"""Options: workers and site code."""
+"""Options: workers and custom modules."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ def _folders(what: str) -> tuple[Path, ...]:
 
 @dataclass(frozen=True)
 class WorkersConfig:
-    """Workers and site code"""
+    """Workers and custom modules"""
 
     cores: int = option(
         0, integer(), "How many renders compute at once. 0 is one for each core.", name="tmaster.workers.cores"

@@ -11,7 +11,7 @@ from twisted.python.failure import Failure
 
 from tmaster.access import FunctionResult
 from tmaster.access.auth.backends import Check
-from tmaster.access.auth.operator import system_operator
+from tmaster.access.operator import system_operator
 from tmaster.app.wiring.parts import Parts
 from tmaster.client import CallFailed, Event, Order, Published, Result
 from tmaster.errors import LimitExceeded

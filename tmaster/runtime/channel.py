@@ -55,7 +55,7 @@ def _give_way() -> None:
 
 
 class Channel:
-    """Threads that site code starts may log and ask too."""
+    """Threads that custom modules start may log and ask too."""
 
     def __init__(self, pack: Callable[[Any], bytes], unpack: Callable[[bytes], Any]) -> None:
         self._pack = pack
@@ -93,7 +93,7 @@ class Channel:
     def receive(self) -> list[Any]:
         header = self._input.read(LENGTH_BYTES)
         if len(header) < LENGTH_BYTES:
-            os._exit(0)  # The master has dismissed us. Threads of site code must not keep us alive.
+            os._exit(0)  # The master has dismissed us. Threads of custom modules must not keep us alive.
         message: list[Any] = self._unpack(self._input.read(int.from_bytes(header, "big")))
         return message
 

@@ -1,1 +1,4 @@
-"""Values and rules, with no I/O and no Twisted."""
+"""Values and rules: the wire formats, cryptography, targets, ACLs, verdicts and plans.
+
+Nothing here does I/O or imports Twisted, and of tmaster it imports only `errors.py`.
+"""

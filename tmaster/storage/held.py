@@ -42,4 +42,4 @@ class UnreadStore(Protocol):
     def save(self, jobs: Sequence[UnreadJob]) -> None: ...
 
     def take(self) -> list[UnreadJob]:
-        """Removes them too: once sign-ins are answered again, they are no longer known to be unread."""
+        """Removes them too: once authentications are answered again, they are no longer known to be unread."""

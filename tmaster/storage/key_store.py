@@ -21,7 +21,7 @@ class KeyRecord:
     state: KeyState
     pem: str
     first_seen: float
-    address: str | None  # Where its first sign-in came from, if tmaster saw that.
+    address: str | None  # Where its first authentication came from, if tmaster saw that.
 
 
 class KeyStore(Protocol):

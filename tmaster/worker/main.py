@@ -43,7 +43,7 @@ def _perform(channel: Channel, context: Context, task: str, payload: Any, memory
             result = context.run(task, payload)
         finally:
             if not channel.is_ours:
-                os._exit(0)  # Site code forked, and its child came back here.
+                os._exit(0)  # A custom module forked, and its child came back here.
         channel.conclude(memory_bytes, "result", result)
         return
     except TmasterError as error:

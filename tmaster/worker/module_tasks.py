@@ -127,7 +127,7 @@ class _Runners(Lookup):
 
     def __init__(self, context: Context, opts: dict[str, Any]) -> None:
         modules = context.kept(CustomModules)
-        # The master's `config.get` masks secrets for operators. Site code has them in `__opts__` anyway.
+        # The master's `config.get` masks secrets for operators. Custom modules have them in `__opts__` anyway.
         own = {"config.get": self._option}
         super().__init__(
             lambda name: own.get(name) or modules.find("runner", name) or functools.partial(self._ask, name)

@@ -14,10 +14,11 @@ from .render.compiler import Compiler
 from .render.engine import RenderEngine
 from .render.explain import Explanation
 from .render.external.commands import ext_nodes
+from .render.functions import SaltFunctions
 from .render.functions.rendering import served
 from .render.masking import masked
 from .render.merge import merge
-from .render.pipeline import Rendering
+from .render.pipeline import Rendering, render
 from .render.scope import RenderScope
 from .render.settings import Subject
 from .render.sources import Folder, Overlay
@@ -32,7 +33,7 @@ def compile_pillar(context: Context, payload: dict[str, Any]) -> tuple[bytes, bo
     With `cached`, a packed pillar, only the minion's override is left to add.
     """
     engine = context.kept(RenderEngine)
-    compiler = Compiler(RenderScope(engine, Subject(**payload["subject"])))
+    compiler = Compiler(RenderScope(engine, Subject(**payload["subject"]), SaltFunctions))
     pillar = compiler.override_last(unpack(payload["cached"])) if "cached" in payload else compiler.compile()
     try:
         packed = pack(pillar)
@@ -46,7 +47,7 @@ def compile_pillar(context: Context, payload: dict[str, Any]) -> tuple[bytes, bo
 def show_pillar(context: Context, payload: dict[str, Any]) -> dict[Any, Any]:
     """With secrets masked: the pillar, or the history of the key `explain`."""
     engine = context.kept(RenderEngine)
-    scope = RenderScope(engine, Subject(**payload["subject"]))
+    scope = RenderScope(engine, Subject(**payload["subject"]), SaltFunctions)
     if not payload["explain"]:
         shown: dict[Any, Any] = masked(Compiler(scope, for_operator=True).compile(), scope.secrets)
         return shown
@@ -57,7 +58,7 @@ def show_pillar(context: Context, payload: dict[str, Any]) -> dict[Any, Any]:
 
 def show_top(context: Context, payload: dict[str, Any]) -> Any:
     """The merged top files, or their errors."""
-    scope = RenderScope(context.kept(RenderEngine), Subject(**payload["subject"]))
+    scope = RenderScope(context.kept(RenderEngine), Subject(**payload["subject"]), SaltFunctions)
     top = read_top(scope, Compiler(scope, for_operator=True).report, for_operator=True)
     return top.errors or {
         env: {
@@ -71,7 +72,7 @@ def show_top(context: Context, payload: dict[str, Any]) -> Any:
 def master_tops(context: Context, payload: dict[str, Any]) -> dict[Any, Any]:
     """As in Salt, a source that fails is logged and the others still count."""
     engine = context.kept(RenderEngine)
-    scope = RenderScope(engine, Subject(**payload["subject"]), opts=engine.fresh_opts())
+    scope = RenderScope(engine, Subject(**payload["subject"]), SaltFunctions, opts=engine.fresh_opts())
     minion_opts = {**payload["opts"], "id": scope.subject.id, "grains": scope.grains}
     tops: dict[Any, Any] = {}
     for name, arguments in engine.config.master_tops.items():
@@ -97,7 +98,7 @@ def render_file(context: Context, payload: dict[str, Any]) -> Any:
     engine = context.kept(RenderEngine)
     grains = MasterGrains(context)
     opts = engine.fresh_opts() | {"grains": grains}
-    scope = RenderScope(engine, Subject(engine.master_id, grains), opts=opts)
+    scope = RenderScope(engine, Subject(engine.master_id, grains), SaltFunctions, opts=opts)
     path = payload["path"]
     env = path.partition("?saltenv=")[2] or "base"
     from_server = served(scope, env)
@@ -109,9 +110,9 @@ def render_file(context: Context, payload: dict[str, Any]) -> Any:
     if source is None:
         raise TmasterError(f"there is no file {path!r}")
     how = Rendering(lambda name: beside.read(name) or from_server(name), env, "", variables | payload["variables"])
-    return scope.render(source, how)
+    return render(scope, source, how)
 
 
 def salt_functions(context: Context, opts: dict[str, Any], grains: dict[Any, Any]) -> Mapping[str, Any]:
-    """`__salt__` for site code that runs outside a pillar, such as a runner."""
-    return RenderScope(context.kept(RenderEngine), Subject(opts.get("id", ""), grains), opts=opts).salt
+    """`__salt__` for a custom module that runs outside a pillar, such as a runner."""
+    return RenderScope(context.kept(RenderEngine), Subject(opts.get("id", ""), grains), SaltFunctions, opts=opts).salt

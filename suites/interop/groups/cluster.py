@@ -220,7 +220,7 @@ def deleted_key_counts_everywhere(cluster: Cluster) -> None:
     equal(cluster.b.keys()["accepted"], ["balanced", "roaming"], "the keys on its own master")
 
     def has_to_ask_again() -> None:
-        """It signs in when it sees a publish under the new key, and so do the others."""
+        """It authenticates when it sees a publish under the new key, and so do the others."""
         equal(cluster.b.try_salt("*", "test.ping", timeout=5).json(), {"balanced": True, "roaming": True})
         contains([file.name for file in (cluster.c.master.pki_dir / "minions_pre").iterdir()], "fixed", "pending keys")
 

@@ -1,4 +1,4 @@
-"""A changed configuration, by SIGHUP and by `tmaster reload`, under stock minions that never sign in again."""
+"""A changed configuration, by SIGHUP and by `tmaster reload`, under stock minions that never authenticate again."""
 
 import json
 import os

@@ -24,7 +24,7 @@ def prepare(lab: Lab, tested: str) -> Hierarchy:
     write_tree(lower.master.pillars, {"top.sls": {"base": {"*": ["office"]}}, "office.sls": "office: lima"})
     lower.master.start(stock=tested != "lower")
 
-    # The syndic signs in to the top master as the minion whose config lies beside the lower master's.
+    # The syndic authenticates to the top master as the minion whose config lies beside the lower master's.
     write_tree(lower.master.config_dir, {"minion": top.minion("relay").config | {"root_dir": lower.master.root}})
     # The salt-syndic of 3008 hangs at its second request, which it never sends, so no master can serve it.
     lab.spawn([lab.stock("salt-syndic", min(lab.line, "3007")), "-c", lower.master.config_dir])

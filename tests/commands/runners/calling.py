@@ -6,7 +6,7 @@ from pathlib import Path
 
 from twisted.trial.unittest import SynchronousTestCase
 
-from tmaster.access.auth.operator import system_operator
+from tmaster.access.operator import system_operator
 from tmaster.testing import MemoryMaster
 
 

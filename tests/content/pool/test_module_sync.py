@@ -1,4 +1,4 @@
-"""Site modules that come from git."""
+"""Custom modules that come from git."""
 
 from types import SimpleNamespace
 

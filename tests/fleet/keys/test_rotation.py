@@ -103,7 +103,7 @@ class RotationTests(FleetCase):
         jid = self.master.publish("steady", "test.ping")
         self.delete_key("gone")
         self.master.advance(4)
-        requests.loseConnection()  # As a minion on ZeroMQ does when its sign-in times out.
+        requests.loseConnection()  # As a minion on ZeroMQ does when its authentication times out.
         self.master.advance(10)
         self.assertEqual((self.rotations(), [job["jid"] for job in self.steady.jobs]), (2, [jid]))
 

@@ -1,4 +1,4 @@
-"""Whatever the order of deletions, publishes, sign-ins, stalls and restarts, no job is missed or run twice."""
+"""Whatever the order of deletions, publishes, authentications, stalls and restarts, no job is missed or run twice."""
 
 import os
 import shutil
@@ -21,7 +21,7 @@ HOSTS = ("host-1", "host-2")
 
 
 def share_sign_ins(minion):
-    """A 3006 minion handles publishes side by side, so those that it cannot open share one sign-in."""
+    """A 3006 minion handles publishes side by side, so those that it cannot open share one authentication."""
 
     async def handle(envelope):
         try:
@@ -74,7 +74,7 @@ class Fleet(RuleBasedStateMachine):
     def let_time_pass(self, seconds):
         self.master.advance(seconds)
         for id, since in list(self.stalled.items()):
-            if self.master.reactor.seconds() - since > 20:  # Soon it would give up signing in.
+            if self.master.reactor.seconds() - since > 20:  # Soon it would give up authenticating.
                 self.wake(id)
 
     @rule(id=st.sampled_from(STEADY), where=st.sampled_from(PLACES))

@@ -8,7 +8,13 @@ from hypothesis import strategies as st
 from twisted.trial.unittest import SynchronousTestCase
 
 from tmaster.sansio.targeting import KINDS, BadTarget, Target, TargetTooCostly, matches
-from tmaster.sansio.targeting.limits import MAX_DEPTH, MAX_PATTERN_CHARACTERS, MAX_TARGET_CHARACTERS, MAX_WORDS, Budget
+from tmaster.sansio.targeting.limits import (
+    MAX_DEPTH,
+    MAX_PATTERN_CHARACTERS,
+    MAX_TARGET_CHARACTERS,
+    MAX_WORDS,
+    CpuBudget,
+)
 from tmaster.sansio.targeting.patterns import Regex
 
 GRAINS = {
@@ -163,7 +169,7 @@ class LimitTests(SynchronousTestCase):
             deep = {"a": deep}
         grains = {"long": "a" * 100 + "!", "deep": deep}
         for expression in (r"P@long:(a|aa)+\1$", "G@deep:" + "*:" * 30 + "x:y"):
-            error = self.assertRaises(TargetTooCostly, match, expression, grains=grains, budget=Budget(0.02))
+            error = self.assertRaises(TargetTooCostly, match, expression, grains=grains, budget=CpuBudget(0.02))
             self.assertIn("CPU time", str(error))
 
     @settings(derandomize=True, max_examples=150, deadline=None, database=None)

@@ -3,6 +3,6 @@
 `logins.py` turns what a caller presents into an `Operator` with its ACL. A back end only checks a password.
 """
 
-from .operator import Identity, Operator, PresentedCredentials, Proof
+from tmaster.access.operator import Identity, Operator, PresentedCredentials, Proof
 
 __all__ = ["Identity", "Operator", "PresentedCredentials", "Proof"]

@@ -5,10 +5,9 @@ import inspect
 from collections.abc import Awaitable, Callable
 from typing import Any, Protocol
 
+from tmaster.access.operator import Identity
 from tmaster.errors import TmasterError
 from tmaster.runtime.threads import Threads
-
-from .operator import Identity
 
 # Takes a name and a password. Only True or an Identity lets the user in.
 Check = Callable[[str, str], Identity | bool | Awaitable[Identity | bool | None] | None]

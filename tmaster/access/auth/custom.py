@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from tmaster.access.operator import Identity
 from tmaster.content.pool import NoSuchFunction
 from tmaster.content.pool.site import Site
 
 from .backends import BackendError
-from .operator import Identity
 
 
 class CustomBackend:

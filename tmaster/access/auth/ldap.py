@@ -12,11 +12,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from tmaster.access.operator import Identity
 from tmaster.config.access import AccessConfig
 from tmaster.runtime.threads import Threads
 
 from .backends import BackendError
-from .operator import Identity
 
 try:
     import ldap3

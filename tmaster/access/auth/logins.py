@@ -13,6 +13,7 @@ from twisted.internet.task import deferLater
 from twisted.logger import Logger
 
 from tmaster.access.audit import AuditLog
+from tmaster.access.operator import Identity, Operator, PresentedCredentials, Proof
 from tmaster.config.access import AccessConfig
 from tmaster.errors import AuthenticationError, BadMessage, TmasterError
 from tmaster.runtime.clock import wall_time
@@ -23,7 +24,6 @@ from tmaster.sansio.acl import Acl, login_entries, publisher_entries
 from tmaster.storage.tokens import StoredToken, TokenStore, is_token
 
 from .backends import AuthBackend, CallableBackend, Check
-from .operator import Identity, Operator, PresentedCredentials, Proof
 from .throttle import LoginThrottle, Throttled
 from .user_keys import UserKeys
 

@@ -5,8 +5,9 @@ import grp
 import os
 import pwd
 
+from tmaster.access.operator import Identity
+
 from .backends import BackendError
-from .operator import Identity
 
 
 def check_pam(service: str, username: str, password: str) -> Identity | None:

@@ -10,8 +10,8 @@ from tmaster.fleet.delivery.publisher import Carrier, Publisher
 from tmaster.fleet.delivery.resend import Resender
 from tmaster.fleet.delivery.roll_call import RollCall
 from tmaster.fleet.delivery.transmitter import Transmitter
-from tmaster.fleet.keys.eviction import Eviction
 from tmaster.fleet.keys.fleet import FleetKeys
+from tmaster.fleet.minions.eviction import Eviction
 from tmaster.fleet.minions.presence import Presence
 from tmaster.fleet.minions.presence_events import Departures, PresenceEvents
 from tmaster.runtime.tasks import Chore

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 from twisted.internet.task import deferLater
 
+from tmaster.commands.requests.authentication import Authentications
+from tmaster.commands.requests.authentication_queue import AuthenticationQueue
 from tmaster.commands.requests.gateway import Gateway
 from tmaster.commands.requests.identity import Verifier
-from tmaster.commands.requests.sign_in import SignIns
-from tmaster.commands.requests.sign_in_queue import SignInQueue
 from tmaster.commands.requests.table import LocalCommand
 from tmaster.runtime.lanes import Lanes
 from tmaster.sansio.wire.addresses import KnownAddresses
@@ -17,8 +17,8 @@ from .base import Area, Base
 from .delivery import DeliveryArea
 from .keys import KeysArea
 
-SIGN_INS_PER_BATCH = 8  # A pillar may have to wait for one batch.
-LINGER_SECONDS = 0.02  # For a batch to fill while sign-ins keep coming. A lone one does not wait.
+AUTHENTICATIONS_PER_BATCH = 8  # A pillar may have to wait for one batch.
+LINGER_SECONDS = 0.02  # For a batch to fill while authentications keep coming. A lone one does not wait.
 
 
 def cores() -> int:
@@ -27,12 +27,14 @@ def cores() -> int:
 
 def build_gateway(
     base: Base, keys: KeysArea, delivery: DeliveryArea, addresses: KnownAddresses, areas: Sequence[Area]
-) -> tuple[Gateway, SignIns]:
+) -> tuple[Gateway, Authentications]:
     config, clock = base.config.keys, base.reactor
     # Two batches for each thread, so that the next is full when the last one ends.
-    queue = SignInQueue(clock, config.sign_in_queue, 2 * SIGN_INS_PER_BATCH * cores(), base.metrics)
-    lanes = Lanes("sign-ins", base.crypto, cores(), SIGN_INS_PER_BATCH, lambda: deferLater(clock, LINGER_SECONDS))
-    sign_ins = SignIns(
+    queue = AuthenticationQueue(clock, config.sign_in_queue, 2 * AUTHENTICATIONS_PER_BATCH * cores(), base.metrics)
+    lanes = Lanes(
+        "authentications", base.crypto, cores(), AUTHENTICATIONS_PER_BATCH, lambda: deferLater(clock, LINGER_SECONDS)
+    )
+    sign_ins = Authentications(
         clock,
         config,
         keys.master_keys,

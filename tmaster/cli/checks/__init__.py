@@ -37,7 +37,7 @@ def run(config_path: str | os.PathLike[str] | None, out: TextIO) -> int:
     with report.section("Keys"):
         check_keys(config, report)
         check_lists(config, report)
-    with report.section("Site modules and plug-ins"):
+    with report.section("Custom modules and plug-ins"):
         check_plugins(config, site, natives["runner"], report)
     with report.section("Pillar"):
         check_pillar_tree(config, site, report)

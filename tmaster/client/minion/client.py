@@ -74,7 +74,7 @@ class MinionClient:
         return self._signing_in.run(None, self._sign_in)
 
     def request(self, command: str, /, *, timeout: float = REQUEST_SECONDS, **fields: object) -> Deferred[Any]:
-        """Sends one of the master's commands, signing in first whenever that is needed."""
+        """Sends one of the master's commands, authenticating first whenever that is needed."""
         return Deferred.fromCoroutine(self._request(command, fields, timeout))
 
     def refresh_pillar(self) -> Deferred[Mapping[str, Any]]:

@@ -66,20 +66,20 @@ class MinionSession:
     def take_sign_in_reply(self, packed: bytes, nonce: str) -> None:
         reply = unpack(packed)
         if not isinstance(reply, dict) or "sig" not in reply:
-            raise MasterBusy(f"the sign-in was not decided: {reply!r:.200}")
+            raise MasterBusy(f"the authentication was not decided: {reply!r:.200}")
         signed = as_bytes(reply.get("load"))
         body = _map(unpack(signed))
         offered = PublicKey.from_pem(as_bytes(body["pub_key"])) if "pub_key" in body else None
         master = self.master_key or offered
         if body.get("nonce") != nonce or (master and not self._is_signed(master, signed, reply["sig"])):
-            raise UntrustedMaster("the reply to the sign-in is not signed by the master's key")
+            raise UntrustedMaster("the reply to the authentication is not signed by the master's key")
         if master is None or offered is None:
             if body.get("ret") is False:
                 raise KeyRefused(f"the master refuses the key of {self.id!r}")
             raise KeyPending("the master is full" if body.get("ret") == "full" else "the key is not accepted yet")
         publish_key, session_key = self._decrypt(body.get("aes")), self._decrypt(body.get("session"))
         if not master.verifies_x931(hashlib.sha256(publish_key).hexdigest().encode(), as_bytes(body.get("sig"))):
-            raise UntrustedMaster("the publish key is not signed by the master's key")
+            raise UntrustedMaster("the AES key is not signed by the master's key")
         if self.master_key is not None and self._decrypt(body.get("token", b"")) != self._token:
             raise UntrustedMaster("the master did not return the token")
         if self.publishes is None or self.publishes.key != publish_key.decode():
@@ -96,7 +96,7 @@ class MinionSession:
         return pack({"enc": "aes", "load": sealed, "version": CURRENT_VERSION, "id": self.id, **self.algorithms})
 
     def result(self, packed: bytes, nonce: str) -> Any:
-        """Raises AuthenticationError where signing in again would help."""
+        """Raises AuthenticationError where authenticating again would help."""
         assert self.requests is not None
         reply = unpack(packed)
         if not isinstance(reply, dict):

@@ -23,9 +23,9 @@ from tmaster.sansio.wire.envelope import BAD_LOAD, TRY_AGAIN, Clear, Sealed, par
 from tmaster.sansio.wire.peer import Peer, Reply
 from tmaster.sansio.wire.rate import Flooding
 
+from .authentication import Authentications
 from .identity import Verifier
 from .private_reply import private_reply
-from .sign_in import SignIns
 from .table import LocalCommand, Minion, MinionCommand, Packed
 
 C = TypeVar("C", LocalCommand[Any], MinionCommand[Any])
@@ -50,7 +50,7 @@ class Gateway:
         config: KeysConfig,
         master_key: Callable[[], PrivateKey],
         verifier: Verifier,
-        sign_ins: SignIns,
+        sign_ins: Authentications,
         presence: Presence,
         addresses: KnownAddresses,
         minion_commands: Iterable[MinionCommand[Any]],
@@ -171,7 +171,7 @@ class Gateway:
             if _is_awaitable(result):
                 result = await result
             packed = result.content if isinstance(result, Packed) else pack(result)
-        except Exception as error:  # noqa: BLE001 ("bad load" would cost three sign-ins and five repeats)
+        except Exception as error:  # noqa: BLE001 ("bad load" would cost three authentications and five repeats)
             self._report(command.name, error, "{minion!r}", minion=proven.caller.id)
             if command.retry and isinstance(error, StorageError | LimitExceeded):
                 return TRY_AGAIN
@@ -198,7 +198,7 @@ class Gateway:
 
     def _refuse(self, peer: Peer, error: TmasterError) -> None:
         self._refused.inc(type(error).__name__)
-        # A request under an old key is routine: the minion signs in and sends it again.
+        # A request under an old key is routine: the minion authenticates and sends it again.
         log = self._log.info if isinstance(error, AuthenticationError) else self._log.warn
         log("a request from {address} is refused: {reason}", address=peer.address, reason=str(error))
 

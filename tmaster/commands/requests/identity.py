@@ -28,7 +28,7 @@ MAX_NONCE_LENGTH = 64
 MAX_HELLO_BYTES = 16 * 1024
 
 # Minions before version 3 send these with no `tok`, and the first kind with no id either. Such a request proves only
-# that its sender holds the publish key, which is why `minimum_auth_version` refuses it by default.
+# that its sender holds the AES key, which is why `minimum_auth_version` refuses it by default.
 _ANONYMOUS_BEFORE_3 = frozenset(
     {
         *("_file_envs", "_file_list", "_dir_list", "_file_list_emptydirs", "_symlink_list"),
@@ -117,7 +117,7 @@ class Verifier:
             raise AuthenticationError(f"a request of {minion!r} is a replay")
 
     def hello(self, peer: Peer, envelope: Sealed) -> str:
-        """A hello is sealed with the publish key, and is not repeated after a rotation."""
+        """A hello is sealed with the AES key, and is not repeated after a rotation."""
         if len(envelope.load) > MAX_HELLO_BYTES:
             raise BadMessage("the hello is too long")
         for crypticle in self._fleet.recent:

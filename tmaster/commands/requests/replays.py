@@ -2,7 +2,7 @@
 
 REMEMBERED = 50_000
 REMEMBERED_WITHIN_TTL = 1_000_000
-PILLAR_REPEATS = 5  # A stock minion tries three times, signs in, and tries three more.
+PILLAR_REPEATS = 5  # A stock minion tries three times, authenticates, and tries three more.
 
 
 class ReplayGuard:

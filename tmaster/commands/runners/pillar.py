@@ -26,7 +26,9 @@ class PillarRunners:
         """A minion's pillar with secrets masked, or with `explain` the files that set one key."""
         subject = await self._service.cached(_checked(minion))
         if subject is None:
-            raise TmasterError(f"the master has no grains of {minion!r}: it is not accepted, or has not yet signed in")
+            raise TmasterError(
+                f"the master has no grains of {minion!r}: it is not accepted, or has not yet authenticated"
+            )
         key = None if explain is None else str(explain)
         return await self._service.run("pillar.show", _within(subject, saltenv, pillarenv), explain=key)
 

@@ -1,8 +1,8 @@
 """Keeps minions' requests waiting while this master may not know of a revocation.
 
 A refusal would be worse. A minion repeats a refused request at once and gives up after the third, and it gives up for
-good on a refused sign-in. A return that waits here is stored when the database is back, even if its minion has left.
-Each keeps its place in `runtime/admission.py`, so the transports push back before the bounds here are reached.
+good on a refused authentication. A return that waits here is stored when the database is back, even if its minion has
+left. Each keeps its place in `runtime/admission.py`, so the transports push back before the bounds here are reached.
 """
 
 from collections import deque
@@ -24,7 +24,7 @@ MAX_WAITING = 20_000
 MAX_WAITING_BYTES = 256 * 2**20
 STRANGERS_SHARE = 0.25  # Of both. The rest is kept for minions' returns.
 LONGEST_WAIT_SECONDS = 600.0
-LONGEST_CLEAR_WAIT_SECONDS = 10.0  # A minion repeats a sign-in after five.
+LONGEST_CLEAR_WAIT_SECONDS = 10.0  # A minion repeats an authentication after five.
 _PER_TURN = 500
 
 

@@ -4,7 +4,6 @@
     decision    what an authentication amounts to, given the stored keys
     enrolment   stores an offered key as pending, denied, or what `autosign` says
     fleet       the AES key and the session keys, which `rotation` replaces and `keeper` stores
-    eviction    closes the connections of a minion whose key has gone
 
 Of `fleet/` it imports the event bus and presence, and otherwise only the layers below.
 """

@@ -1,4 +1,4 @@
-"""The decision on a sign-in. No I/O."""
+"""The decision on an authentication. No I/O."""
 
 import enum
 from collections.abc import Mapping

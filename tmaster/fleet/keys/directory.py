@@ -43,4 +43,4 @@ class KeyDirectory(Protocol):
     async def delete(self, minion: str, state: KeyState = KeyState.ACCEPTED) -> bool: ...
 
     async def put(self, minion: str, pem: str, state: KeyState = KeyState.ACCEPTED) -> None:
-        """Stores a key that did not come by a sign-in."""
+        """Stores a key that did not come by an authentication."""

@@ -1,4 +1,4 @@
-"""What a sign-in does to the stored keys."""
+"""What an authentication does to the stored keys."""
 
 import enum
 from collections.abc import Mapping

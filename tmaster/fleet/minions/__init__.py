@@ -4,6 +4,7 @@
     cache         keeps memory current with the store, which stock tools also change
     grain_index   all grains, laid out for matching; `fields` holds the parts of pillars and mines that are asked for
     resolver      from a target to the ids that are expected to answer
+    eviction      closes the connections of a minion whose key has gone
 
 Of `fleet/` it imports the event bus and the key directory, and otherwise only the layers below.
 """

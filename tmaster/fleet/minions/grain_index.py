@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import compress
 from operator import is_not
 
-from tmaster.sansio.targeting.limits import Budget
+from tmaster.sansio.targeting.limits import CpuBudget
 from tmaster.sansio.targeting.terms import GlobTerm, RegexTerm, ValueMatch
 
 from .values import NO_ROW, Frozen, Row, column_of, is_plain_key, matching_values, whole_row_matches
@@ -46,10 +46,10 @@ class Snapshot:
                 flags[slot] = 1
         return int.from_bytes(flags)
 
-    def by_id(self, term: GlobTerm | RegexTerm, among: int, budget: Budget) -> int:
+    def by_id(self, term: GlobTerm | RegexTerm, among: int, budget: CpuBudget) -> int:
         return self._keep(among, term.verdicts(self.names(among), budget))
 
-    def by_grains(self, match: ValueMatch, among: int, budget: Budget) -> int:
+    def by_grains(self, match: ValueMatch, among: int, budget: CpuBudget) -> int:
         if match.field is None:
             rows = compress(self.rows, self._flags(among))
             return self._keep(among, (whole_row_matches(row, match, budget) for row in rows))

@@ -8,7 +8,7 @@ from tmaster.config.minions import MinionsConfig
 from tmaster.fleet.keys.directory import KeyDirectory
 from tmaster.runtime.threads import Threads
 from tmaster.sansio.targeting import Target
-from tmaster.sansio.targeting.limits import MAX_CPU_SECONDS, Budget
+from tmaster.sansio.targeting.limits import MAX_CPU_SECONDS, CpuBudget
 from tmaster.sansio.targeting.terms import (
     AddressMatch,
     DataTerm,
@@ -142,13 +142,13 @@ class TargetResolver:
 
 
 def _match_cells(term: DataTerm, cells: Cells, seconds: float) -> tuple[list[str], float]:
-    budget = Budget(seconds)
+    budget = CpuBudget(seconds)
     good = matching_values(cells.values(), term.match, budget)
     return list(compress(cells, map(good.__contains__, cells.values()))), budget.remaining()
 
 
 def _select_minions(tree: Node, fleet: Snapshot, pillar: PillarMatches) -> list[str]:
-    budget = Budget()
+    budget = CpuBudget()
 
     def pick(term: Term, among: int) -> int:
         budget.check()
@@ -167,7 +167,7 @@ def _select_minions(tree: Node, fleet: Snapshot, pillar: PillarMatches) -> list[
 
 def _select_resources(tree: Node, resources: list[Resource]) -> list[str]:
     """As their hosts decide it: a resource has a type, an id and grains, but no glob matches it."""
-    budget = Budget()
+    budget = CpuBudget()
     fleet = Snapshot.of({resource.id: resource.grains for resource in resources})
 
     def pick(term: Term, among: int) -> int:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from tmaster.errors import BadMessage
-from tmaster.sansio.targeting.limits import Budget, TargetTooCostly
+from tmaster.sansio.targeting.limits import CpuBudget, TargetTooCostly
 from tmaster.sansio.targeting.nested import spellings
 from tmaster.sansio.targeting.terms import ValueMatch
 from tmaster.sansio.wire.codec import unpack
@@ -81,7 +81,7 @@ def column_of(rows: Iterable[Row], field: str) -> list[Frozen | None]:
     return [next((values[keys.index(key)] for key in wanted if key in keys), None) for keys, values in rows]
 
 
-def matching_values(values: Iterable[Frozen | None], match: ValueMatch, budget: Budget) -> set[Frozen | None]:
+def matching_values(values: Iterable[Frozen | None], match: ValueMatch, budget: CpuBudget) -> set[Frozen | None]:
     """Tests each distinct value once."""
     distinct = [value for value in dict.fromkeys(values) if value is not None]
     test = match.test
@@ -99,12 +99,12 @@ def matching_values(values: Iterable[Frozen | None], match: ValueMatch, budget: 
     return good
 
 
-def whole_row_matches(row: Row, match: ValueMatch, budget: Budget) -> object:
+def whole_row_matches(row: Row, match: ValueMatch, budget: CpuBudget) -> object:
     budget.check()
     return _test_apart(lambda: thaw_row(row), match)
 
 
-def _test_packed(packed: bytes, match: ValueMatch, budget: Budget) -> object:
+def _test_packed(packed: bytes, match: ValueMatch, budget: CpuBudget) -> object:
     if len(packed) > _SHORT_BYTES:
         budget.check()
         return _test_apart(lambda: unpack(packed), match)
@@ -119,6 +119,6 @@ def _test_packed(packed: bytes, match: ValueMatch, budget: Budget) -> object:
 def _test_apart(value: Callable[[], Any], match: ValueMatch) -> object:
     """A value that is too odd to read, or too large to search, does not match. It must not fail the target for all."""
     try:
-        return match.test(value(), Budget(_SECONDS_PER_LARGE_VALUE))
+        return match.test(value(), CpuBudget(_SECONDS_PER_LARGE_VALUE))
     except (RecursionError, BadMessage):
         return False

@@ -22,7 +22,7 @@ class TargetTooCostly(BadTarget, LimitExceeded):
     """The target is past a limit."""
 
 
-class Budget:
+class CpuBudget:
     """What is left of a target's CPU time, for the thread that makes it. A busy machine does not use it up."""
 
     def __init__(self, seconds: float = MAX_CPU_SECONDS) -> None:

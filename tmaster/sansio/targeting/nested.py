@@ -11,7 +11,7 @@ from functools import cached_property
 from itertools import repeat
 from typing import Any, Final
 
-from .limits import MAX_KEY_PARTS, Budget, limit
+from .limits import MAX_KEY_PARTS, CpuBudget, limit
 from .patterns import Glob, Literal, Pattern, Regex, has_wildcard
 
 ABSENT: Final = object()
@@ -64,7 +64,7 @@ class NestedMatch:
     def _rest_pattern(self) -> Pattern:
         return self._pattern(self._rest)
 
-    def test(self, value: Any, budget: Budget) -> object:
+    def test(self, value: Any, budget: CpuBudget) -> object:
         """`value` is what stands under `field`, or all of the data if that is None."""
         if type(value) is str:
             return self._complete and self._rest_pattern(value.lower(), budget)
@@ -75,7 +75,7 @@ class NestedMatch:
         data = value if self.field is None else {self.field: value}
         return self._complete and self._search(data, self._expression, self._delimiter, budget)
 
-    def _search(self, data: Mapping[Any, Any], expression: str, delimiter: str, budget: Budget) -> bool:
+    def _search(self, data: Mapping[Any, Any], expression: str, delimiter: str, budget: CpuBudget) -> bool:
         parts = expression.split(delimiter)
         if len(parts) > 1 and parts[0] == "*" and data and self._in_map(data, expression, budget):
             return True
@@ -87,7 +87,7 @@ class NestedMatch:
                 return True
         return False
 
-    def _in_value(self, value: Any, pattern: str, budget: Budget) -> bool:
+    def _in_value(self, value: Any, pattern: str, budget: CpuBudget) -> bool:
         if isinstance(value, dict):
             return bool(value) and self._in_map(value, pattern, budget)
         if isinstance(value, list | tuple):
@@ -97,7 +97,7 @@ class NestedMatch:
             )
         return self._is(value, pattern, budget)
 
-    def _in_map(self, data: Mapping[Any, Any], pattern: str, budget: Budget) -> bool:
+    def _in_map(self, data: Mapping[Any, Any], pattern: str, budget: CpuBudget) -> bool:
         # From here down Salt knows only the colon, whatever delimiter the target chose.
         budget.check()
         any_key = pattern.startswith("*:")
@@ -110,12 +110,12 @@ class NestedMatch:
             or (any_key and any(self._under_any_key(value, pattern, budget) for value in data.values()))
         )
 
-    def _under_any_key(self, value: Any, pattern: str, budget: Budget) -> bool:
+    def _under_any_key(self, value: Any, pattern: str, budget: CpuBudget) -> bool:
         if isinstance(value, dict):
             return self._in_map(value, pattern, budget)
         return any(self._is(item, pattern, budget) for item in (value if isinstance(value, list) else (value,)))
 
-    def _is(self, value: Any, pattern: str, budget: Budget) -> bool:
+    def _is(self, value: Any, pattern: str, budget: CpuBudget) -> bool:
         budget.check()
         return bool(self._pattern(pattern)(str(value).lower(), budget))
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
 
-from .limits import MAX_PATTERN_CHARACTERS, MAX_REGEX_STEPS, BadTarget, Budget, limit
+from .limits import MAX_PATTERN_CHARACTERS, MAX_REGEX_STEPS, BadTarget, CpuBudget, limit
 
 _QUICK_SECONDS = 0.005
 _QUICK_GLOB_STEPS = 1_000_000  # A glob takes at most the product of its length and the text's.
@@ -18,7 +18,7 @@ _QUICK_GLOB_STEPS = 1_000_000  # A glob takes at most the product of its length 
 # What `re` reads as plain characters and `regex` as syntax of its own: fuzzy matching and POSIX classes.
 _EXTENDED_SYNTAX = re.compile(r"(?s)(\\N\{[^}]*\}|\\.|\{\d*,?\d*\})|(\{|(?<=\[):(?=\^?[\w =:-]*:\]))")
 
-Pattern = Callable[[str, Budget], object]  # The result is true if the text matches.
+Pattern = Callable[[str, CpuBudget], object]  # The result is true if the text matches.
 
 
 def has_wildcard(glob: str) -> bool:
@@ -29,7 +29,7 @@ class Literal:
     def __init__(self, text: str) -> None:
         self._text = text
 
-    def __call__(self, text: str, budget: Budget) -> bool:
+    def __call__(self, text: str, budget: CpuBudget) -> bool:
         return text == self._text
 
 
@@ -48,7 +48,7 @@ class Glob:
     def _timed(self) -> Any:
         return _compile_timed(fnmatch.translate(self._glob))
 
-    def __call__(self, text: str, budget: Budget) -> object:
+    def __call__(self, text: str, budget: CpuBudget) -> object:
         if len(text) <= self._longest_quick_text:
             return self.match_short(text)
         return _match_timed(self._timed, text, budget)
@@ -77,7 +77,7 @@ class Regex:
             raise BadTarget(self.mistake)
         return _compile_timed(_EXTENDED_SYNTAX.sub(lambda found: found[1] or "\\" + found[2], self._pattern))
 
-    def __call__(self, text: str, budget: Budget) -> object:
+    def __call__(self, text: str, budget: CpuBudget) -> object:
         return _match_timed(self._timed, text, budget)
 
 
@@ -100,7 +100,7 @@ def _compile_timed(pattern: str) -> Any:
         raise BadTarget(f"{pattern[:200]!r} is not a regular expression: {error}") from None
 
 
-def _match_timed(compiled: Any, text: str, budget: Budget) -> object:
+def _match_timed(compiled: Any, text: str, budget: CpuBudget) -> object:
     budget.check()
     try:
         return compiled.match(text, None, None, False, False, _QUICK_SECONDS)  # Keywords would double the cost.

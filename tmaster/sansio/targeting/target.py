@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from .compound import TYPED_WORD, data_term, list_term, parse_compound
-from .limits import MAX_LIST_ITEMS, MAX_TARGET_CHARACTERS, MAX_WORDS, BadTarget, Budget, limit
+from .limits import MAX_LIST_ITEMS, MAX_TARGET_CHARACTERS, MAX_WORDS, BadTarget, CpuBudget, limit
 from .nested import ABSENT, entry
 from .nodegroups import OPERATORS, Nodegroups, expand, names_group
 from .terms import (
@@ -123,10 +123,10 @@ def matches(
     grains: Mapping[Any, Any],
     pillar: Mapping[Any, Any],
     nodegroups: Nodegroups,
-    budget: Budget | None = None,
+    budget: CpuBudget | None = None,
 ) -> bool:
     """As that minion would decide, except that a malformed target raises BadTarget where a minion says no."""
-    budget = budget or Budget()
+    budget = budget or CpuBudget()
 
     def holds(term: Term) -> object:
         if isinstance(term, ResourceTerm):

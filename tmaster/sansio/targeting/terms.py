@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import repeat
 from typing import Any, Protocol
 
-from .limits import BadTarget, Budget
+from .limits import BadTarget, CpuBudget
 from .patterns import Glob, Regex, has_wildcard
 
 
@@ -22,7 +22,7 @@ class ValueMatch(Protocol):
     def field(self) -> str | None:
         """The one top-level key that decides the result, or None if any may."""
 
-    def test(self, value: Any, budget: Budget) -> object:
+    def test(self, value: Any, budget: CpuBudget) -> object:
         """`value` is what stands under `field`, or all of the data if that is None."""
 
 
@@ -59,10 +59,10 @@ class GlobTerm:
         self._glob = Glob(glob)
         self.is_everyday = len(glob) <= 100 and glob.count("*") <= 3  # Quick against any id.
 
-    def verdicts(self, ids: Iterable[str], budget: Budget) -> Iterator[object]:
+    def verdicts(self, ids: Iterable[str], budget: CpuBudget) -> Iterator[object]:
         return map(self._glob.match_short, ids) if self.is_everyday else map(self._checked, ids, repeat(budget))
 
-    def _checked(self, name: str, budget: Budget) -> object:
+    def _checked(self, name: str, budget: CpuBudget) -> object:
         budget.check()
         return self._glob(name, budget)
 
@@ -71,7 +71,7 @@ class RegexTerm:
     def __init__(self, pattern: str) -> None:
         self._regex = Regex(pattern)
 
-    def verdicts(self, ids: Iterable[str], budget: Budget) -> Iterator[object]:
+    def verdicts(self, ids: Iterable[str], budget: CpuBudget) -> Iterator[object]:
         if self._regex.mistake:
             raise BadTarget(self._regex.mistake)
         return map(self._regex, ids, repeat(budget))
@@ -93,7 +93,7 @@ class AddressMatch:
         self._family = socket.AF_INET if network.version == 4 else socket.AF_INET6
         self._first, self._last = network.network_address.packed, network.broadcast_address.packed
 
-    def test(self, value: Any, budget: Budget) -> bool:
+    def test(self, value: Any, budget: CpuBudget) -> bool:
         for address in value if isinstance(value, list | tuple) else (value,):
             try:
                 if self._first <= socket.inet_pton(self._family, address.partition("%")[0]) <= self._last:

@@ -13,8 +13,8 @@ from .fields import Load, optional, required
 from .limits import text_length, unpack_untrusted
 from .peer import Peer
 
-BAD_LOAD = pack("bad load")  # The minion signs in and sends again.
-TRY_AGAIN = pack({"error": "The master is busy or could not store this."})  # It sends again without signing in.
+BAD_LOAD = pack("bad load")  # The minion authenticates and sends again.
+TRY_AGAIN = pack({"error": "The master is busy or could not store this."})  # It sends again without authenticating.
 TOK_MESSAGE = b"salt"
 CURRENT_VERSION = 3
 

@@ -196,7 +196,7 @@ class PublishServer(_Server):
 
     def _objection(self, peer: Peer, held: float) -> TmasterError | None:
         if self._config.signed_in_subscribers and not self._addresses.has_signed_in(peer.address):
-            return AuthenticationError("no minion has signed in from there (tmaster.zeromq.signed_in_subscribers)")
+            return AuthenticationError("no minion has authenticated from there (tmaster.zeromq.signed_in_subscribers)")
         if held > MAX_SUBSCRIBER_BYTES:
             return LimitExceeded(f"a subscriber may send {MAX_SUBSCRIBER_BYTES} bytes of subscriptions")
         return None

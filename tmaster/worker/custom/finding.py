@@ -95,7 +95,7 @@ class ModuleFinder:
         return by_name
 
     def _forget_imports(self) -> None:
-        """Site modules import their neighbours and their utils in the ordinary way."""
+        """Custom modules import their neighbours and their utils in the ordinary way."""
         folders = tuple(os.path.join(folder, "") for group in self.folders.values() for folder in group)
         for name, module in list(sys.modules.items()):
             file = getattr(module, "__dict__", {}).get("__file__")

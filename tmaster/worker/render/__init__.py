@@ -1,1 +1,1 @@
-"""What runs in worker processes: templates, pillar compilation and site code. Nothing here imports Twisted."""
+"""What runs in worker processes: templates, pillar compilation and custom modules. Nothing here imports Twisted."""

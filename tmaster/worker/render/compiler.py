@@ -9,6 +9,7 @@ from tmaster.errors import TmasterError
 
 from . import external
 from .errors import RenderError
+from .functions import SaltFunctions
 from .lookup import MISSING
 from .merge import Data, clone
 from .pipeline import foreign_renderer
@@ -65,7 +66,7 @@ class Compiler:
     def compile_within(self, env: str, files: Overlay) -> Data:
         """The pillar of another tree with a top file of its own, as a git remote has."""
         subject = dataclasses.replace(self.scope.subject, saltenv=env, override={})
-        scope = RenderScope(self.scope.engine, subject, roots={env: files})
+        scope = RenderScope(self.scope.engine, subject, SaltFunctions, roots={env: files})
         scope.secrets = self.scope.secrets
         return Compiler(scope, self._observe, for_operator=self._for_operator).compile(with_external=False)
 
@@ -102,7 +103,8 @@ class Compiler:
                 continue
             data = None
             for name, arguments in entry.items():  # Of several names in one entry, Salt merges only the last.
-                data = self._run_external(external.ExtPillarCall(self, position, name, clone(arguments), pillar), data)
+                call = external.ExtPillarCall(self.scope, position, name, clone(arguments), pillar, self.compile_within)
+                data = self._run_external(call, data)
             if data:
                 if self._observe and name != "git":
                     self._observe(f"ext_pillar {name}", data, None, None)

@@ -50,7 +50,7 @@ class RenderEngine:
         self._warned: set[str] = set()
 
     def fresh_opts(self) -> dict[str, Any]:
-        """A copy, since templates and site code may change theirs."""
+        """A copy, since templates and custom modules may change theirs."""
         return self.master_opts | clone(self._mutable_opts)
 
     def target(self, expression: Any, kind: Any, delimiter: Any = ":") -> Target:

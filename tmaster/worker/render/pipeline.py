@@ -11,17 +11,15 @@ from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tmaster.errors import TmasterError
 from tmaster.sansio.salt_yaml import YamlError
 
 from .errors import RenderError
+from .scope import RenderScope
 from .sources import SourceFile
 from .templates import Reader
-
-if TYPE_CHECKING:
-    from .scope import RenderScope
 
 _log = logging.getLogger(__name__)
 
@@ -62,7 +60,7 @@ class Rendering(NamedTuple):
     allowed: tuple[Collection[str], Collection[str]] | None = None  # In place of the whitelist and the blacklist.
 
 
-def render(scope: "RenderScope", source: SourceFile, how: Rendering) -> Any:
+def render(scope: RenderScope, source: SourceFile, how: Rendering) -> Any:
     """Raises RenderError."""
     if not source.text or source.text.isspace():
         return {}
@@ -99,7 +97,7 @@ def _text(data: Any, source: SourceFile) -> str:
     return data
 
 
-def _jinja(scope: "RenderScope", data: Any, source: SourceFile, how: Rendering) -> str:
+def _jinja(scope: RenderScope, data: Any, source: SourceFile, how: Rendering) -> str:
     engine, text = scope.engine, _text(data, source)
     options = engine.jinja_sls_options if how.sls else engine.jinja_options
     if not options and not has_jinja(text):
@@ -141,7 +139,7 @@ def _place(path: str, sls: str) -> Mapping[str, str]:
     }
 
 
-def _yaml(scope: "RenderScope", data: Any, source: SourceFile, how: Rendering) -> Any:
+def _yaml(scope: RenderScope, data: Any, source: SourceFile, how: Rendering) -> Any:
     try:
         return scope.engine.yaml.load(_text(data, source)) or {}
     except YamlError as error:
@@ -149,7 +147,7 @@ def _yaml(scope: "RenderScope", data: Any, source: SourceFile, how: Rendering) -
         raise RenderError(error.message + note, error.line, data, source.path) from None
 
 
-def _json(scope: "RenderScope", data: Any, source: SourceFile, how: Rendering) -> Any:
+def _json(scope: RenderScope, data: Any, source: SourceFile, how: Rendering) -> Any:
     text = _text(data, source)
     if text.startswith("#!"):
         text = "\n" + text.partition("\n")[2]
@@ -159,14 +157,14 @@ def _json(scope: "RenderScope", data: Any, source: SourceFile, how: Rendering) -
         raise RenderError(f"not valid JSON: {error.msg}", error.lineno, data, source.path) from None
 
 
-def _gpg(scope: "RenderScope", data: Any, source: SourceFile, how: Rendering) -> Any:
+def _gpg(scope: RenderScope, data: Any, source: SourceFile, how: Rendering) -> Any:
     try:
         return scope.decrypt(data)
     except RenderError as error:
         raise RenderError(error.cause, file=source.path) from None
 
 
-def _python(scope: "RenderScope", data: Any, source: SourceFile, how: Rendering) -> Any:
+def _python(scope: RenderScope, data: Any, source: SourceFile, how: Rendering) -> Any:
     given = {"salt": scope.salt, "grains": scope.grains, "pillar": scope.pillar, "opts": scope.opts, "sls": how.sls}
     given |= {f"__{name}__": value for name, value in given.items()}
     given |= {"saltenv": how.saltenv, "__env__": how.saltenv, **how.variables}
@@ -189,7 +187,7 @@ def _python(scope: "RenderScope", data: Any, source: SourceFile, how: Rendering)
         raise RenderError(f"{type(error).__name__}: {error}", line, source.text, source.path) from None
 
 
-def _python_under_salt(scope: "RenderScope", source: SourceFile, how: Rendering, module: str) -> Any:
+def _python_under_salt(scope: RenderScope, source: SourceFile, how: Rendering, module: str) -> Any:
     cause = f"the file imports {module}, which tmaster's Python lacks"
     renderer = scope.bound(scope.engine.modules.helper.proxy("renderer", "py.render", cause))
     try:
@@ -216,19 +214,19 @@ def _compiled(source: SourceFile) -> Any:
     return compile(source.text, source.path, "exec")
 
 
-Stage = Callable[["RenderScope", Any, SourceFile, Rendering], Any]
+Stage = Callable[[RenderScope, Any, SourceFile, Rendering], Any]
 
 RENDERERS: Mapping[str, Stage] = {"gpg": _gpg, "jinja": _jinja, "json": _json, "py": _python, "yaml": _yaml}
 
 
-def _find(scope: "RenderScope", name: str, arguments: str) -> Stage | None:
+def _find(scope: RenderScope, name: str, arguments: str) -> Stage | None:
     if name in RENDERERS:
         return RENDERERS[name]
     foreign = foreign_renderer(scope, name)
     if foreign is None:
         return None
 
-    def stage(scope: "RenderScope", data: Any, source: SourceFile, how: Rendering) -> Any:
+    def stage(scope: RenderScope, data: Any, source: SourceFile, how: Rendering) -> Any:
         options = {"tmplpath": source.path, **how.variables} | ({"argline": arguments} if arguments else {})
         try:
             return foreign(data, how.saltenv, how.sls, **options)
@@ -240,7 +238,7 @@ def _find(scope: "RenderScope", name: str, arguments: str) -> Stage | None:
     return stage
 
 
-def foreign_renderer(scope: "RenderScope", name: str) -> Callable[..., Any] | None:
+def foreign_renderer(scope: RenderScope, name: str) -> Callable[..., Any] | None:
     """The site's own, or Salt's."""
     modules = scope.engine.modules
     with scope.dunders():

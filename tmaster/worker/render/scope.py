@@ -9,11 +9,9 @@ from tmaster.sansio.targeting import BadTarget, matches
 from tmaster.storage.files.disk import expand_roots
 from tmaster.worker.custom.modules import ModuleScope
 
-from . import pipeline
 from .engine import RenderEngine
-from .functions import SaltFunctions
 from .settings import Subject
-from .sources import Folder, Overlay, SourceFile, stays_inside
+from .sources import Folder, Overlay, stays_inside
 
 _NOWHERE = Overlay(())
 
@@ -23,6 +21,7 @@ class RenderScope:
         self,
         engine: RenderEngine,
         subject: Subject,
+        functions: Callable[["RenderScope"], Mapping[str, Callable[..., Any]]],
         *,
         roots: Mapping[str, Overlay] | None = None,
         opts: dict[str, Any] | None = None,
@@ -32,7 +31,7 @@ class RenderScope:
         self.grains = subject.grains
         self.pillar: dict[Any, Any] = {}
         self.secrets: set[Any] = set()  # What was decrypted or fetched from a secret store.
-        self.salt = SaltFunctions(self)
+        self.salt = functions(self)
         self.folders = _folders(engine.config.pillar_roots, subject)
         self.roots = roots or {
             env: Overlay([Folder(engine.disk, folder) for folder in folders]) for env, folders in self.folders.items()
@@ -55,9 +54,6 @@ class RenderScope:
 
     def files(self, env: str) -> Overlay:
         return self.roots.get(env, _NOWHERE)
-
-    def render(self, source: SourceFile, how: pipeline.Rendering) -> Any:
-        return pipeline.render(self, source, how)
 
     def matches(
         self, expression: Any, kind: Any, delimiter: Any = ":", minion_id: str = "", by_pillar: bool = True
@@ -96,7 +92,7 @@ class RenderScope:
         return self.engine.modules.scope(opts=self.opts, salt=self.salt, grains=self.grains, pillar=self.pillar)
 
     def dunders(self) -> AbstractContextManager[Any]:
-        """Site code that runs inside sees this minion."""
+        """A custom module that runs inside sees this minion."""
         return self.engine.modules.entered(self._module_scope)
 
     def bound(self, function: Callable[..., Any]) -> Callable[..., Any]:

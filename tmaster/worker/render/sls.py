@@ -14,7 +14,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from .errors import RenderError
-from .pipeline import Rendering
+from .pipeline import Rendering, render
 from .places import mistake
 from .scope import RenderScope
 from .sources import SourceFile
@@ -54,7 +54,7 @@ class SlsFiles:
                 return Rendered(None, self._missing(sls), [])
             if depth > MAX_INCLUDE_DEPTH:
                 raise RenderError(f"includes are nested more than {MAX_INCLUDE_DEPTH} deep", file=source.path)
-            data = self._scope.render(source, Rendering(self._files.read, self._env, sls, defaults))
+            data = render(self._scope, source, Rendering(self._files.read, self._env, sls, defaults))
         except RenderError as error:
             self._done[sls] = Part(error.file, None)
             return Rendered(None, [self._report(f"Rendering SLS '{sls}'", error)], [])

@@ -9,7 +9,7 @@ from tmaster.config.schema import suggestion
 from tmaster.sansio.targeting import KINDS
 
 from .errors import RenderError
-from .pipeline import Rendering
+from .pipeline import Rendering, render
 from .places import mistake
 from .scope import RenderScope
 from .sources import SourceFile
@@ -124,7 +124,7 @@ def _top_files(scope: RenderScope, errors: list[str], report: Report) -> list[tu
 
 
 def _render(scope: RenderScope, source: SourceFile, env: str) -> dict[Any, Any]:
-    return as_top(source, scope.render(source, Rendering(scope.files(env).read, env)))
+    return as_top(source, render(scope, source, Rendering(scope.files(env).read, env)))
 
 
 def as_top(source: SourceFile, content: Any) -> dict[Any, Any]:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tmaster.errors import TmasterError
 from tmaster.sansio.wire.codec import pack, unpack
@@ -11,9 +11,6 @@ from tmaster.worker.custom.helper import RaisedInSalt, is_salts, repeat_changes
 
 from ..scope import RenderScope
 from . import commands, file_tree, git, stack
-
-if TYPE_CHECKING:
-    from ..compiler import Compiler
 
 # Salt or a common extension has these. Skipped for want of Salt, the pillar would lack data and look whole.
 _ONLY_IN_SALT = frozenset(
@@ -67,11 +64,12 @@ class NotRun(TmasterError):
 
 
 class ExtPillarCall(NamedTuple):
-    compiler: "Compiler"
+    scope: RenderScope
     position: int  # In the `ext_pillar` list.
     name: str
     arguments: Any
     pillar: dict[Any, Any]  # So far.
+    compile_within: git.CompileWithin
 
 
 def _nodegroups(scope: RenderScope, pillar: Any, pillar_name: str | None = None) -> dict[str, list[str]]:
@@ -104,7 +102,7 @@ def entries(scope: RenderScope) -> list[Mapping[str, Any]]:
 
 
 def run(call: ExtPillarCall) -> Any:
-    scope, name, arguments = call.compiler.scope, call.name, call.arguments
+    scope, name, arguments = call.scope, call.name, call.arguments
     engine, subject = scope.engine, scope.subject
     kwargs = arguments if isinstance(arguments, dict) else {}
     args = arguments if isinstance(arguments, list) else [] if arguments is kwargs else [arguments]
@@ -117,7 +115,7 @@ def run(call: ExtPillarCall) -> Any:
     with engine.modules.bind(opts=scope.external_opts, salt=scope.salt, grains=scope.grains, pillar=scope.pillar):
         custom = engine.modules.ext_pillar(name)
         if custom is None and name == "git":
-            return git.git_pillar(call.compiler, call.position)
+            return git.git_pillar(scope, call.position, call.compile_within)
         if custom is None and name in _NATIVE:
             return _NATIVE[name](scope, call.pillar, *args, **kwargs)
         function = custom or engine.modules.helper.proxy("pillar", f"{name}.ext_pillar")

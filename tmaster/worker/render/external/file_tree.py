@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ..merge import update
-from ..pipeline import Rendering
+from ..pipeline import Rendering, render
 from ..scope import RenderScope
 from ..sources import decode
 
@@ -33,7 +33,7 @@ def file_tree(
             return content
         allowed = (renderer_whitelist or (), renderer_blacklist or ())
         how = Rendering(scope.files("base").read, default=render_default or "", allowed=allowed)
-        return scope.render(decode(path, content), how)
+        return render(scope, decode(path, content), how)
 
     data: dict[str, Any] = {}
     for root in _roots(scope, root_dir):

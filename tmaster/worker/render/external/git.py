@@ -1,18 +1,18 @@
 """Pillar from git remotes, read from the fixed trees that the master names."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from tmaster.errors import TmasterError
 from tmaster.runtime.cache import SizedCache
 
 from ..engine import RenderEngine
+from ..scope import RenderScope
 from ..sources import Overlay, SourceFile, Tree, decode, sls_name
 
-if TYPE_CHECKING:
-    from ..compiler import Compiler
-
 TREE_CACHE_BYTES = 1 << 20
+
+CompileWithin = Callable[[str, Overlay], dict[Any, Any]]  # The pillar of a tree with a top file of its own.
 
 
 class GitTree:
@@ -40,9 +40,9 @@ class GitTree:
         return [name for name in self._names if name.startswith(prefix)]
 
 
-def git_pillar(compiler: "Compiler", position: int) -> dict[Any, Any]:
+def git_pillar(scope: RenderScope, position: int, compile_within: CompileWithin) -> dict[Any, Any]:
     """Each remote without a mount point has its own top file, and may include from the others of its environment."""
-    engine, subject = compiler.scope.engine, compiler.scope.subject
+    engine, subject = scope.engine, scope.subject
     if position >= len(engine.config.ext_pillar):
         raise TmasterError("git remotes cannot be named on demand")
     # The saltenv picks the branch of an `__env__` remote, whose `env` may then file it under a permitted name.
@@ -55,7 +55,7 @@ def git_pillar(compiler: "Compiler", position: int) -> dict[Any, Any]:
         if not mountpoint:
             others = [other for other in rows if other != row and other[0] == env and engine.settings.git_includes]
             files = Overlay([_tree(engine, each) for each in (row, *others)])
-            pillar = engine.merger.merge(pillar, compiler.compile_within(env, files))
+            pillar = engine.merger.merge(pillar, compile_within(env, files))
     return pillar
 
 

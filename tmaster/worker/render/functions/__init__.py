@@ -1,4 +1,4 @@
-"""`salt[...]` for templates and site code. A site's own module comes first, then ours, then an installed Salt's.
+"""`salt[...]` for templates and custom modules. A site's own module comes first, then ours, then an installed Salt's.
 
 Templates pass arguments by Salt's names, so those are kept.
 """
@@ -6,13 +6,11 @@ Templates pass arguments by Salt's names, so those are kept.
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MethodType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..errors import LeftToSalt
+from ..scope import RenderScope
 from . import data, host, matching, network, rendering
-
-if TYPE_CHECKING:
-    from ..scope import RenderScope
 
 Function = Callable[..., Any]
 
@@ -32,7 +30,7 @@ FUNCTIONS = tuple(sorted({**PLAIN, **SCOPED}))
 class SaltFunctions(Mapping[str, Function]):
     """Answers to both `salt['a.b']` and `salt.a.b`. Without Salt, an unknown function fails only when called."""
 
-    def __init__(self, scope: "RenderScope") -> None:
+    def __init__(self, scope: RenderScope) -> None:
         self._scope = scope
         self._found: dict[str, Function | None] = {}
 

@@ -8,7 +8,7 @@ import json
 from collections.abc import Callable
 from functools import reduce
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tmaster.config import sdb
 from tmaster.errors import TmasterError
@@ -16,21 +16,19 @@ from tmaster.errors import TmasterError
 from ..filters import text
 from ..lookup import MISSING, filter_by, traverse
 from ..merge import clone, merge, update
-
-if TYPE_CHECKING:
-    from ..scope import RenderScope
+from ..scope import RenderScope
 
 
-def _grains_get(scope: "RenderScope", key: Any, default: Any = "", delimiter: str = ":", ordered: bool = True) -> Any:
+def _grains_get(scope: RenderScope, key: Any, default: Any = "", delimiter: str = ":", ordered: bool = True) -> Any:
     return traverse(scope.grains if ordered else json.loads(json.dumps(scope.grains)), key, default, delimiter)
 
 
-def _grains_item(scope: "RenderScope", *keys: Any, default: Any = "", delimiter: str = ":") -> dict[Any, Any]:
+def _grains_item(scope: RenderScope, *keys: Any, default: Any = "", delimiter: str = ":") -> dict[Any, Any]:
     return {key: traverse(scope.grains, key, default, delimiter) for key in keys}
 
 
 def _grains_filter_by(
-    scope: "RenderScope",
+    scope: RenderScope,
     lookup_dict: Any,
     grain: str = "os_family",
     merge: Any = None,
@@ -41,13 +39,13 @@ def _grains_filter_by(
 
 
 def _pillar_filter_by(
-    scope: "RenderScope", lookup_dict: Any, pillar: str, merge: Any = None, default: Any = "default", base: Any = None
+    scope: RenderScope, lookup_dict: Any, pillar: str, merge: Any = None, default: Any = "default", base: Any = None
 ) -> Any:
     return filter_by(lookup_dict, traverse(scope.pillar, pillar, []), merge, default, base)
 
 
 def _pillar_get(
-    scope: "RenderScope",
+    scope: RenderScope,
     key: Any,
     default: Any = MISSING,
     merge: bool = False,
@@ -71,26 +69,26 @@ def _pillar_get(
 
 
 def _pillar_item(
-    scope: "RenderScope", *keys: Any, default: Any = None, delimiter: str | None = None, unmask: bool | None = None
+    scope: RenderScope, *keys: Any, default: Any = None, delimiter: str | None = None, unmask: bool | None = None
 ) -> dict[Any, Any]:
     return {key: traverse(scope.pillar, key, "" if default is None else default, delimiter or ":") for key in keys}
 
 
-def _pillar_keys(scope: "RenderScope", key: Any, delimiter: str = ":", unmask: bool | None = None) -> list[Any]:
+def _pillar_keys(scope: RenderScope, key: Any, delimiter: str = ":", unmask: bool | None = None) -> list[Any]:
     value = traverse(scope.pillar, key, None, delimiter)
     if not isinstance(value, dict):
         raise TmasterError(f"the pillar has no map at {key!r}")
     return list(value)
 
 
-def _config_tables(scope: "RenderScope", opts: bool, grains: bool, pillar: bool, master: bool) -> list[Any]:
+def _config_tables(scope: RenderScope, opts: bool, grains: bool, pillar: bool, master: bool) -> list[Any]:
     """The strongest first. Each flag leaves one out."""
     tables = (scope.opts, scope.grains, scope.pillar, scope.pillar.get("master", {}))
     return [table for table, omitted in zip(tables, (opts, grains, pillar, master), strict=True) if not omitted]
 
 
 def _config_get(
-    scope: "RenderScope",
+    scope: RenderScope,
     key: Any,
     default: Any = "",
     delimiter: str = ":",
@@ -114,7 +112,7 @@ def _config_get(
 
 
 def _config_option(
-    scope: "RenderScope",
+    scope: RenderScope,
     value: str,
     default: Any = None,
     omit_opts: bool = False,
@@ -131,7 +129,7 @@ def _config_option(
     return next((table[value] for table in tables if value in table), "" if default is None else default)
 
 
-def _sdb_get(scope: "RenderScope", uri: Any, strict: bool = False) -> Any:
+def _sdb_get(scope: RenderScope, uri: Any, strict: bool = False) -> Any:
     is_address = isinstance(uri, str) and uri.startswith("sdb://")
     name, _, key = uri.removeprefix("sdb://").partition("/") if is_address else ("", "", "")
     profile = scope.engine.master_opts.get(name)

@@ -14,14 +14,12 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tmaster.errors import TmasterError
 
 from ..errors import LeftToSalt
-
-if TYPE_CHECKING:
-    from ..scope import RenderScope
+from ..scope import RenderScope
 
 _log = logging.getLogger(__name__)
 
@@ -30,7 +28,7 @@ _PLAIN_LOCALE = {f"LC_{name}": "C" for name in ("CTYPE", "NUMERIC", "TIME", "COL
 
 
 def run_command(
-    scope: "RenderScope",
+    scope: RenderScope,
     cmd: Any,
     cwd: str | None = None,
     stdin: str | None = None,

@@ -4,15 +4,13 @@ In all three a target on pillar data matches nothing here, even where a top file
 """
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..merge import clone, update
-
-if TYPE_CHECKING:
-    from ..scope import RenderScope
+from ..scope import RenderScope
 
 
-def _matches(scope: "RenderScope", target: Any, kind: str, minion_id: Any) -> bool:
+def _matches(scope: RenderScope, target: Any, kind: str, minion_id: Any) -> bool:
     return scope.matches(target, kind.rstrip("_"), minion_id=str(minion_id or ""), by_pillar=False)
 
 
@@ -25,7 +23,7 @@ def _by_data(kind: str) -> Callable[..., bool]:
 
 
 def _filter_by(
-    scope: "RenderScope",
+    scope: RenderScope,
     lookup: Any,
     tgt_type: str = "compound",
     minion_id: Any = None,
@@ -39,15 +37,13 @@ def _filter_by(
     return lookup.get(default)
 
 
-def _search_by(
-    scope: "RenderScope", lookup: Any, tgt_type: str = "compound", minion_id: Any = None
-) -> list[Any] | None:
+def _search_by(scope: RenderScope, lookup: Any, tgt_type: str = "compound", minion_id: Any = None) -> list[Any] | None:
     found = [key for key, targets in lookup.items() for tgt in targets if _matches(scope, tgt, tgt_type, minion_id)]
     return found or None
 
 
 def _ifelse(
-    scope: "RenderScope",
+    scope: RenderScope,
     *args: Any,
     tgt_type: str = "compound",
     minion_id: Any = None,

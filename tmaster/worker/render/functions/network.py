@@ -10,14 +10,12 @@ import sys
 import urllib.parse
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tmaster.errors import LimitExceeded, TmasterError
 
 from ..filters.network import select_addresses
-
-if TYPE_CHECKING:
-    from ..scope import RenderScope
+from ..scope import RenderScope
 
 HTTP_TIMEOUT_SECONDS = 20
 ROUTES = {"inet": Path("/proc/net/route"), "inet6": Path("/proc/net/ipv6_route")}
@@ -87,7 +85,7 @@ def _proxies(opts: Mapping[str, Any], host: str | None) -> dict[str, str] | None
 
 
 def fetch(
-    scope: "RenderScope",
+    scope: RenderScope,
     url: str,
     method: str = "GET",
     body: bytes | None = None,
@@ -135,7 +133,7 @@ def fetch(
 
 
 def _http_query(
-    scope: "RenderScope",
+    scope: RenderScope,
     url: str,
     *,
     method: str = "GET",
@@ -183,7 +181,7 @@ def _http_query(
     )
 
 
-def _decoded(scope: "RenderScope", answer: str, kind: str, headers: dict[str, str]) -> dict[str, Any]:
+def _decoded(scope: RenderScope, answer: str, kind: str, headers: dict[str, str]) -> dict[str, Any]:
     if kind == "auto":
         declared = next((value for name, value in headers.items() if name.lower() == "content-type"), "json")
         kind = next((name for name in ("xml", "json", "yaml") if name in declared), "plain")

@@ -4,23 +4,21 @@ import hashlib
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tmaster.errors import TmasterError
 from tmaster.sansio.arguments import listed, parse_arguments
 from tmaster.storage.files.disk import make_folder, write_atomically
 
 from ..errors import LeftToSalt
-from ..pipeline import Rendering
+from ..pipeline import Rendering, render
+from ..scope import RenderScope
 from ..sources import SourceFile, decode, stays_inside
 from ..templates import Reader
 from .network import fetch
 
-if TYPE_CHECKING:
-    from ..scope import RenderScope
 
-
-def served(scope: "RenderScope", env: str) -> Reader:
+def served(scope: RenderScope, env: str) -> Reader:
     """Reads from the file server, where states live."""
 
     def read(name: str) -> SourceFile | None:
@@ -30,7 +28,7 @@ def served(scope: "RenderScope", env: str) -> Reader:
     return read
 
 
-def _content(scope: "RenderScope", url: str, saltenv: str | None) -> bytes | None:
+def _content(scope: RenderScope, url: str, saltenv: str | None) -> bytes | None:
     if url.startswith("salt://"):
         asked = {"url": url.removeprefix("salt://").lstrip("/"), "env": saltenv or scope.subject.saltenv or "base"}
         content: bytes | None = scope.engine.ask("file", asked)
@@ -44,7 +42,7 @@ def _content(scope: "RenderScope", url: str, saltenv: str | None) -> bytes | Non
 
 
 def _get_url(
-    scope: "RenderScope", path: str, dest: str | None = "", saltenv: str | None = None, makedirs: bool = False
+    scope: RenderScope, path: str, dest: str | None = "", saltenv: str | None = None, makedirs: bool = False
 ) -> Any:
     """The content if `dest` is None, and otherwise the path of a copy."""
     if dest and (dest.endswith("/") or os.path.isdir(dest)):
@@ -63,13 +61,13 @@ def _get_url(
     return dest
 
 
-def _get_file_str(scope: "RenderScope", path: str, saltenv: str | None = None) -> Any:
+def _get_file_str(scope: RenderScope, path: str, saltenv: str | None = None) -> Any:
     is_absent = path.startswith(("/", "file://")) and not os.path.isfile(path.removeprefix("file://"))
     return False if is_absent else _get_url(scope, path, None, saltenv)
 
 
 def _renderer(
-    scope: "RenderScope",
+    scope: RenderScope,
     path: str | None = None,
     string: str | None = None,
     default_renderer: str = "jinja|yaml",
@@ -85,16 +83,16 @@ def _renderer(
     if content is None:
         return {}
     how = Rendering(served(scope, saltenv), saltenv, sls, variables | (context or {}), default_renderer)
-    return scope.render(decode(path or "<string>", content), how)
+    return render(scope, decode(path or "<string>", content), how)
 
 
-def _pillar_file_exists(scope: "RenderScope", path: str, saltenv: str | None = None) -> bool:
+def _pillar_file_exists(scope: RenderScope, path: str, saltenv: str | None = None) -> bool:
     trees = [tree for env, files in scope.roots.items() if saltenv in (None, env) for tree in files.trees]
     return stays_inside(path) and any(tree.has(path) for tree in trees)
 
 
 def _runner(
-    scope: "RenderScope",
+    scope: RenderScope,
     name: str,
     arg: Any = None,
     kwarg: Any = None,

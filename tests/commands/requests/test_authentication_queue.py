@@ -2,8 +2,8 @@ from twisted.internet.defer import Deferred
 from twisted.internet.task import Clock
 from twisted.trial.unittest import SynchronousTestCase
 
+from tmaster.commands.requests.authentication_queue import LONGEST_WAIT_SECONDS, MAX_EARLY_TURNS, AuthenticationQueue
 from tmaster.commands.requests.replays import REMEMBERED, ReplayGuard
-from tmaster.commands.requests.sign_in_queue import LONGEST_WAIT_SECONDS, MAX_EARLY_TURNS, SignInQueue
 from tmaster.runtime.metrics import Metrics
 from tmaster.sansio.wire.peer import Peer
 
@@ -11,7 +11,7 @@ from tmaster.sansio.wire.peer import Peer
 class QueueTests(SynchronousTestCase):
     def setUp(self):
         self.clock, self.started = Clock(), {}
-        self.queue = SignInQueue(self.clock, limit=3, width=1, metrics=Metrics())
+        self.queue = AuthenticationQueue(self.clock, limit=3, width=1, metrics=Metrics())
         self.submit("running")
 
     def submit(self, name, peer=None, accepted=True, minion=None):
@@ -54,7 +54,7 @@ class QueueTests(SynchronousTestCase):
         self.assertEqual(list(self.started), ["running", "member"])
 
     def test_one_known_public_key_cannot_fill_the_lane_of_the_accepted(self):
-        self.queue = SignInQueue(self.clock, limit=20, width=1, metrics=Metrics())
+        self.queue = AuthenticationQueue(self.clock, limit=20, width=1, metrics=Metrics())
         self.submit("first")
         for number in range(30):
             self.submit(f"forged {number}", minion="known")

@@ -16,7 +16,7 @@ _MAX_GRAINS_BYTES = 8192
 
 
 @dataclass(frozen=True, slots=True)
-class SignIn:
+class AuthRequest:
     """Equal to a repeat of itself. Every field is short, since many of these wait at once."""
 
     version: int
@@ -34,7 +34,7 @@ class SignIn:
         return grains
 
     @classmethod
-    def parse(cls, envelope: Clear) -> "SignIn":
+    def parse(cls, envelope: Clear) -> "AuthRequest":
         load = envelope.load
         minion, grains = load.get("id"), optional(load, "autosign_grains", dict, {})
         request = cls(
@@ -49,7 +49,9 @@ class SignIn:
         )
         size = len(request.minion) + len(request.pub) + len(request.nonce) + len(request.token)
         if size > _MAX_FIELD_BYTES or len(request.packed_grains) > _MAX_GRAINS_BYTES:
-            raise BadMessage(f"a sign-in has at most {_MAX_FIELD_BYTES} bytes, and as much again of autosign_grains")
+            raise BadMessage(
+                f"an authentication has at most {_MAX_FIELD_BYTES} bytes, and as much again of autosign_grains"
+            )
         return request
 
 
@@ -68,14 +70,14 @@ def unsigned_refusal(reason: str) -> bytes:
     return pack({"enc": "clear", "load": {"ret": reason}})
 
 
-def refusal(master: PrivateKey, request: SignIn, result: bool | str) -> bytes:
+def refusal(master: PrivateKey, request: AuthRequest, result: bool | str) -> bytes:
     """True is "wait", False is "give up", and "full" is "no room". It signs, so call it in a thread."""
     if request.version < 2:
         return pack({"enc": "clear", "load": {"ret": result}})
     return _signed(master, request, {"ret": result})
 
 
-def acceptance(master: PrivateKey, request: SignIn, key: PublicKey, grant: Grant) -> bytes:
+def acceptance(master: PrivateKey, request: AuthRequest, key: PublicKey, grant: Grant) -> bytes:
     """It decrypts and signs, so call it in a thread."""
     secrets = {"aes": grant.publish_key.encode(), "session": grant.session_key.encode()}
     if token := _token(master, request):
@@ -92,7 +94,7 @@ def acceptance(master: PrivateKey, request: SignIn, key: PublicKey, grant: Grant
     return _signed(master, request, body) if request.version >= 2 else pack(body)
 
 
-def _token(master: PrivateKey, request: SignIn) -> bytes:
+def _token(master: PrivateKey, request: AuthRequest) -> bytes:
     """A token for another master's key is left out, as Salt does. The minion then judges our key for itself."""
     try:
         return master.decrypt(request.enc_algo, request.token) if request.token else b""
@@ -100,6 +102,6 @@ def _token(master: PrivateKey, request: SignIn) -> bytes:
         return b""
 
 
-def _signed(master: PrivateKey, request: SignIn, body: dict[str, object]) -> bytes:
+def _signed(master: PrivateKey, request: AuthRequest, body: dict[str, object]) -> bytes:
     load = pack({**body, "nonce": request.nonce})
     return pack({"enc": "clear", "load": load, "sig": master.sign(request.sig_algo, load)})

@@ -21,21 +21,21 @@ from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import SingleFlight
 from tmaster.sansio.crypto.rsa import ENCRYPTIONS, SIGNINGS, BadKey, PublicKey
+from tmaster.sansio.wire.authentication import AuthRequest, Grant, acceptance, refusal, unsigned_refusal
 from tmaster.sansio.wire.envelope import Clear
 from tmaster.sansio.wire.names import is_minion_id
 from tmaster.sansio.wire.peer import Peer
-from tmaster.sansio.wire.sign_in import Grant, SignIn, acceptance, refusal, unsigned_refusal
 from tmaster.storage.files.master_keys import MasterKeys
 
-from .sign_in_queue import SignInQueue
+from .authentication_queue import AuthenticationQueue
 
 KEPT_ANSWERS = 512  # For a repeat that crosses its answer on the way.
-SEAT_SECONDS = 30.0  # Under `max_minions`, how long a sign-in keeps a place for the connection that follows.
+SEAT_SECONDS = 30.0  # Under `max_minions`, how long an authentication keeps a place for the connection that follows.
 
 _RESULTS: dict[AuthAct, bool | str] = {AuthAct.PEND: True, AuthAct.FULL: "full"}
 
 
-class SignIns(Service):
+class Authentications(Service):
     name = "authentications"
 
     def __init__(
@@ -46,7 +46,7 @@ class SignIns(Service):
         enrolment: Enrolment,
         fleet: FleetKeys,
         presence: Presence,
-        queue: SignInQueue,
+        queue: AuthenticationQueue,
         on_grant: Callable[[str], object],
         crypto: Lanes,
         events: EventBus,
@@ -63,8 +63,8 @@ class SignIns(Service):
         self._crypto = crypto
         self._events = events
         self._log = ThrottledLog(clock, Logger())
-        self._answers: OrderedDict[tuple[SignIn, Grant], bytes] = OrderedDict()
-        self._signature = ("", b"")  # A publish key, and the master's signature of it.
+        self._answers: OrderedDict[tuple[AuthRequest, Grant], bytes] = OrderedDict()
+        self._signature = ("", b"")  # An AES key, and the master's signature of it.
         self._signing: SingleFlight[str, bytes] = SingleFlight()
         self._seats: dict[str, float] = {}
         self._count = metrics.counter("sign_ins_total", "Sign-ins that were answered.", "outcome")
@@ -77,7 +77,7 @@ class SignIns(Service):
         await self._crypto.when_idle()
 
     async def answer(self, peer: Peer, envelope: Clear) -> bytes | None:
-        request = SignIn.parse(envelope)
+        request = AuthRequest.parse(envelope)
         envelope.load.clear()  # Whatever else it holds would be kept for as long as the request waits.
         if request.enc_algo not in ENCRYPTIONS:
             return unsigned_refusal("bad enc algo")
@@ -89,7 +89,7 @@ class SignIns(Service):
         decide = partial(self._decide, peer, request, key, accepted)
         return await self._queue.submit(turn, peer, decide, accepted_as=request.minion if accepted else None)
 
-    def _usable_key(self, peer: Peer, request: SignIn) -> PublicKey | None:
+    def _usable_key(self, peer: Peer, request: AuthRequest) -> PublicKey | None:
         try:
             if not is_minion_id(request.minion):
                 raise BadKey("the id is not valid")
@@ -101,7 +101,7 @@ class SignIns(Service):
             self._log.warn("{minion!r} at {address} is refused: {why}", minion=minion, address=peer.address, why=error)
             return None
 
-    async def _decide(self, peer: Peer, request: SignIn, key: PublicKey | None, was_accepted: bool) -> bytes:
+    async def _decide(self, peer: Peer, request: AuthRequest, key: PublicKey | None, was_accepted: bool) -> bytes:
         if key is None:
             self._count.inc("invalid")
             return await self._crypto.run(refusal, self._master_keys().key, request, False)
@@ -125,8 +125,8 @@ class SignIns(Service):
             if (answer := await self._grant(peer, request, key)) is not None:
                 return answer
 
-    async def _grant(self, peer: Peer, request: SignIn, key: PublicKey) -> bytes | None:
-        """None if the key went, or the publish key changed, while the answer was being made."""
+    async def _grant(self, peer: Peer, request: AuthRequest, key: PublicKey) -> bytes | None:
+        """None if the key went, or the AES key changed, while the answer was being made."""
         master, publish_key = self._master_keys(), self._fleet.current.key
         session = self._fleet.session(request.minion, key, wall_time(self._clock))
         grant = Grant(
@@ -169,7 +169,7 @@ class SignIns(Service):
             self._seats = {id: since for id, since in self._seats.items() if now - since < SEAT_SECONDS}
         return len(connected) + len(self._seats) >= self._config.max_minions
 
-    def _announce(self, request: SignIn, outcome: AuthAct) -> None:
+    def _announce(self, request: AuthRequest, outcome: AuthAct) -> None:
         self._count.inc(outcome.value)
         if outcome is AuthAct.FULL:
             self._log.warn("{minion!r} has to wait: max_minions is reached", minion=request.minion)

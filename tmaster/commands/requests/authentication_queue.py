@@ -29,7 +29,7 @@ class _Turn:
     waiters: list[tuple[Peer, Deferred[bytes | None]]] = field(default_factory=list)
 
 
-class SignInQueue:
+class AuthenticationQueue:
     def __init__(self, clock: IReactorTime, limit: int, width: int, metrics: Metrics) -> None:
         self._clock = clock
         self._limit = limit

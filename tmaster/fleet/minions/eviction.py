@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from twisted.application.service import Service
 from twisted.internet.interfaces import IReactorTime
 
-from tmaster.fleet.minions.presence import Presence
+from tmaster.fleet.keys.directory import Change, KeyChange, KeyDirectory
 from tmaster.runtime.timer import Debouncer
 from tmaster.sansio.wire.peer import Outlet, Peer
 
-from .directory import Change, KeyChange, KeyDirectory
+from .presence import Presence
 
 # Its requests are refused already. The pause lets the answer to `revoke_auth` out, which a minion awaits for minutes.
 PAUSE_SECONDS = 0.5
