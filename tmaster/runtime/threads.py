@@ -1,14 +1,14 @@
 """Blocking work, away from the reactor."""
 
 from collections.abc import Callable
-from queue import SimpleQueue
+from functools import partial
 from threading import Thread
 from typing import Any, ParamSpec, Protocol, TypeVar
 
 from twisted.application.service import Service
 from twisted.internet.defer import Deferred, execute, fail
 from twisted.internet.interfaces import IReactorFromThreads
-from twisted.python.failure import Failure
+from twisted.python.threadpool import ThreadPool
 
 from tmaster.errors import LimitExceeded
 
@@ -18,8 +18,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_WAITING_CALLS = 50_000
-
-_Call = tuple[Deferred[Any], Callable[..., Any], tuple[Any, ...], dict[str, Any]]
 
 
 class Threads(Protocol):
@@ -34,26 +32,26 @@ class InlineThreads:
 
 
 class ThreadPoolService(Service):
-    """Starts threads as they are needed. Twisted's own pool has no bound, and joins its threads on the reactor."""
+    """Twisted's pool, with a bound on its queue, and a stop that waits for the calls without holding the reactor."""
 
     def __init__(self, reactor: IReactorFromThreads, name: str, size: int) -> None:
         self.setName(f"threads-{name}")
         self._reactor = reactor
         self._size = size
-        self._threads = 0
-        self._calls: SimpleQueue[_Call | None] = SimpleQueue()
+        self._pool: ThreadPool | None = None  # Made on demand: a store may be read before the start.
         self._drained = Waiters()
         self.unfinished = 0
 
     def run(self, function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Deferred[T]:
         if self.unfinished >= MAX_WAITING_CALLS:
             return fail(LimitExceeded(f"{self.name} has {MAX_WAITING_CALLS} calls waiting"))
+        if self._pool is None:
+            self._pool = _DaemonThreadPool(0, self._size, self.name)
+            self._pool.start()
         result: Deferred[T] = Deferred()
         self.unfinished += 1
-        self._calls.put((result, function, args, kwargs))
-        if self._threads < min(self.unfinished, self._size):
-            self._threads += 1
-            Thread(target=self._work, name=self.name, daemon=True).start()
+        finish = partial(self._reactor.callFromThread, self._finish, result)
+        self._pool.callInThreadWithCallback(finish, partial(function, *args, **kwargs))
         return result
 
     def stopService(self) -> Deferred[None]:
@@ -62,31 +60,20 @@ class ThreadPoolService(Service):
             self._dismiss()
         return self._drained.wait(unless=not self.unfinished)
 
-    def _work(self) -> None:
-        while (call := self._calls.get()) is not None:
-            self._perform(*call)
-            del call  # Else an idle thread would keep the last call's arguments alive.
-
-    def _perform(
-        self, result: Deferred[Any], function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> None:
-        try:
-            outcome = function(*args, **kwargs)
-        except BaseException:  # noqa: BLE001 (the caller gets it)
-            outcome = Failure()
-        self._reactor.callFromThread(self._finish, result, outcome)
-
-    def _finish(self, result: Deferred[Any], outcome: object) -> None:
+    def _finish(self, result: Deferred[Any], succeeded: bool, outcome: Any) -> None:
         self.unfinished -= 1
-        if isinstance(outcome, Failure):
-            result.errback(outcome)
-        else:
-            result.callback(outcome)
+        (result.callback if succeeded else result.errback)(outcome)
         if not self.unfinished and not self.running:
             self._dismiss()
 
     def _dismiss(self) -> None:
-        for _ in range(self._threads):
-            self._calls.put(None)
-        self._threads = 0
+        pool, self._pool = self._pool, None
+        if pool is not None:
+            pool.stop()  # It joins the threads, which are all idle.
         self._drained.release()
+
+
+class _DaemonThreadPool(ThreadPool):
+    """A call that hangs, as on a dead mount, must not keep the process from ending."""
+
+    threadFactory = staticmethod(partial(Thread, daemon=True))  # type: ignore[assignment]
