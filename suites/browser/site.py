@@ -119,6 +119,7 @@ async def serve(reactor, folder, size):
     away = [f"edge{number:05}.sin" for number in range(size - len(CONNECTED))]
     accepted = master.config.process.pki_dir / "minions"
     accepted.mkdir(parents=True)
+    accepted.with_name("master.pem").write_bytes(key_for("the master").to_pem())
     for minion in CONNECTED + away:
         (accepted / minion).write_text(key_for("accepted").public.pem)
     master.startService()
