@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run test demo interop browser faults fuzz fuzz-api lint docs
+.PHONY: run test demo interop cluster browser faults fuzz fuzz-api lint docs
 
 run: .venv/has-all
 	@mkdir -p state/states state/pillar
@@ -18,6 +18,10 @@ demo: .venv/has-all
 
 interop: .venv/has-test
 	"$(BIN)/python" -m suites.interop $(ARGS)
+
+# Needs PostgreSQL.
+cluster: .venv/has-test
+	"$(BIN)/trial" $(or $(ARGS),suites.cluster)
 
 # Needs Chromium on PATH.
 browser: .venv/has-test .venv/has-browser

@@ -5,11 +5,12 @@ returns the typed value, or raises BadValue.
 """
 
 import dataclasses
+import functools
 import ipaddress
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -47,10 +48,12 @@ def option(default: Any, parse: Parser[T], doc: str, *, name: str = "", live: bo
     return declared
 
 
-def options_of(section: type[Any]) -> Iterator[tuple[str, Option]]:
-    for field in dataclasses.fields(section):
-        own: Option = field.metadata["option"]
-        yield field.name, own if own.path else own._replace(path=(field.name,))
+def _options_of(section: type[Any]) -> tuple[tuple[str, Option], ...]:
+    declared = ((field.name, field.metadata["option"]) for field in dataclasses.fields(section))
+    return tuple((name, own if own.path else own._replace(path=(name,))) for name, own in declared)
+
+
+options_of: Callable[[type[Any]], tuple[tuple[str, Option], ...]] = functools.cache(_options_of)
 
 
 def describe(value: object) -> str:

@@ -10,6 +10,7 @@ import errno
 import os
 import select
 import struct
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -57,7 +58,8 @@ class Watcher(Service):
         super().stopService()
         if self._descriptor >= 0:
             self._reactor.removeReader(self)
-            os.close(self._descriptor)
+            # The kernel takes 10 to 20 ms to let the watches go.
+            threading.Thread(target=os.close, args=[self._descriptor], name=self.name).start()
         self._descriptor = -1
         self._listeners.clear()
 

@@ -58,7 +58,8 @@ class ModuleFinder:
         self._checked: dict[str, int] = {}
         self._stamps: dict[str, list[_Stamp] | None] = {}
         self._sources: dict[str, dict[str, list[ModuleSource]]] = {}
-        self._forget_imports()
+        if any(os.path.isdir(folder) for group in folders.values() for folder in group):
+            self._forget_imports()
 
     def candidates(self, kind: str, name: str) -> Sequence[ModuleSource]:
         """The modules that may go by this name, the likeliest first."""
