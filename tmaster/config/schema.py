@@ -10,9 +10,9 @@ import ipaddress
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 T = TypeVar("T")
 Parser = Callable[[Any], T]
@@ -48,12 +48,14 @@ def option(default: Any, parse: Parser[T], doc: str, *, name: str = "", live: bo
     return declared
 
 
-def _options_of(section: type[Any]) -> tuple[tuple[str, Option], ...]:
+def options_of(section: type[Any]) -> tuple[tuple[str, Option], ...]:
+    return _options_of(cast(Hashable, section))
+
+
+@functools.cache
+def _options_of(section: Any) -> tuple[tuple[str, Option], ...]:
     declared = ((field.name, field.metadata["option"]) for field in dataclasses.fields(section))
     return tuple((name, own if own.path else own._replace(path=(name,))) for name, own in declared)
-
-
-options_of: Callable[[type[Any]], tuple[tuple[str, Option], ...]] = functools.cache(_options_of)
 
 
 def describe(value: object) -> str:

@@ -150,6 +150,8 @@ class Comparison(Site):
                 (self.lab.dir / "restored").write_bytes(content)
                 (self.lab.dir / "restored").replace(path)
             self.lab.eventually(lambda: equal(self.observe("cache", api), self._cached, "what is cached"))
+            # Until the master has marked both layouts as agreeing, a deletion in one is undone from the other.
+            self.lab.eventually(lambda: equal(len({each.stat().st_mtime_ns % 10**6 for each in self._cache}), 1))
         elif what == "trees":
             for root in (self.master.states, self.master.pillars, self.lab.dir / "qa"):
                 shutil.rmtree(root / "new", ignore_errors=True)
@@ -321,9 +323,6 @@ def compare_one(site: Comparison, line: str, name: str, seed: str) -> bool:
 def compare(site: Comparison, kind: str) -> None:
     differences = []
     for name, cases in CASES.items():
-        import time
-
-        t0 = time.time()  # TMP
         for line in cases.lines if name.startswith(kind) and ONLY in name else ():
             if name in site.signatures[line]:
                 wanted = cases.calls * TIMES
@@ -333,7 +332,6 @@ def compare(site: Comparison, kind: str) -> None:
                 except Failure as failure:
                     differences.append(f"{name} in {line}: {failure}")
                 site.reset(cases.changes, site.ours)
-        print("T", name, round(time.time() - t0, 1), flush=True)  # TMP
     if differences:
         raise Failure("\n  ".join(["", *differences]))
 

@@ -9,12 +9,14 @@ FORBIDDEN = [
     *("salt/minion/db/start", "salt/minion/web/x/start", "salt/beacon/db/load/", "minion/refresh/db"),
     *("salt/presence/change", "salt/reactors/manage/add", "salt/event/exit", "tmaster/anything"),
     *(JID, f"syndic/web/{JID}", "salt/key\n\nmore", "x" * 5000),
+    *("salt/key\nmore", "salt/beacon/db/load\nmore", "salt/minion/db\n/start", "deploy\n", "deploy\n\ndone"),
 ]
 ORDINARY = [
     *("deploy/done", "salt/keystone/ready", "keyring", "minion_start", "salt/minion/web/start"),
     *(
         "salt/fileserver/gitfs/update",
         "salt/beacon/web/load/",
+        f"salt/state_result/{JID}/web/cd /srv\n\tmake",
         f"salt/job/{JID}/start/web",
         f"salt/job/{JID}/prog/web/3",
     ),

@@ -127,6 +127,15 @@ class ToolTests(DataTestCase):
         self.assertEqual(self.known(), (GRAINS, PILLAR, None))
         self.assertIsNone(self.stored("mine/web1.p"))
 
+    def test_a_deletion_after_a_restore_is_not_undone(self):
+        self.stop()
+        for name in FILES:
+            os.utime(self.cache / name, (1_700_000_000, 1_700_000_000))
+        self.start()
+        self.assertEqual(self.known(), (GRAINS, PILLAR, "10.0.0.1"))
+        (self.cache / "mine/web1.p").unlink()
+        self.assertEqual(self.known(), (GRAINS, PILLAR, None))
+
     def test_a_deletion_while_the_master_is_down_is_not_undone(self):
         self.stop()
         shutil.rmtree(self.cache / "minions/web1")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from tmaster.fleet.delivery.dispatch import Dispatcher
 from tmaster.fleet.delivery.held import HeldJobs
 from tmaster.fleet.delivery.probe import Prober
+from tmaster.fleet.delivery.proxies import Proxies
 from tmaster.fleet.delivery.publisher import Carrier, Publisher
 from tmaster.fleet.delivery.resend import Resender
 from tmaster.fleet.delivery.roll_call import RollCall
@@ -53,6 +54,7 @@ def build_delivery(
 ) -> DeliveryArea:
     config, clock, events, metrics, tasks = base.config.keys, base.reactor, base.events, base.metrics, base.tasks
     ring, fleet, rotation, has_syndics = keys.directory, keys.fleet, keys.rotation, base.config.jobs.order_masters
+    proxies = Proxies(ring, presence)
     transmitter = Transmitter(
         clock,
         config,
@@ -61,6 +63,7 @@ def build_delivery(
         fleet,
         rotation,
         presence,
+        proxies,
         outlets,
         base.publishing,
         metrics,
@@ -72,11 +75,11 @@ def build_delivery(
     )
     prober = Prober(clock, publisher, metrics)
     unread = FileUnreadStore(base.config.process.state_dir)
-    resender = Resender(clock, ring, fleet, presence, publisher, prober, unread, base.disk, events, metrics)
+    resender = Resender(clock, ring, fleet, proxies, publisher, prober, unread, base.disk, events, metrics)
     held = HeldJobs(
         clock, config, stores.held, ring, presence, publisher, prober, resender, base.disk, tasks, events, metrics
     )
-    dispatcher = Dispatcher(config, ring, presence, publisher, held, tasks, has_syndics=has_syndics)
+    dispatcher = Dispatcher(config, ring, proxies, publisher, held, tasks, has_syndics=has_syndics)
     admits_old_minions = config.minimum_auth_version < CURRENT_VERSION
     roll_call = RollCall(clock, ring, presence, prober, is_leader, admits_old_minions=admits_old_minions)
     presence.subscribe(Departures(clock, metrics).note)

@@ -6,5 +6,6 @@
     transmitter  numbers, seals and signs it, and hands it to each publish port
 
 In a cluster the database lies between the last two. Beside that way, `probe` asks minions for a sign of life, `resend`
-repeats what a rotation has cost a minion, and `roll_call` finds out who the anonymous subscribers are.
+repeats what a rotation has cost a minion, `roll_call` finds out who the anonymous subscribers are, and `proxies` knows
+who hears the jobs of a deltaproxy's devices.
 """

@@ -9,13 +9,13 @@ from twisted.python.failure import Failure
 from tmaster.config.pki import KeysConfig
 from tmaster.errors import BadMessage, LimitExceeded
 from tmaster.fleet.keys.directory import KeyDirectory
-from tmaster.fleet.minions.presence import Presence
 from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.waiters import Waiters
 from tmaster.sansio.wire.job import Job
 
 from . import narrowing
 from .held import HeldJobs, hold_seconds
+from .proxies import Proxies
 from .publisher import Delivery, Publisher
 
 Recorder = Callable[[], Awaitable[object]]
@@ -28,7 +28,7 @@ class Dispatcher(Service):
         self,
         config: KeysConfig,
         keys: KeyDirectory,
-        presence: Presence,
+        proxies: Proxies,
         publisher: Publisher,
         held: HeldJobs,
         tasks: Tasks,
@@ -37,7 +37,7 @@ class Dispatcher(Service):
     ) -> None:
         self._config = config
         self._keys = keys
-        self._presence = presence
+        self._proxies = proxies
         self._publisher = publisher
         self._held = held
         self._tasks = tasks
@@ -68,7 +68,7 @@ class Dispatcher(Service):
     def away(self, minions: Collection[str]) -> list[str]:
         """Those that are known to miss a job which is published now."""
         accepted = self._keys.accepted()
-        return self._presence.away(minion for minion in minions if minion in accepted)
+        return self._proxies.away(minion for minion in minions if minion in accepted)
 
     async def _record_and_send(self, job: Job, minions: Collection[str], seconds: float, record: Recorder) -> None:
         if seconds and minions:

@@ -30,7 +30,6 @@ from twisted.internet.task import deferLater
 from tmaster.fleet.events import BusEvent, EventBus
 from tmaster.fleet.keys.directory import Change, KeyChange, KeyDirectory
 from tmaster.fleet.keys.fleet import FleetKeys
-from tmaster.fleet.minions.presence import Presence
 from tmaster.runtime.clock import wall_offset
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.threads import Threads
@@ -38,6 +37,7 @@ from tmaster.runtime.timer import Debouncer
 from tmaster.storage.held import UnreadJob, UnreadStore
 
 from .probe import JID_SUFFIX, Prober
+from .proxies import Proxies
 from .publisher import Delivery, Publisher
 
 REMEMBER_SECONDS = 120.0
@@ -69,7 +69,7 @@ class Resender(Service):
         clock: IReactorTime,
         keys: KeyDirectory,
         fleet: FleetKeys,
-        presence: Presence,
+        proxies: Proxies,
         publisher: Publisher,
         prober: Prober,
         store: UnreadStore,
@@ -80,7 +80,7 @@ class Resender(Service):
         self._clock = clock
         self._keys = keys
         self._fleet = fleet
-        self._presence = presence
+        self._proxies = proxies
         self._publisher = publisher
         self._prober = prober
         self._store = store
@@ -173,7 +173,7 @@ class Resender(Service):
         if len(waiting) < len(delivery.minions) or delivery.job.jid.endswith(JID_SUFFIX):
             return
         if waiting:
-            away = set(self._presence.away(waiting))
+            away = set(self._proxies.away(waiting))
             sent = _Sent(delivery, epoch, self._clock.seconds(), waiting, away=away)
             self._sent.setdefault(delivery.job.jid, []).append(sent)
             if len(self._sent) > MAX_REMEMBERED:
@@ -226,7 +226,7 @@ class Resender(Service):
         if minion in sent.lost:
             return True
         if epoch < sent.epoch:  # The probe makes it authenticate.
-            is_there = minion not in sent.away or minion in self._presence.connected()
+            is_there = minion not in sent.away or self._proxies.may_hear(minion)
             return is_there and now - sent.at >= NUDGE_SECONDS
         return sent.delivery.repeatable and at >= sent.at and now - at >= DOUBT_SECONDS
 

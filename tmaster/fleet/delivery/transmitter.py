@@ -15,6 +15,7 @@ from tmaster.sansio.crypto.rsa import PrivateKey
 from tmaster.sansio.wire.codec import pack
 from tmaster.sansio.wire.peer import Outlet
 
+from .proxies import Proxies
 from .publisher import Addressed
 
 
@@ -32,6 +33,7 @@ class Transmitter:
         fleet: FleetKeys,
         rotation: Rotation,
         presence: Presence,
+        proxies: Proxies,
         outlets: Sequence[Outlet],
         crypto: Threads,
         metrics: Metrics,
@@ -43,6 +45,7 @@ class Transmitter:
         self._fleet = fleet
         self._rotation = rotation
         self._presence = presence
+        self._proxies = proxies
         self._outlets = outlets
         self._crypto = crypto
         self._sent = metrics.counter("publishes_total", "Publishes that were sent.")
@@ -55,10 +58,11 @@ class Transmitter:
         """Under the key of that epoch, which is one of the recent."""
         key = self._fleet.recent[self._fleet.epoch - epoch]
         loads = [key.seal(pack({**job.to_wire(), "serial": n})) for (job, _), n in zip(jobs, serials, strict=True)]
-        for _, recipients in jobs if epoch == self._fleet.epoch else ():
+        audiences = [None if named is None else self._proxies.with_proxies(named) for _, named in jobs]
+        for recipients in audiences if epoch == self._fleet.epoch else ():
             self._note_audience(recipients)
         envelopes = await self._crypto.run(self._wrap, loads) if self._config.sign_pub_messages else self._wrap(loads)
-        for envelope, (_, recipients) in zip(envelopes, jobs, strict=True):
+        for envelope, recipients in zip(envelopes, audiences, strict=True):
             self._sent.inc()
             for outlet in self._outlets:
                 outlet.publish(envelope, recipients)

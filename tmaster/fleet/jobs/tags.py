@@ -7,21 +7,22 @@ from tmaster.sansio.wire.fields import Load
 
 MAX_TAG_LENGTH = 4096
 
-# A line feed would end the tag early on the event sockets, and let the rest pass for the data.
-_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+# On the event sockets two line feeds end the tag, and the rest would pass for the data. A state's name may hold one.
+_UNFRAMABLE = re.compile(r"\n\n|\n\Z|\x00")
 _MASTERS = re.compile(
     r"(salt/(job|run|wheel|batch|auth|key|cloud|cluster|presence|fileserver|stats|reactors|event_listen|netapi)"
-    r"|salt/event/exit|minion/refresh|resource/refresh|tmaster|syndic)(/|$)|key$|\d{20}"
+    r"|salt/event/exit|minion/refresh|resource/refresh|tmaster|syndic)(/|$)|key$|\d{20}",
+    re.MULTILINE,
 )
 _OWN_JOB_NEWS = re.compile(r"salt/job/[^/]+/(?:start/([^/]+)|prog/([^/]+)/\d+)")
-_NAMES_A_MINION = re.compile(r"salt/(?:minion|syndic)/(.*)/start|salt/beacon/([^/]*)/.*")
+_NAMES_A_MINION = re.compile(r"salt/(?:minion|syndic)/(.*)/start|salt/beacon/([^/]*)/.*", re.DOTALL)
 _BARE_JID = re.compile(r"\d{20}(_\d+)?")
 # `salt` acts on these in any event that it takes for its job's.
 _READ_BY_TOOLS = frozenset({"return", "minions", "error"})
 
 
 def may_fire(tag: str, data: Load, sender: str, is_syndic: bool, speaks_for: Callable[[object], bool]) -> bool:
-    if not 0 < len(tag) <= MAX_TAG_LENGTH or _CONTROL.search(tag):
+    if not 0 < len(tag) <= MAX_TAG_LENGTH or _UNFRAMABLE.search(tag):
         return False
     about = data.get("id", sender)
     if is_syndic and (tag.startswith(f"syndic/{sender}/") or _BARE_JID.fullmatch(tag)):

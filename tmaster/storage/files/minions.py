@@ -137,11 +137,14 @@ class FileMinionStore:
 
     def _reconcile(self, minion: str, group: Sequence[Document]) -> int:
         twins = self._twins(minion, group)
-        if twins.agree:
+        if twins.agree and not _is_foreign(twins.old_time):
             return twins.version
         # `read` finds the right copy by itself and reports a corrupt one, so a failure here loses nothing.
         with contextlib.suppress(OSError, TmasterError):
-            self._level(twins, twins.read(group))
+            if twins.agree:  # Restored together, as from a backup. Unmarked, one would undo the other's deletion.
+                _mark([twins.old, *twins.new.values()], twins.old_time)
+            else:
+                self._level(twins, twins.read(group))
         return self._twins(minion, group).version
 
     def _level(self, twins: _Twins, contents: _Contents) -> None:
@@ -152,9 +155,7 @@ class FileMinionStore:
         written = [self._put(path, content) for path, content in files.items()]
         present = [path for path, content in files.items() if content is not None]
         if any(written) or len({twins.old_time, *twins.new_times} - {0}) > 1:
-            mark = max(time.time_ns(), twins.old_time + 1_000_000) // 1_000_000 * 1_000_000 + _MARK
-            for path in present:
-                os.utime(path, ns=(mark, mark), follow_symlinks=False)
+            _mark(present, max(time.time_ns(), twins.old_time + 1_000_000))
         if not contents:
             with contextlib.suppress(OSError):  # It may still hold the mine, or files from `cp.push`.
                 os.rmdir(os.path.dirname(twins.old))
@@ -250,6 +251,12 @@ def _checked(minion: str) -> str:
     if not is_minion_id(minion):
         raise StorageError(f"{minion!r:.200} is not a minion id")
     return minion
+
+
+def _mark(paths: Sequence[str], when: int) -> None:
+    marked = when // 1_000_000 * 1_000_000 + _MARK
+    for path in paths:
+        os.utime(path, ns=(marked, marked), follow_symlinks=False)
 
 
 def _is_foreign(when: int) -> bool:
