@@ -38,9 +38,12 @@ class Operator(Protocol):
         self._reader = EventFrameReader()
         await connectProtocol(UNIXClientEndpoint(reactor, str(self._master.event_socket)), self)
 
-    async def close(self) -> None:
+    def stop_listening(self) -> None:
         if self.transport is not None:
             self.transport.loseConnection()
+
+    async def close(self) -> None:
+        self.stop_listening()
         await self._link.close()
 
     async def ask(self, load: dict[str, Any], timeout: float = PATIENCE_SECONDS) -> Any:

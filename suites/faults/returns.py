@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import sys
 from pathlib import Path
 from time import monotonic
 
@@ -11,7 +12,8 @@ from twisted.internet.defer import Deferred, DeferredList
 from suites.bench.fleet import Minion
 from suites.bench.pacing import each, percentile
 from suites.harness import equal
-from tests.waiting import sleep
+from suites.harness.process import Process
+from tests.waiting import sleep, until
 
 from .rig import Plan, Rig, new_jid
 
@@ -29,18 +31,23 @@ async def large_returns(plan: Plan) -> str:
     rig.master.accept({minion.id: minion.public_key for minion in senders})
     fields = {"jid": jid, "fun": "cmd.run", "fun_args": [], "return": "x" * RETURN_BYTES, "retcode": 0}
 
+    tag = f"salt/job/{jid}/ret/"
+
     def send(minion: Minion) -> Deferred[object]:
         seconds = PATIENCE_SECONDS if plan.transport == "ws" else chance.uniform(5, 10)  # There it has no timeout.
         return minion.request("_return", timeout=seconds, **fields)
 
     async with rig.running():
         await each(senders, Minion.sign_in, 50)
+        rig.fleet.operator.stop_listening()  # It would stand still while this process seals.
+        words = [sys.executable, "-m", "suites.faults.slow_listener", rig.master.event_socket]
+        listener = Process(words, rig.master.root / "listener")
+        await until(lambda: listener.output, "the listener")
         began, cpu, waits = monotonic(), rig.master.cpu_seconds(), []
         os.kill(rig.master.pid, signal.SIGSTOP)  # While this one process seals what a fleet would side by side.
         sending = DeferredList(list(map(send, senders)), consumeErrors=True)
         os.kill(rig.master.pid, signal.SIGCONT)
-        heard = rig.fleet.operator.returns[jid]
-        while len(heard) < size and monotonic() - began < PATIENCE_SECONDS:
+        while listener.status is None and listener.output.count(tag) < size and monotonic() - began < PATIENCE_SECONDS:
             asked = monotonic()
             await bystander.check_pillar()
             waits.append(monotonic() - asked)
@@ -51,7 +58,10 @@ async def large_returns(plan: Plan) -> str:
         cpu, peak = rig.master.cpu_seconds() - cpu, _peak_mb(rig.master.pid)
         stored = [path.stat().st_size > RETURN_BYTES for path in rig.master.cachedir.glob("jobs/*/*/*/return.p")]
         equal(sum(stored), size, "the count of stored returns")
-        equal(sorted(heard.values()), [1] * size, "the events of the returns")
+        heard = [line.removeprefix(tag) for line in listener.output.splitlines() if line.startswith(tag)]
+        equal((len(heard), len(set(heard))), (size, size), "the count of the returns' events, and of their minions")
+        listener.kill()
+        await rig.fleet.operator.listen()
         equal(await rig.metric("requests_refused_total"), 0, "the count of refusals")
         equal(peak < PEAK_MB[plan.transport], True, f"whether a peak of {peak:.0f} MB is within its bound")
         await each(senders, Minion.close, 500)

@@ -54,6 +54,11 @@ class PortTests(SocketCase):
         self.start(transport="zeromq")
         self.assertEqual(self.parts.ports[0].publish._server.socket.get(zmq.RCVHWM), 0)
 
+    def test_the_heartbeat_options_reach_libzmq(self):
+        self.start(transport="zeromq", zmq_heartbeat_ivl=1500, zmq_heartbeat_timeout=4000)
+        publisher = self.parts.ports[0].publish._server.socket
+        self.assertEqual((publisher.get(zmq.HEARTBEAT_IVL), publisher.get(zmq.HEARTBEAT_TIMEOUT)), (1500, 4000))
+
     def test_unanswered_data_gets_as_long_as_keepalive(self):
         self.start(transport="tcp", **KEEPALIVE)
         listener = self.parts.ports[0].publish._listening.socket

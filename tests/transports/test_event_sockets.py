@@ -16,7 +16,7 @@ from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.threads import InlineThreads
 from tmaster.sansio.wire.codec import pack
 from tmaster.sansio.wire.events import FILLER_TAG, TRIMMED, EventFrameReader, EventFraming, encode_frame
-from tmaster.transports import event_publisher
+from tmaster.transports import event_publisher, event_subscriber
 from tmaster.transports.event_peers import Needs, has_unread, needs_of, needs_of_release
 from tmaster.transports.event_publisher import EventPublisher
 from tmaster.transports.event_sockets import PUB_SOCKET, PULL_SOCKET, EventSockets, FiringTools
@@ -48,14 +48,14 @@ class EventSocketTests(TestCase):
     def setUp(self):
         self.folder = Path(tempfile.mkdtemp())
         self.addCleanup(shutil.rmtree, self.folder)
-        self.metrics = Metrics()
+        self.metrics, self.held = Metrics(), [False]
         self.bus = EventBus(reactor, self.metrics)
         self.needs = Needs(EventFraming.BARE, filler=False)
         self.patch(event_publisher, "needs_of", lambda connection: self.needs)
 
     def make(self, **settings):
         config = section_of(BusConfig, **settings)
-        publisher = EventPublisher(config, reactor, self.bus, InlineThreads(), self.metrics)
+        publisher = EventPublisher(config, reactor, self.bus, InlineThreads(), self.held.append, self.metrics)
         tools = FiringTools(reactor, self.bus, self.metrics)
         return EventSockets(config, self.folder, ["127.0.0.1"], reactor, publisher, tools)
 
@@ -130,6 +130,23 @@ class EventSocketTests(TestCase):
         self.assertLess(len(deaf.read()), 12)
         self.assertTrue(deaf.closed)
         self.assertEqual(self.metrics.counters["event_listeners_dropped_total"].value("lagging"), 1)
+
+    async def fall_behind(self):
+        self.start(backlog_bytes=2**22)
+        listener = Listener(self.connect(PUB_SOCKET))
+        for number in range(12):
+            self.bus.fire(str(number), {"text": "x" * 300_000})
+        await until(lambda: self.held[-1])
+        return listener
+
+    async def test_large_requests_wait_until_a_listener_has_caught_up(self):
+        listener = await self.fall_behind()
+        await until(lambda: len(listener.read()) == 12 and not self.held[-1])
+
+    async def test_they_do_not_wait_long_for_one_that_does_not_read(self):
+        await self.fall_behind()
+        self.patch(event_subscriber, "STRIDE_SECONDS", 0)
+        await until(lambda: not self.held[-1])
 
     async def test_large_event_is_trimmed(self):
         self.start(max_event_size=2000)

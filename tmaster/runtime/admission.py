@@ -9,6 +9,7 @@ the request is served late, whether or not its sender still waits. Every transpo
 - A *lane* bounds what is being served, and so every queue behind it. Each size has its own, so that a ping or a pillar
   overtakes a wave of large returns. Strangers have one, so that they hold up nobody else.
 - A command that may wait long *steps aside*: it leaves its lane for a much larger budget.
+- The large lane stops while a tool that reads the bus is far behind, so that `salt` still prints every return.
 - TCP and WebSocket do not read a connection whose request waits, and read a large request only with a `Reservation`
   of memory. The rest of it stays with its sender meanwhile.
 - libzmq reads whatever comes, and a minion that times out sends it all again. So there, large requests for which
@@ -46,13 +47,39 @@ PROGRESS_SECONDS, SLOWEST_ARRIVAL_SECONDS = 2, 300
 DRAIN_SECONDS = 20  # At a stop.
 
 
+class LargeLane(Budget):
+    def __init__(self) -> None:
+        super().__init__(LARGE_LANE_BYTES)
+        self._is_held = False
+        self._is_draining = False
+
+    def hold(self, wanted: bool) -> None:
+        """While it is held, no large request begins."""
+        was_held, self._is_held = self._is_held, wanted and not self._is_draining
+        if self._is_held and not was_held:
+            self.overdraw(LARGE_LANE_BYTES)
+        elif was_held and not self._is_held:
+            self.give_back(LARGE_LANE_BYTES)
+
+    def drain(self) -> None:
+        """At a stop, storing a return comes before showing it."""
+        self._is_draining = True
+        self.hold(False)
+
+
 class Admission(Service):
     """Stands between the transports and the receiver. At a stop it serves what still waits."""
 
     _log = Logger()
 
     def __init__(
-        self, clock: IReactorTime, receiver: Receiver, addresses: KnownAddresses, spool: Spool, metrics: Metrics
+        self,
+        clock: IReactorTime,
+        receiver: Receiver,
+        addresses: KnownAddresses,
+        spool: Spool,
+        large: LargeLane,
+        metrics: Metrics,
     ) -> None:
         self.setName("admission")
         self.receiver = receiver
@@ -61,7 +88,7 @@ class Admission(Service):
         self._spool = spool
         self._memory, self._aside = Budget(MEMORY_BYTES), Budget(ASIDE_BYTES)
         self._small, self._medium = Budget(SMALL_LANE_BYTES), Budget(MEDIUM_LANE_BYTES)
-        self._large, self._strangers = Budget(LARGE_LANE_BYTES), Budget(STRANGERS_LANE_BYTES)
+        self._large, self._strangers = large, Budget(STRANGERS_LANE_BYTES)
         self._waiting: set[Deferred[None]] = set()
         self._drained = Waiters()
         self._delayed = metrics.counter("requests_delayed_total", "Requests that had to wait for their turn.")
@@ -93,6 +120,7 @@ class Admission(Service):
 
     async def stopService(self) -> None:
         super().stopService()
+        self._large.drain()
         if not await patiently(self._clock, DRAIN_SECONDS, self._drained.wait(unless=not self._waiting)):
             self._log.error("{count} requests are not served: the master stops", count=len(self._waiting))
             for waiting in list(self._waiting):

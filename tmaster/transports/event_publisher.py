@@ -22,6 +22,7 @@ from .event_subscriber import EventSubscriber, SecretFrame
 
 MAX_LISTENERS = 2000
 _ACCEPT_PAUSE_SECONDS = 1
+_PACE_CHECK_SECONDS = 0.05
 _JOB_TAGS = ("salt/job/", "syndic/")
 
 
@@ -79,7 +80,18 @@ class _Door:
 class EventPublisher:
     """The events of one turn of the reactor go out together."""
 
-    def __init__(self, config: BusConfig, reactor: Any, events: EventBus, threads: Threads, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        config: BusConfig,
+        reactor: Any,
+        events: EventBus,
+        threads: Threads,
+        hold_back: Callable[[bool], None],
+        metrics: Metrics,
+    ) -> None:
+        """`hold_back` is told whether large requests should wait for a listener."""
+        self._hold_back = hold_back
+        self._pace_timer: IDelayedCall | None = None
         self._config = config
         self._reactor = reactor
         self._events = events
@@ -110,6 +122,9 @@ class EventPublisher:
             door.close()
         for subscriber in list(self._subscribers):
             subscriber.close()
+        if self._pace_timer:
+            self._pace_timer.cancel()
+            self._keep_pace()
 
     def _take(self, event: BusEvent) -> None:
         self._fresh.append(event)
@@ -129,6 +144,13 @@ class EventPublisher:
             about_a_job = any(event.tag.startswith(_JOB_TAGS) for event in events)
             for subscriber in list(self._subscribers):
                 subscriber.send(frames, about_a_job)
+            if not self._pace_timer:
+                self._keep_pace()
+
+    def _keep_pace(self) -> None:
+        is_ahead = any(subscriber.is_catching_up() for subscriber in self._subscribers)
+        self._pace_timer = self._reactor.callLater(_PACE_CHECK_SECONDS, self._keep_pace) if is_ahead else None
+        self._hold_back(is_ahead)
 
     def _frame(self, event: BusEvent) -> bytes | SecretFrame | None:
         public, secret = self._encode(event), event.secret

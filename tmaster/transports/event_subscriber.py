@@ -24,6 +24,8 @@ STALLED_SECONDS = 60
 # A stock tool subscribes anew just before each runner that it calls. Whoever has listened for longer is somebody else.
 CALLER_SECONDS = 30
 _STALLED_SHARE = 16
+# The master waits for a listener only while it reads this share of its greatest backlog in this time.
+_STRIDE_SHARE, STRIDE_SECONDS = 32, 10
 _PIECES_PER_SEND = 256
 _FIRST_FILLER_DELAY, _LAST_FILLER_DELAY = 0.01, 0.5
 _FILLER = encode_frame(FILLER_TAG, pack({"_stamp": "1970-01-01T00:00:00.000000"}))
@@ -61,7 +63,12 @@ class EventSubscriber:
         self._filler_timer: IDelayedCall | None = None
         self._wants_filler = False
         self._closed = False
+        self._stride_began, self._stride_bytes = self._since, 0
         self.backlog = 0
+
+    def is_catching_up(self) -> bool:
+        """Whether it is far behind, and yet reads fast enough to be waited for."""
+        return self.backlog > self._max_backlog // 2 and self._reactor.seconds() - self._stride_began < STRIDE_SECONDS
 
     def begin(self, needs: Needs) -> None:
         if self._closed:
@@ -79,6 +86,8 @@ class EventSubscriber:
             if self._needs.framing is EventFraming.PREFIXED:
                 pieces = [piece for frame in pieces for piece in (length_prefix(frame), frame)]
             self._queue += pieces
+        if not self.backlog:
+            self._begin_stride()
         self.backlog += sum(map(len, pieces))
         self._wants_filler |= about_a_job
         if self._needs and self._blocked_since is None:
@@ -132,8 +141,14 @@ class EventSubscriber:
         may_be_caller = self._needs and self._needs.trusted and abs(frame.asked - self._since) <= CALLER_SECONDS
         return frame.whole if may_be_caller else frame.public
 
+    def _begin_stride(self) -> None:
+        self._stride_began, self._stride_bytes = self._reactor.seconds(), 0
+
     def _discard(self, sent: int) -> None:
         self.backlog -= sent
+        self._stride_bytes += sent
+        if self._stride_bytes >= self._max_backlog // _STRIDE_SHARE:
+            self._begin_stride()
         while sent and sent >= len(self._queue[0]):
             sent -= len(self._queue.popleft())
         if sent:

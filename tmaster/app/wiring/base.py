@@ -10,6 +10,7 @@ from twisted.application.service import IService
 from tmaster.commands.requests.table import LocalCommands, MinionCommands
 from tmaster.config.model import Config
 from tmaster.fleet.events import EventBus
+from tmaster.runtime.admission import LargeLane
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Chore, Tasks
 from tmaster.runtime.threads import InlineThreads, ThreadPoolService, Threads
@@ -31,6 +32,7 @@ class Base:
     disk: Threads  # Local reads and writes.
     slow: Threads  # Whatever waits on something else: git, PAM, LDAP.
     sources: Threads = field(default_factory=InlineThreads)  # An embedder's blocking external pillars.
+    large_lane: LargeLane = field(default_factory=LargeLane)  # The ports fill it, and the bus may hold it.
 
 
 def build_base(config: Config, reactor: Any, substitute: Threads | None) -> tuple[Base, list[ThreadPoolService]]:
@@ -45,7 +47,9 @@ def build_base(config: Config, reactor: Any, substitute: Threads | None) -> tupl
         lambda: {(name,): pool.unfinished for name, pool in pools.items()},
         "pool",
     )
-    base = Base(config, reactor, metrics, Tasks(reactor, metrics), EventBus(reactor, metrics), **threads)
+    base = Base(
+        config, reactor, metrics, Tasks(reactor, metrics), EventBus(reactor, metrics), large_lane=LargeLane(), **threads
+    )
     return base, list(pools.values())
 
 

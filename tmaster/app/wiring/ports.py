@@ -51,7 +51,7 @@ def keep_addresses(base: Base, addresses: KnownAddresses) -> Area:
 def connect_ports(base: Base, ports: Sequence[PortServices], receiver: Receiver, known: KnownAddresses) -> Admission:
     """The receiver is built from the publish ports, so they learn of it only now."""
     spool = Spool(base.reactor, base.config.process.state_dir, base.disk)
-    admission = Admission(base.reactor, receiver, known, spool, base.metrics)
+    admission = Admission(base.reactor, receiver, known, spool, base.large_lane, base.metrics)
     for each in ports:
         for front in each.fronts:
             front.connect(admission)
