@@ -6,6 +6,9 @@ wraps them.
 Back-pressure runs both ways through Twisted's producers. Each connection registers as its transport's producer, and so
 hears when the peer does not read. And it pauses the transport while one of its requests has to wait, which leaves the
 rest in the sender's hands: `runtime/admission.py` has the rules.
+
+One thing goes past the transport: a short answer is written straight to a plain socket. Through the transport's
+buffer, a `test.ping` return costs over a tenth more CPU in the benchmark.
 """
 
 from collections import deque

@@ -1,4 +1,3 @@
-import asyncio
 import os
 import threading
 from pathlib import Path
@@ -17,7 +16,7 @@ from tmaster.runtime.batcher import Batcher
 from tmaster.runtime.logs import LINES_PER_PERIOD, PERIOD_SECONDS, ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.service import OrderedService
-from tmaster.runtime.tasks import Chore, SingleFlight, Tasks, detach
+from tmaster.runtime.tasks import Chore, SingleFlight, Tasks
 from tmaster.runtime.threads import ThreadPoolService
 from tmaster.runtime.watcher import Watcher
 from tmaster.storage.files.disk import confine, read_regular, write_atomically
@@ -55,40 +54,6 @@ class BatcherTests(SynchronousTestCase):
         self.assertEqual((batches, self.successResultOf(second)), ([["a"], ["b", "bad"]], "B"))
         self.failureResultOf(bad, StorageError)
         self.successResultOf(idle)
-
-
-class DetachTests(SynchronousTestCase):
-    def test_it_gets_each_result_and_each_error(self):
-        first, chained, failing, seen = Deferred(), Deferred(), Deferred(), []
-
-        async def work():
-            seen.append(await first.addCallback(lambda _: chained))
-            await asyncio.sleep(0)
-            try:
-                await failing
-            except BadMessage as error:
-                seen.append(str(error))
-
-        detach(work())
-        first.callback(None)
-        self.assertEqual(seen, [])
-        chained.callback(1)
-        failing.errback(BadMessage("no"))
-        self.assertEqual(seen, [1, "no"])
-        self.successResultOf(failing)
-
-    def test_what_it_does_not_catch_is_logged_and_reaches_no_caller(self):
-        async def work(wait):
-            await wait
-            raise SystemExit
-
-        early, late = Deferred(), Deferred()
-        early.callback(None)
-        detach(work(early))
-        detach(work(late))
-        late.callback(None)
-        self.successResultOf(late)
-        self.assertEqual(len(self.flushLoggedErrors(SystemExit)), 2)
 
 
 class Stopping(Service):

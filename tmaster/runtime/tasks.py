@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable, Coroutine, Hashable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Generic, TypeVar
 
 from twisted.internet.defer import CancelledError, Deferred
@@ -17,8 +16,6 @@ from .metrics import Metrics
 
 K = TypeVar("K", bound=Hashable)
 T = TypeVar("T")
-
-_log = Logger()
 
 
 @dataclass(frozen=True)
@@ -49,20 +46,6 @@ class Tasks:
             self._log.error("{task} failed: {reason}", task=name, reason=failure.getErrorMessage())
         else:
             self._log.failure("{task} failed", failure, task=name)
-
-
-def detach(work: Coroutine[Any, Any, None], result: Any = None) -> None:
-    """Runs a coroutine that nobody awaits or cancels. `Deferred.fromCoroutine` adds a tenth to a short request."""
-    try:
-        result = result.throwExceptionIntoGenerator(work) if isinstance(result, Failure) else work.send(result)
-        while not isinstance(result, Deferred):
-            result = work.send(result)
-    except StopIteration:
-        return
-    except BaseException:  # noqa: BLE001 (there is no caller to tell)
-        _log.failure("a detached coroutine failed")
-        return
-    result.addBoth(partial(detach, work))
 
 
 class SingleFlight(Generic[K, T]):

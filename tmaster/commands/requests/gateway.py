@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from time import perf_counter
 from typing import Any, TypeGuard, TypeVar
 
+from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
@@ -13,7 +14,6 @@ from tmaster.fleet.minions.presence import Presence
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.pacer import Pacer
-from tmaster.runtime.tasks import detach
 from tmaster.runtime.threads import Threads
 from tmaster.sansio.crypto.crypticle import Crypticle
 from tmaster.sansio.crypto.rsa import ENCRYPTIONS, SIGNINGS, PrivateKey
@@ -77,7 +77,7 @@ class Gateway:
         metrics.gauge("requests_in_flight", "Requests that wait for their answer.", lambda: self._in_flight)
 
     def request(self, peer: Peer, body: bytes, reply: Reply, step_aside: Callable[[], object]) -> None:
-        detach(self._serve(peer, body, reply, step_aside))
+        Deferred.fromCoroutine(self._serve(peer, body, reply, step_aside))
 
     def refusal(self, peer: Peer, error: TmasterError) -> bytes:
         """Reports a request that is not served, and returns its answer."""
