@@ -48,26 +48,18 @@ def _legend(series: Sequence[str]) -> Iterator[str]:
     for at, name in enumerate(series):
         yield f'<rect x="{_LEFT + 160 * at}" y="44" width="12" height="12" fill="{_COLOURS[name]}"/>'
         yield _text(_LEFT + 160 * at + 18, 54, _NAMES[name])
-    yield _mark(_LEFT + 160 * len(series), 42, 58)
-    yield _text(_LEFT + 160 * len(series) + 8, 54, "target")
 
 
 def _bars(row: Row, top: int) -> Iterator[str]:
     """Each row has a scale of its own."""
     values = {"stock": row.stock, **row.ours}
     scale, bottom = _FULL / max(values.values()), top + _BAR * len(values)
-    target = _LEFT + scale * row.stock / row.target
     yield _text(_LEFT - 10, (top + bottom) / 2 + 3, row.title, 'text-anchor="end"')
     for at, (name, value) in enumerate(values.items()):
         y, end = top + at * _BAR, _LEFT + scale * value
         yield f'<rect x="{_LEFT}" y="{y}" width="{end - _LEFT:.1f}" height="{_BAR - 2}" fill="{_COLOURS[name]}"/>'
         ratio = "" if name == "stock" else f", {row.stock / value:.1f} times less"
-        yield _text(max(end, target) + 6, y + _BAR - 4, row.show(value) + ratio)
-    yield _mark(target, top + _BAR - 1, bottom)
-
-
-def _mark(x: float, top: float, bottom: float) -> str:
-    return f'<path d="M{x:.1f} {top}V{bottom}" stroke="#cf222e" stroke-width="1.5"/>'
+        yield _text(end + 6, y + _BAR - 4, row.show(value) + ratio)
 
 
 def _text(x: float, y: float, words: str, style: str = "") -> str:
