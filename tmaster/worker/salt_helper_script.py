@@ -269,11 +269,12 @@ def fetch_git(opts: Mapping[str, Any], role: str, urls: list[str]) -> list[str]:
     gitfs.GitFS.instance_map.clear()  # It holds the remotes from before a reload.
     module = salt("fileserver.gitfs" if role == "gitfs" else "pillar.git_pillar")
     kind = gitfs.GitFS if role == "gitfs" else gitfs.GitPillar
+    parameters = (module.PER_REMOTE_OVERRIDES, module.PER_REMOTE_ONLY)
     more = {} if role == "gitfs" else {"global_only": module.GLOBAL_ONLY}
     groups = [opts["gitfs_remotes"]] if role == "gitfs" else [one["git"] for one in opts["ext_pillar"] if "git" in one]
     for remotes in groups:
         try:
-            copies = kind(opts, remotes, module.PER_REMOTE_OVERRIDES, module.PER_REMOTE_ONLY, **more)
+            copies = kind(opts, remotes, *parameters, **more)
         except salt("exceptions").FileserverConfigError:
             raise Refusal("NoSuchFunction", " ".join(each.getMessage() for each in complaints.buffer)) from None
         complaints.buffer[:] = [each for each in complaints.buffer if each.levelno >= logging.ERROR]
@@ -285,8 +286,23 @@ def fetch_git(opts: Mapping[str, Any], role: str, urls: list[str]) -> list[str]:
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(path)
         elif due:
-            copies.fetch_remotes(due)
+            # Salt's `fetch_remotes` leaves a note for each other branch of `__env__`, at which 3008 then fails.
+            for one in (one for one in copies.remotes if one.id.endswith(tuple(urls))):
+                one.fetch()
+                for branch in other_branches(one):
+                    twins = kind({**opts, "pillarenv": branch}, remotes, *parameters, **more).remotes
+                    twins[copies.remotes.index(one)].fetch()
     return [each.getMessage() for each in complaints.buffer]
+
+
+def other_branches(remote: Any) -> list[str]:
+    """Of an `__env__` remote, Salt keeps one copy for each branch that it has been asked for."""
+    found, top = [], remote.get_cache_hash()
+    for folder, inner, _ in os.walk(top) if remote.id.startswith("__env__") else ():
+        if ".git" in inner or "objects" in inner:
+            inner.clear()
+            found.append(os.path.relpath(folder, top))
+    return [branch for branch in found if branch != remote.get_cache_basename()]
 
 
 def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
