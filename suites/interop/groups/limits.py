@@ -116,8 +116,8 @@ limits = Group("limits", prepare)
 def endless_messages_are_cut_off(site: Capped) -> None:
     before, zeromq = site.peak_memory(), site.master.config
     request, subscriber = zeromq_greeting(b"REQ"), zeromq_greeting(b"SUB")
-    site.expect_cut(zeromq["ret_port"], "127.0.0.21", request, b"\x01\x00" * 50_000, "127.0.0.21 is refused: a request")
-    site.expect_cut(zeromq["ret_port"], "127.0.0.22", request, (b"\x01\xff" + bytes(255)) * 500, "22 is refused: a req")
+    site.expect_cut(zeromq["ret_port"], "127.0.0.21", request, b"\x01\x00" * 50_000, "127.0.0.21 is closed: a request")
+    site.expect_cut(zeromq["ret_port"], "127.0.0.22", request, (b"\x01\xff" + bytes(255)) * 500, "22 is closed: a req")
     topics = b"".join(b"\x00\x65\x01%-100d" % number for number in range(50_000))
     site.expect_cut(zeromq["publish_port"], LOOPBACK, subscriber, topics, "bytes of subscriptions")
     site.expect_cut(zeromq["publish_port"], "127.0.0.23", subscriber, topics, "tmaster.zeromq.signed_in_subscribers")

@@ -83,7 +83,7 @@ def pepper_publishes_within_its_acl(site: Site) -> None:
 @web.scenario()
 def pepper_polls_a_job_and_runs_a_batch(site: Site) -> None:
     contains(pepper(site, "admin", "--fail-if-incomplete", "web", "test.echo", "polled").expect().stdout, "polled")
-    holds(answer(pepper(site, "admin", "--client=local_batch", "--batch=1", "*", "test.true"))["web"], {"ret": True})
+    equal(answer(pepper(site, "admin", "--client=local_batch", "--batch=1", "*", "test.true"))["web"], True)
 
 
 @web.scenario()

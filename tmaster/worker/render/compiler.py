@@ -33,7 +33,10 @@ class Compiler:
         self._merger = scope.engine.merger
         self._observe = observe
         self._for_operator = for_operator  # Who is told what the log is.
-        self._override = {} if self._config.override_last else scope.subject.override
+        # Where nothing could read the override on the way, it is merged in Salt's own order.
+        has_readers = self._config.ext_pillar_first or self._config.decrypt_pillar or external.entries(scope)
+        self._is_override_last = self._config.override_last and bool(has_readers)
+        self._override = {} if self._is_override_last else scope.subject.override
         self._errors: list[str] = []
 
     def compile(self, with_external: bool = True) -> Data:
@@ -55,10 +58,10 @@ class Compiler:
             pillar["_errors"] = errors
         pillar = self._with_override(pillar, self._override)
         self._decrypt(pillar)
-        return self.override_last(pillar)
+        return self.override_last(pillar) if self._is_override_last else pillar
 
     def override_last(self, pillar: Data) -> Data:
-        if self._config.override_last and (override := self.scope.subject.override):
+        if override := self.scope.subject.override:
             # Salt starts from the override too, which decides the order of keys and of merged lists.
             return self._with_override(self._merger.merge(clone(override), pillar), override)
         return pillar
