@@ -84,6 +84,7 @@ class Case:
             self.tree(root, env)
         if "__env__" in roots:  # Salt's Jinja finds no import in such a root, and ours does.
             shutil.rmtree(self.folder / "dev/lib")
+            self.config.pop("pillar_safe_render_error", None)  # Salt's text for a missing import is a traceback.
         self.config["ext_pillar"] = [make() for make in self.some(self.external_pillars(), 0, 2)]
         if self.chance(0.15):
             self.config["decrypt_pillar"] = self.random.choice([["sealed"], [{"sealed:in": "gpg"}], [{"a": "yaml"}]])
