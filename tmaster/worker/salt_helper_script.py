@@ -278,16 +278,16 @@ def fetch_git(opts: Mapping[str, Any], role: str, urls: list[str]) -> list[str]:
         except salt("exceptions").FileserverConfigError:
             raise Refusal("NoSuchFunction", " ".join(each.getMessage() for each in complaints.buffer)) from None
         complaints.buffer[:] = [each for each in complaints.buffer if each.levelno >= logging.ERROR]
-        due = [(one.id, getattr(one, "name", None)) for one in copies.remotes if one.id.endswith(tuple(urls))]
+        due = [one for one in copies.remotes if one.id.endswith(tuple(urls))]
         if due and role == "gitfs":
-            copies.update(due)
+            copies.update([(one.id, getattr(one, "name", None)) for one in due])
             # Else a deleted branch or a new file would show only later.
             for path in (copies.env_cache, *glob.glob(os.path.join(glob.escape(copies.file_list_cachedir), "*.p"))):
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(path)
         elif due:
             # Salt's `fetch_remotes` leaves a note for each other branch of `__env__`, at which 3008 then fails.
-            for one in (one for one in copies.remotes if one.id.endswith(tuple(urls))):
+            for one in due:
                 one.fetch()
                 for branch in other_branches(one):
                     twins = kind({**opts, "pillarenv": branch}, remotes, *parameters, **more).remotes
