@@ -32,6 +32,7 @@ from tmaster.app.wiring.pillar import build_pillar
 from tmaster.app.wiring.ports import PortServices, connect_ports, keep_addresses, known_addresses
 from tmaster.app.wiring.status import build_status
 from tmaster.app.wiring.stores import build_retention, file_stores
+from tmaster.app.wiring.vault import build_vault
 from tmaster.app.wiring.web import build_web
 from tmaster.app.wiring.workers import build_workers
 from tmaster.automation.ping_on_rotate import PingOnRotate
@@ -116,6 +117,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
     workers = build_workers(base, substitutes.workers, files=files.server)
     access = build_access(base, stores, minions, jobs, delivery, workers)
     pillar = build_pillar(base, workers, files, minions, access)
+    vault = build_vault(base, keys, minions, delivery, pillar, access, workers)
     functions = build_functions(base, keys, minions, jobs, delivery, files, pillar, access, workers)
     status = build_status(base, keys, access, ports)
 
@@ -130,7 +132,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
     bus = build_bus(base) if substitutes.event_sockets else Area()
     web = build_web(base, keys, minions, jobs, delivery, access, partial(_why_not_ready, ports, cluster))
     state = [build_retention(stores), keys, minions, jobs, keep_addresses(base, addresses)]
-    areas = [*state, files, workers, delivery, access, pillar, functions, status, automation, bus, web]
+    areas = [*state, files, workers, delivery, access, pillar, vault, functions, status, automation, bus, web]
     gateway, authentications = build_gateway(base, keys, delivery, addresses, areas)
     receiver, shared = (
         cluster.connect(minions, delivery, access, automation.batches, gateway) if cluster else (gateway, Area())
@@ -142,7 +144,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
     tree = [
         OrderedService("threads", *thread_pools),
         OrderedService("storage", *(cluster.joining if cluster else ()), *_services(*state)),
-        OrderedService("content", *_services(files, workers, pillar)),
+        OrderedService("content", *_services(files, workers, pillar, vault)),
         key_rotation,
         # Above all that publishes, so that the job of a last reaction still goes out at a stop.
         OrderedService("publish", *(each.publish for each in ports), *_services(shared, delivery)),

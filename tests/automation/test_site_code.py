@@ -2,6 +2,9 @@
 
 import json
 
+from twisted.internet.testing import EventLoggingObserver
+from twisted.logger import formatEvent, globalLogPublisher
+
 from tmaster.fleet.events import Origin
 from tmaster.sansio.returns import Return
 from tmaster.sansio.wire.job import Job
@@ -111,9 +114,12 @@ class ReturnerTests(AutomationCase):
             event_return_blacklist=["*/noise"],
         )
         self.fire("app/elsewhere", origin=Origin.CLUSTER)
-        with self.assertLogs():
+        logged = EventLoggingObserver.createWithCleanup(self, globalLogPublisher)
+        with self.assertNoLogs(level="INFO"):  # The worker would log a traceback there.
             for tag in ("app/poison", "app/lost", "app/1", "other", "app/noise", "app/2", "app/3"):
                 self.fire(tag)
+        [line] = map(formatEvent, logged)
+        self.assertIn("ValueError: cannot", line)
         self.assertEqual(self.rows(), [["app/1", "app/2"]])
         self.clock.advance(5)
         self.fire("app/4")

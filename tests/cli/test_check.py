@@ -116,7 +116,7 @@ class CheckTests(SynchronousTestCase):
         files = {
             "pillar/top.sls": "base: {'*': [a]}",
             "pillar/a.sls": "{% import './map.jinja' as map %}\na: {{ salt['grains.get']('os') | json }}\n"
-            "b: {{ salt.vault.read_secret('x') | no_such_filter }}\nc: {{ salt['cmd.run']('touch ran') }}",
+            "b: {{ salt.consul.get('x') | no_such_filter }}\nc: {{ salt['cmd.run']('touch ran') }}",
             "pillar/map.jinja": "{{ salt['own.value']() }} {{ salt['heavy.value']() }} {{ salt[name]() }}",
             "pillar/markup.sls": "a: {{ {'b': 1} | xml }}",
             "pillar/mako.sls": "#!mako|yaml\na: 1",
@@ -136,7 +136,7 @@ class CheckTests(SynchronousTestCase):
             "native renderers jinja, py, yaml",
             "native external pillar stack",
             "needs Salt external pillar consul",
-            "needs Salt function vault.read_secret (pillar/a.sls:3)",
+            "needs Salt function consul.get (pillar/a.sls:3)",
             "needs Salt function heavy.value (pillar/map.jinja:1)",
             "needs Salt renderer mako (pillar/mako.sls)",
             "not supported Jinja filter no_such_filter (pillar/a.sls:3)",

@@ -11,7 +11,7 @@ MAX_DEPTH = 64
 
 # Functions whose arguments are secrets or the content of files, whatever they are called.
 _SECRET_FUNCTION = re.compile(
-    r"passw|secret|token|^cp\.recv|^sdb\.set|^vault\.write|_roots\.write|^config\.(?:apply|update)"
+    r"passw|secret|token|^cp\.recv|^sdb\.set|^vault\.(?:write|patch|get_)|_roots\.write|^config\.(?:apply|update)"
 )
 
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from tmaster.access.auth import Proof
-from tmaster.access.functions import FunctionCall, Functions, Kind, UnknownFunction
+from tmaster.access.functions import BadArguments, FunctionCall, Functions, Kind, UnknownFunction
 from tmaster.content.pool import NoSuchFunction
 from tmaster.content.pool.site import Site
+from tmaster.worker.context import InvalidArguments
 
 
 class CustomRunners:
@@ -44,7 +45,7 @@ class CustomRunners:
         self, call: FunctionCall, kind: str, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> Any:
         trim = [keyword for keyword in kwargs if keyword in call.optional]
-        order = {"kind": kind, "name": name, "args": args, "kwargs": dict(kwargs), "trim": trim}
+        order = {"kind": kind, "name": name, "args": args, "kwargs": dict(kwargs), "trim": trim, "by_operator": True}
         if kind != "module":
             order["job"] = {"jid": call.jid, "tag": call.tag, "user": call.operator.name}
         handlers = {
@@ -56,5 +57,7 @@ class CustomRunners:
             outcome = await self._site.run(order, deadline=self._deadline, handlers=handlers, for_minion=for_minion)
         except NoSuchFunction as error:
             raise UnknownFunction(str(error)) from None
+        except InvalidArguments as error:
+            raise BadArguments(str(error)) from None
         call.retcode = outcome.retcode if isinstance(outcome.retcode, int) else 1
         return outcome.value

@@ -47,6 +47,7 @@ class EventReturn(Service):
         self._clock = clock
         self._tasks = tasks
         self._log = ThrottledLog(clock, Logger())
+        self._failure = ""  # It is logged once, however many events it costs.
         self._allowed = _any_of(config.event_return_whitelist or ["*"])
         self._denied = _any_of(config.event_return_blacklist)
         self._waiting: deque[BusEvent] = deque()
@@ -106,8 +107,11 @@ class EventReturn(Service):
                     await self._site.call("returner", f"{self._returner}.event_return", [batch])
                 except TmasterError as error:
                     self._count.inc(self._returner, "failed", by=len(batch))
-                    self._log.error("{count} events were not stored: {error!r}", count=len(batch), error=str(error))
+                    if str(error) != self._failure:
+                        self._log.error("events are not stored while this lasts: {error!r}", error=str(error))
+                    self._failure = str(error)
                 else:
+                    self._failure = ""
                     self._count.inc(self._returner, "stored", by=len(batch))
         finally:
             self._is_storing = False

@@ -1,5 +1,6 @@
 """Copies jobs and returns to the returner that `master_job_cache` or `ext_job_cache` names."""
 
+from collections import deque
 from collections.abc import Callable, Coroutine, Mapping
 from typing import Any
 
@@ -47,6 +48,7 @@ class ReturnerMirror(Service):
         self._clock = clock
         self._tasks = tasks
         self._log = ThrottledLog(clock, Logger())
+        self._logged: deque[str] = deque(maxlen=100)  # A failure that lasts is logged once.
         self._known: dict[str, None] = {}  # Jobs that the returner has.
         self._lacking: set[str] = set()  # Optional functions.
         self._failures = metrics.counter("returner_failures_total", "Writes that a job returner failed.", "returner")
@@ -116,7 +118,9 @@ class ReturnerMirror(Service):
             await work
         except TmasterError as error:
             self._failures.inc(self._returner)
-            self._log.error("the returner {name!r} failed: {error!r}", name=self._returner, error=str(error))
+            if str(error) not in self._logged:
+                self._log.error("the returner {name!r} failed: {error!r}", name=self._returner, error=str(error))
+            self._logged.append(str(error))
 
     def _patiently(self, work: Coroutine[Any, Any, object]) -> Deferred[bool]:
         return patiently(self._clock, PATIENCE_SECONDS, self._tasks.spawn("returner", self._reported(work)))

@@ -1,14 +1,20 @@
 """Finds an installed Salt's interpreter, under which the helper script runs."""
 
+import json
 import os
 import shlex
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
+
+from tmaster.errors import TmasterError
 
 from .workers import WorkersConfig
 
 ONEDIR_PYTHON = "/opt/saltstack/salt/bin/python3"
-HELPER_SCRIPT = Path(__file__).absolute().parents[1] / "worker/salt_helper_script.py"
+HELPER_SCRIPT = Path(__file__).absolute().parents[1] / "worker/salt_helper/script.py"
+ANSWER_SECONDS = 120
 
 
 def find_salt(config: WorkersConfig) -> tuple[str, str]:
@@ -24,6 +30,21 @@ def find_salt(config: WorkersConfig) -> tuple[str, str]:
         if python and os.access(python, os.X_OK):
             return python, ""
     return "", "no Salt was found: install it on the master, or name its Python in tmaster.salt_helper.python"
+
+
+def ask_once(python: str, why_not: str, kind: str, question: Mapping[str, Any]) -> dict[str, Any]:
+    """Runs the helper for one of its `questions`. The first two arguments are what `find_salt` gave."""
+    import subprocess
+
+    if not python:
+        raise TmasterError(why_not)
+    try:
+        asked = json.dumps(question, default=str, skipkeys=True).encode()
+        argv = [python, str(HELPER_SCRIPT), kind]
+        done = subprocess.run(argv, input=asked, capture_output=True, timeout=ANSWER_SECONDS, check=True)
+        return dict(json.loads(done.stdout))
+    except (OSError, ValueError, subprocess.SubprocessError) as error:
+        raise TmasterError(f"it failed: {error}") from None
 
 
 def _interpreter_of(tool: str) -> str | None:

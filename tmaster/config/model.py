@@ -21,6 +21,7 @@ from .pillar import PillarConfig
 from .pki import KeysConfig
 from .process import ProcessConfig
 from .schema import Option, options_of
+from .vault.options import VaultConfig
 from .web import WebConfig
 from .workers import WorkersConfig
 
@@ -38,6 +39,7 @@ class Config:
     files: FilesConfig
     git: GitConfig
     pillar: PillarConfig
+    vault: VaultConfig
     workers: WorkersConfig
     automation: AutomationConfig
     web: WebConfig

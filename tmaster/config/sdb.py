@@ -1,22 +1,24 @@
 """Values written as `sdb://PROFILE/KEY`.
 
-The drivers `env` and `yaml` are looked up here. Any other, such as `vault`, is asked of the installed Salt, in one run
-of the helper's script for the whole configuration. A reference that cannot be looked up is reported and never taken
+The drivers `env`, `yaml` and `vault` are looked up here. Any other is asked of the installed Salt, in one run of the
+helper's script for the whole configuration. A reference that cannot be looked up is reported and never taken
 for the password that it stands for.
 """
 
-import json
 import os
+import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from tmaster.errors import TmasterError
 from tmaster.sansio.salt_yaml import Where, YamlError
 
-from .installed_salt import HELPER_SCRIPT
+from .installed_salt import ask_once
 from .schema import BadValue, list_of, text
 from .sources import read_yaml_file
+from .vault.errors import VaultOutage
+from .vault.options import vault_settings
 
-SALT_SECONDS = 60
 _SCHEME = "sdb://"
 
 
@@ -24,7 +26,7 @@ def resolve(
     values: dict[str, Any], find_salt: Callable[[], tuple[str, str]], failed: Callable[[str, Where], None]
 ) -> dict[str, Any]:
     """A copy of the options with each reference replaced. One that cannot be is reported, and stays as it is."""
-    for_salt: dict[Where, str] = {}
+    later: dict[Where, str] = {}
 
     def look_up(reference: str, where: Where) -> Any:
         try:
@@ -33,20 +35,22 @@ def resolve(
                 return os.environ.get(key)
             if profile["driver"] == "yaml" and not profile.get("gpg") and not profile.get("merge"):
                 return _from_files(list_of(text)(profile.get("files")), key)
-            for_salt[where] = reference
+            later[where] = reference
         except BadValue as error:
             failed(error.message, where)
         return reference
 
-    def from_salt(reference: str, where: Where) -> Any:
-        if where in for_salt and "error" in answers[reference]:
-            failed(f"only Salt can look this up, and {answers[reference]['error']}", where)
-        return answers[reference].get("value", reference) if where in for_salt else reference
+    def answered(reference: str, where: Where) -> Any:
+        if where in later and "error" in answers[reference]:
+            failed(answers[reference]["error"], where)
+        return answers[reference].get("value", reference) if where in later else reference
 
     resolved: dict[str, Any] = _replaced(values, look_up)
-    if for_salt:  # It gets what is resolved so far, since its profile may take a token from the environment.
-        answers = _ask_salt(*find_salt(), resolved, sorted(set(for_salt.values())))
-        resolved = _replaced(resolved, from_salt)
+    if later:  # These get what is resolved so far, since their login may come from the environment.
+        answers = _ask_vault(resolved, set(later.values()))
+        if for_salt := sorted(set(later.values()).difference(answers)):
+            answers |= _ask_salt(*find_salt(), resolved, for_salt)
+        resolved = _replaced(resolved, answered)
     return resolved
 
 
@@ -66,19 +70,41 @@ def _parse(reference: str, profiles: Mapping[Any, Any]) -> tuple[dict[str, Any],
     return profile, key
 
 
-def _ask_salt(python: str, why_not: str, opts: Mapping[str, Any], references: list[str]) -> Mapping[str, Any]:
-    """For each reference, a map with `value` or `error`."""
-    import subprocess
+def _ask_vault(opts: Mapping[str, Any], references: set[str]) -> dict[str, Any]:
+    """For each reference to Vault, a map with `value` or `error`. They are read with the master's own login."""
+    keys = {one: key for one in references for profile, key in [_parse(one, opts)] if profile["driver"] == "vault"}
+    try:
+        settings = vault_settings(opts.get("vault")) if keys else None
+    except BadValue:
+        return {reference: {"error": "the option vault has a mistake"} for reference in keys}
+    if settings is None:
+        return {}
+    from .vault.client import MasterLogin, VaultServer
+    from .vault.kv import KeyValue
 
-    if python:
-        question = json.dumps({"opts": opts, "references": references}, default=str, skipkeys=True).encode()
+    server, answers = VaultServer(settings), {}
+    store = KeyValue(MasterLogin(settings, server, time.monotonic).request, {})
+    for reference, key in sorted(keys.items()):
         try:
-            argv = [python, str(HELPER_SCRIPT), "sdb"]
-            done = subprocess.run(argv, input=question, capture_output=True, timeout=SALT_SECONDS, check=True)
-            return dict(json.loads(done.stdout))
-        except (OSError, ValueError, subprocess.SubprocessError) as error:
-            why_not = f"it failed: {error}"
-    return {reference: {"error": why_not} for reference in references}
+            answers[reference] = {"value": store.sdb(key)}
+        except VaultOutage as error:  # Each of the others would wait as long.
+            return {reference: {"error": str(error)} for reference in keys} | answers
+        except TmasterError as error:
+            answers[reference] = {"error": str(error)}
+    server.close()
+    return answers
+
+
+def _ask_salt(python: str, why_not: str, opts: Mapping[str, Any], references: list[str]) -> dict[str, Any]:
+    """For each reference, a map with `value` or `error`."""
+    try:
+        answers = ask_once(python, why_not, "sdb", {"opts": opts, "references": references})
+    except TmasterError as error:
+        answers = {reference: {"error": str(error)} for reference in references}
+    return {
+        reference: {"error": f"only Salt can look this up, and {answer['error']}"} if "error" in answer else answer
+        for reference, answer in answers.items()
+    }
 
 
 def _from_files(files: tuple[str, ...], key: str) -> Any:

@@ -22,8 +22,24 @@ class NoSuchFunction(WorkerError):
     """Neither the site nor Salt has a function of this name."""
 
 
+class InvalidArguments(WorkerError):
+    """An operator's arguments do not fit a custom function, or one of Salt's."""
+
+
+class Abandoned(BaseException):
+    """Ends the whole task, as a WorkerError. No template or custom module can catch it and go on with a part."""
+
+
 # These keep their class on the way. Any other error arrives as a WorkerError.
-_CARRIED = (AuthenticationError, AuthorizationError, BadMessage, LimitExceeded, NeedsSalt, NoSuchFunction)
+_CARRIED = (
+    AuthenticationError,
+    AuthorizationError,
+    BadMessage,
+    LimitExceeded,
+    NeedsSalt,
+    NoSuchFunction,
+    InvalidArguments,
+)
 
 
 def kind_of(error: BaseException) -> str:
@@ -69,6 +85,8 @@ class Context:
             return getattr(importlib.import_module(module), function)(self, payload)
         except (TmasterError, MemoryError):
             raise
+        except Abandoned as error:
+            raise WorkerError(str(error)) from None
         except (Exception, SystemExit) as error:
             logging.getLogger(__name__).exception("the task %s failed", task)
             raise WorkerError(f"{task} failed with {type(error).__name__}; the master's log has the details") from None

@@ -13,7 +13,7 @@ from tmaster.runtime.channel import LogHandlers
 from tmaster.sansio.targeting.nested import ABSENT, descend
 from tmaster.sansio.wire.codec import pack, unpack
 
-from .context import Context, WorkerError
+from .context import Context, InvalidArguments, WorkerError
 from .custom.loading import Function
 from .custom.master_grains import MasterGrains
 from .custom.modules import CustomModules, ForSalt, Lookup, ModuleScope
@@ -90,6 +90,12 @@ def _invoke(function: Function, order: Mapping[str, Any]) -> Any:
         parameters = inspect.signature(function).parameters
         if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
             kwargs = {key: value for key, value in kwargs.items() if key in parameters or key not in trim}
+    if order.get("by_operator"):
+        try:
+            inspect.signature(function).bind(*order["args"], **kwargs)
+        except TypeError as error:
+            usage = f"{order['name']}{inspect.signature(function)}"
+            raise InvalidArguments(f"Passed invalid arguments: {error}. Usage: {usage}") from None
     try:
         return function(*order.get("args", ()), **kwargs)
     except (TmasterError, MemoryError):
@@ -97,7 +103,8 @@ def _invoke(function: Function, order: Mapping[str, Any]) -> Any:
     except (Exception, SystemExit) as error:  # noqa: BLE001 (it is the site's code)
         if order.get("secret"):  # The message may quote a password.
             raise WorkerError(f"{order['name']} raised {type(error).__name__}") from None
-        _log.exception("the %s %s failed", order["kind"], order["name"])
+        level = logging.DEBUG if order["kind"] == "returner" else logging.ERROR  # It may fail for every event.
+        _log.log(level, "the %s %s failed", order["kind"], order["name"], exc_info=True)
         raise WorkerError(f"{order['name']} raised {type(error).__name__}: {error}") from None
 
 

@@ -6,7 +6,7 @@ The rules:
 2. Overload delays. A call waits until its turn, and is dropped then if its caller has left. Only those that no
    minion waits for are ever refused, when too many of their task wait already. The request ports bound the others.
 3. `cores` calls compute at once. One that is seen asleep, or has run for SLOW_SECONDS, stops counting, and so the pool
-   grows. Workers start on demand and leave when idle.
+   grows. One that waits for the Salt helper sleeps only if that does. Workers start on demand and leave when idle.
 4. Calls stand in lines, which take turns: one for each task or function, with those apart that a minion waits for, and
    those whose key was quick or slow last time.
 5. No line takes the last workers: it leaves one free for every four that it holds, or for every two if its calls are
@@ -106,6 +106,8 @@ class WorkerPool(Service):
         result: Deferred[Any] = Deferred(lambda _: self._cancel(call))
         call = QueuedTask(task, packed, deadline, key, line, handlers or {}, may_begin, result, self._now)
         self._lines.add(call)
+        if (asker := _asker.get()) and asker[0].process not in self._busy:
+            asker[0].elsewhere = call
         self._assign()
         return result
 
@@ -182,6 +184,7 @@ class WorkerPool(Service):
                 self._fail(call, "failed", WorkerError(f"cannot start a worker: {error}"))
                 continue
             self._busy[worker] = self._lines.start(call)
+            call.process = worker
             worker.begin(self._settings, call.packed)
         if any(self._lines.waiting or call.deadline < math.inf for call in self._busy.values()):
             self._tick.start()
@@ -230,6 +233,7 @@ class WorkerPool(Service):
         _asker.set(asker := [call])
         reply = await answer(call.handlers.get(name) or self._served.get(name), name, payload)
         asker.clear()
+        call.elsewhere = None
         if self._busy.get(worker) is call:
             worker.send(reply)
 
@@ -294,7 +298,7 @@ class WorkerPool(Service):
                 call.starting_seconds += TICK_SECONDS
                 continue
             # Never on its first tick, when it may be just about to answer.
-            call.asleep = bool(self._lines.waiting) and call.seconds > self._limits.asleep_after and worker.is_waiting()
+            call.asleep = bool(self._lines.waiting) and call.seconds > self._limits.asleep_after and _sleeps(call)
             if call.seconds >= call.deadline:
                 self._evict(worker)
                 self._lost.inc("deadline")
@@ -310,3 +314,10 @@ class WorkerPool(Service):
                 del self._idle[worker]
                 worker.kill()
         self._assign()
+
+
+def _sleeps(call: QueuedTask) -> bool:
+    """More workers would only queue for a helper that computes, and each costs memory."""
+    if call.elsewhere is not None:
+        return _sleeps(call.elsewhere)
+    return call.process is not None and call.process.ready and call.process.is_waiting()

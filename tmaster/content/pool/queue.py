@@ -8,6 +8,7 @@ from typing import Any
 from twisted.internet.defer import Deferred
 
 from .interface import Handler
+from .process import WorkerProcess
 
 USUAL_WIDTH = 30
 CATCH_UP_SECONDS = 100.0  # A stock minion of any line gives up after three tries of 60 seconds.
@@ -61,6 +62,8 @@ class QueuedTask:
     began_wide: bool = False
     asleep: bool = False  # It was last seen waiting for something, and holds no core.
     asking: Deferred[Any] | None = None
+    process: WorkerProcess | None = None
+    elsewhere: "QueuedTask | None" = None  # The call of another pool that it waits for.
 
 
 class Lines:

@@ -52,8 +52,10 @@ class Compiler:
                 pillar.clear()  # Salt 3008 puts back a key that any external pillar but the first has removed.
                 pillar.update(extended)
         if self._config.pillar_opts:
-            # Without our own options, which hold secrets such as the metrics token.
-            pillar["master"] = {name: value for name, value in self.scope.opts.items() if name != "tmaster"}
+            # Without the options that hold the master's own secrets.
+            pillar["master"] = {
+                name: value for name, value in self.scope.opts.items() if name not in ("tmaster", "vault")
+            }
         if errors := self._errors + top.errors:
             pillar["_errors"] = errors
         pillar = self._with_override(pillar, self._override)

@@ -37,13 +37,12 @@ class RenderEngine:
         self.disk = SourceReader(config.pillar_bytes, self._is_ignored)
         self.yaml = YamlCache()
         self.templates = Templates(self.yaml, lambda name: self.modules.helper.proxy("filter", name, _NO_FILTER))
-        self.gpg = Gpg(
-            settings.gpg_keydir,
-        )
+        self.gpg = Gpg(settings.gpg_keydir)
         self.merger = Merger(config.pillar_source_merging_strategy, config.renderer, config.pillar_merge_lists)
         self.jinja_options = self._jinja_options(dict(config.jinja_env))
         self.jinja_sls_options = self._jinja_options(dict(config.jinja_sls_env))
         self.git_trees: SizedCache[tuple[str, ...], Tree] = SizedCache(GIT_TREES_KEPT << 20)
+        self.vault_mounts: dict[str, bool] = {}
         self.master_opts: dict[str, Any] = context.settings["opts"]
         self._mutable_opts = {name: value for name, value in self.master_opts.items() if isinstance(value, dict | list)}
         self._targets: SizedCache[tuple[Any, ...], Target] = SizedCache(TARGET_CACHE_BYTES)

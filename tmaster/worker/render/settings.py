@@ -24,6 +24,7 @@ class RenderSettings:
     ignored_patterns: list[str]
     git_includes: bool
     downloads: str  # Where `cp.get_url` keeps its copies.
+    has_vault: bool
 
     @classmethod
     def of(cls, config: "Config") -> "RenderSettings":
@@ -39,6 +40,7 @@ class RenderSettings:
             ignored_patterns=[expression.pattern for expression in config.files.file_ignore_regex],
             git_includes=config.git.git_pillar_includes,
             downloads=str(config.process.state_dir / "downloads"),
+            has_vault=config.vault.vault is not None,
         )
 
     def to_wire(self) -> dict[str, Any]:
@@ -61,6 +63,7 @@ class Subject:
     extra_minion_data: dict[Any, Any] = field(default_factory=dict)
     on_demand: dict[str, Any] = field(default_factory=dict)  # One more entry for `ext_pillar`.
     environments: tuple[str, ...] | None = None  # Globs of those that it may read; None for all.
+    without_vault: bool = False  # Its Vault policies are being made from this render.
 
     def may_read(self, env: str) -> bool:
         return self.environments is None or any(fnmatch.fnmatchcase(env, glob) for glob in self.environments)

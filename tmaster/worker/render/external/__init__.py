@@ -9,6 +9,7 @@ from tmaster.sansio.wire.codec import pack, unpack
 from tmaster.worker.context import NeedsSalt, NoSuchFunction
 from tmaster.worker.custom.helper import RaisedInSalt, is_salts, repeat_changes
 
+from .. import vault
 from ..scope import RenderScope
 from . import commands, file_tree, git, stack
 
@@ -89,7 +90,7 @@ _NATIVE: Mapping[str, Callable[..., Any]] = {
     "nodegroups": _nodegroups,
     "stack": stack.stack,
 }
-EXTERNAL_PILLARS = ("git", *_NATIVE)
+EXTERNAL_PILLARS = ("git", "vault", *_NATIVE)
 
 
 def entries(scope: RenderScope) -> list[Mapping[str, Any]]:
@@ -116,6 +117,8 @@ def run(call: ExtPillarCall) -> Any:
         custom = engine.modules.ext_pillar(name)
         if custom is None and name == "git":
             return git.git_pillar(scope, call.position, call.compile_within)
+        if custom is None and name == "vault" and engine.settings.has_vault:
+            return vault.ext_pillar(scope, call.pillar, *args, **kwargs)
         if custom is None and name in _NATIVE:
             return _NATIVE[name](scope, call.pillar, *args, **kwargs)
         function = custom or engine.modules.helper.proxy("pillar", f"{name}.ext_pillar")

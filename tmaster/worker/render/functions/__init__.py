@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from types import MethodType
 from typing import Any
 
+from .. import vault
 from ..errors import LeftToSalt
 from ..scope import RenderScope
 from . import data, host, matching, network, rendering
@@ -21,6 +22,7 @@ SCOPED: Mapping[str, Function] = {
     **matching.SCOPED,
     **network.SCOPED,
     **rendering.SCOPED,
+    **vault.SCOPED,
 }
 _SECRET_STORES = ("vault.", "sdb.")
 

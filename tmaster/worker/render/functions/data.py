@@ -13,6 +13,7 @@ from typing import Any
 from tmaster.config import sdb
 from tmaster.errors import TmasterError
 
+from .. import vault
 from ..filters import text
 from ..lookup import MISSING, filter_by, traverse
 from ..merge import clone, merge, update
@@ -137,6 +138,8 @@ def _sdb_get(scope: RenderScope, uri: Any, strict: bool = False) -> Any:
         if strict:
             raise TmasterError("expected sdb://PROFILE/KEY, and that profile in the master's configuration")
         return uri
+    if profile["driver"] == "vault" and scope.engine.settings.has_vault:
+        return scope.keep_secret(vault.store(scope).sdb(key))
     if profile["driver"] not in ("env", "yaml") or profile.get("merge"):
         return scope.keep_secret(scope.bound(scope.engine.modules.helper.proxy("module", "sdb.get"))(uri, strict))
 
