@@ -14,7 +14,18 @@ from twisted.internet.task import react
 from suites.harness import Failure
 
 # Each is a module with `add_arguments(parser)` and `async main(options)`, whose result has the key "passed".
-COMMANDS = ("compare", "scale", "latency", "caches", "churn", "soak", "cluster", "cluster_churn")
+COMMANDS = (
+    "compare",
+    "sites",
+    "pillar_diff",
+    "scale",
+    "latency",
+    "caches",
+    "churn",
+    "soak",
+    "cluster",
+    "cluster_churn",
+)
 
 
 def parse(arguments: list[str]) -> argparse.Namespace:

@@ -13,10 +13,10 @@ from ..config.support import folder_with
 
 
 class CheckTests(SynchronousTestCase):
-    def check(self, root):
+    def check(self, root, **flags):
         """The exit status. The report's lines, without padding or the folder's name, are in `self.lines`."""
         before, out = snapshot(root), io.StringIO()
-        status = checks.run(root, out)
+        status = checks.run(root, out, **flags)
         self.assertEqual(snapshot(root), before)
         self.lines = [" ".join(line.split()) for line in out.getvalue().replace(f"{root}/", "").splitlines()]
         return status
@@ -47,6 +47,20 @@ class CheckTests(SynchronousTestCase):
         self.enterContext(socket.create_server(str(root / "run/master_event_pull.ipc"), family=socket.AF_UNIX))
         self.assertEqual(self.check(root), 0)
         self.assert_reported("The master would start, once the running master has stopped")
+
+    def test_strict_fails_on_what_would_not_work(self):
+        for template, status, finding in (
+            ("a: 1", 0, "ok files checked"),
+            ("a: {{ 1 | no_such_filter }}", 1, "not supported Jinja filter no_such_filter"),
+            ("a: [", 1, "broken pillar/a.sls"),
+            ("a: {{ salt['saltutil.runner']('mine.get', tgt='*', fun='f') }}", 0, "native runner mine.get"),
+            ("a: {{ salt.saltutil.runner(name='queue.list_queues') }}", 1, "needs Salt runner queue.list_queues"),
+            ("a: {{ salt.vault.read_secret('x') }}", 1, "needs Salt function vault.read_secret"),
+        ):
+            options = {"pillar_roots": {"base": ["{root}/pillar"]}, "tmaster": {"salt_helper": {"enabled": False}}}
+            root = site_with(self, {"pillar/a.sls": template}, **options)
+            self.assertEqual((self.check(root), self.check(root, strict=True)), (0, status), template)
+            self.assert_reported(finding)
 
     def test_keys(self):
         good = PrivateKey.generate(1024).public.pem
@@ -168,5 +182,5 @@ class CheckTests(SynchronousTestCase):
             "needs Salt function pkg.install",
             "needs Salt runner winrepo.genrepo",
             "broken gone.sls does not exist",
-            "What needs Salt runs under",
+            f"What needs Salt will fail: Salt's Python, {sys.executable}, was tried",
         )

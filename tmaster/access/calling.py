@@ -26,9 +26,12 @@ from tmaster.sansio.wire.codec import pack
 from .orders import FunctionResult
 
 MAX_WAITING_CALLS = 1000
-# Consoles and monitors call these every few seconds. They are audited like the rest, but make no job in the cache.
+# Consoles, monitors and pipelines call these all the time. They are audited, but make no job in the cache.
 _ONLY_LOOK = frozenset(
-    ("runner.master.status", "runner.master.minions", "runner.master.preview", "runner.held.list", "wheel.key.details")
+    (
+        *("runner.master.status", "runner.master.minions", "runner.master.preview", "runner.held.list"),
+        *("runner.pillar.diff", "wheel.key.details"),
+    )
 )
 _WITHHELD = (
     "This result is secret, and goes to its caller alone. A stock tool must run as root or as the master's user."

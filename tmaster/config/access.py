@@ -53,6 +53,7 @@ class Realm:
 
     rights: Table
     password_file: PasswordFile | None = None
+    url: str = ""  # Of the back end `rest`.
 
 
 _NAMES_USER = re.compile(r"\{[{%].*username", re.DOTALL)
@@ -87,7 +88,9 @@ def _realms(value: Any) -> Mapping[str, Realm]:
     for backend, keys in map_of(map_of(anything))(value).items():
         settings = {key: item for key, item in keys.items() if key.startswith("^")}
         rights = {key: _entries(item) for key, item in keys.items() if key not in settings}
-        realms[backend] = Realm(rights, within(_password_file, settings, backend) if backend == "file" else None)
+        file = within(_password_file, settings, backend) if backend == "file" else None
+        url = within(_text_or_empty, settings.get("^url"), backend, "^url") if backend == "rest" else ""
+        realms[backend] = Realm(rights, file, url)
     return realms
 
 

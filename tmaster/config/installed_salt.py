@@ -43,6 +43,12 @@ def ask_once(python: str, why_not: str, kind: str, question: Mapping[str, Any]) 
         argv = [python, str(HELPER_SCRIPT), kind]
         done = subprocess.run(argv, input=asked, capture_output=True, timeout=ANSWER_SECONDS, check=True)
         return dict(json.loads(done.stdout))
+    except subprocess.CalledProcessError as error:
+        # Only the kind of error: its message may quote a secret.
+        last_line = error.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise TmasterError(
+            f"it failed with {last_line.partition(':')[0][:50] or f'status {error.returncode}'}"
+        ) from None
     except (OSError, ValueError, subprocess.SubprocessError) as error:
         raise TmasterError(f"it failed: {error}") from None
 

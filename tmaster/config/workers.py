@@ -80,6 +80,9 @@ class WorkersConfig:
     extmod_blacklist: Mapping[str, tuple[str, ...]] = option(
         {}, map_of(list_of(text)), "For each kind of module, names not to take from the file server."
     )
+    clean_dynamic_modules: bool = option(
+        True, flag, "`saltutil.sync_*` removes from `extension_modules` what the file server does not have."
+    )
     extension_modules: Path = option(
         "/var/cache/salt/master/extmods", path, "Holds the site's `modules`, `pillar`, `runners` and so on."
     )

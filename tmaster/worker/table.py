@@ -6,6 +6,8 @@ TASKS: Mapping[str, str] = {
     "pillar": "tmaster.worker.pillar_tasks:compile_pillar",
     "pillar.show": "tmaster.worker.pillar_tasks:show_pillar",
     "pillar.top": "tmaster.worker.pillar_tasks:show_top",
+    "pillar.diff": "tmaster.worker.comparison_tasks:diff_pillar",
+    "pillar.compare": "tmaster.worker.comparison_tasks:compare_with_salt",
     "tops": "tmaster.worker.pillar_tasks:master_tops",
     "render": "tmaster.worker.pillar_tasks:render_file",
     "site.log_handler": "tmaster.worker.module_tasks:deliver_logs",

@@ -25,8 +25,18 @@ class Cases:
 # Salt has none of these.
 OWN = {
     *(f"runner master.{name}" for name in ("functions", "minions", "preview", "reload", "status")),
-    *("runner held.cancel", "runner held.list", "runner pillar.show", "wheel key.details", "wheel key.preseed"),
+    *(
+        "runner held.cancel",
+        "runner held.list",
+        "runner pillar.diff",
+        "runner pillar.show",
+        "wheel key.details",
+        "wheel key.preseed",
+    ),
 }
+
+# These change what both masters would share here, or need a Vault. The groups `switching` and `vault` compare them.
+ELSEWHERE = r"runner (saltutil\.sync_\w+|cache\.(store|fetch|list|flush)|vault\.\w+)"
 
 BEFORE_3008 = ["3006", "3007"]
 YES_NO = [True, False]

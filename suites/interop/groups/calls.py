@@ -12,6 +12,7 @@ import http.client
 import json
 import os
 import random
+import re
 import shutil
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -22,7 +23,7 @@ from urllib.parse import urlencode
 from suites.harness import Failure, GitRepository, Group, Lab, Site, Skip, equal, write_tree
 from suites.harness.stock import LINES
 from suites.interop.comparisons import call_cases
-from suites.interop.comparisons.call_cases import CASES, LOGIN, OWN, TARGETS, VALUES, Cases
+from suites.interop.comparisons.call_cases import CASES, ELSEWHERE, LOGIN, OWN, TARGETS, VALUES, Cases
 from tests.ports import LOOPBACK, free_port, listening
 
 TIMES, SEED = int(os.environ.get("TMASTER_CALLS", "1")), os.environ.get("TMASTER_SEED", "")
@@ -202,7 +203,8 @@ def native_signatures(site: Comparison) -> dict[str, str]:
 def every_native_function_has_cases(site: Comparison) -> None:
     clients = [f"client {name}" for name in site.ours.request("/")[1]["clients"]]
     in_salt = {name for signatures in site.signatures.values() for name in signatures}
-    equal({*native_signatures(site), *clients} ^ {*CASES, *OWN}, set(), "what is not both native and in call_cases.py")
+    natives = {name for name in native_signatures(site) if not re.fullmatch(ELSEWHERE, name)}
+    equal({*natives, *clients} ^ {*CASES, *OWN}, set(), "what is not both native and in call_cases.py")
     equal((OWN & in_salt, CASES.keys() - in_salt), (set(), set()), "what is on the wrong side of CASES and OWN")
     for line, api in site.stock.items():
         theirs = {name for name in api.request("/")[1]["clients"] if name != "destroy"}  # 3008 lists that by mistake.

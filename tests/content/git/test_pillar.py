@@ -19,6 +19,23 @@ class GitPillarTests(GitTestCase):
     def pillar(self, *remotes, **options):
         return {"ext_pillar": [{"cmd_json": "true"}, {"git": list(remotes)}], **options}
 
+    async def test_a_proposed_ref_takes_the_place_of_one_environments(self):
+        url = self.upstream.url
+        self.upstream.commit({"which": "master"})
+        self.upstream.commit({"which": "dev"}, "dev")
+        self.start(**self.pillar(url, f"dev {url}"))
+        pillar = self.area.git_pillar
+        await pillar.trees(1, None, None)
+        self.upstream.commit({"which": "proposed"}, "feature/x")
+        await pillar.fetch_proposed("base", "feature/x")
+        trees = await pillar.trees(1, None, None, {"base": "feature/x"})
+        self.assertEqual(
+            [(each.env, reader_of(each).read("which")) for each in trees], [("base", b"proposed"), ("dev", b"dev")]
+        )
+        for env, ref in (("base", "absent"), ("qa", "dev")):
+            with self.assertRaises(GitError):
+                await pillar.fetch_proposed(env, ref)
+
     async def test_branches_and_environments(self):
         url = self.upstream.url
         self.upstream.commit({"which": "master", "sub/which": "sub"})

@@ -89,6 +89,17 @@ class PoolTests(SynchronousTestCase):
         self.assertEqual([self.successResultOf(result) for result in results], [f"q{number}" for number in range(10)])
         self.assertEqual(len(self.processes), 2)
 
+    def test_a_spare_call_has_no_turn_while_a_minion_waits(self):
+        for name in ("s1", "s2", "s3"):
+            self.pool.call("pillar.diff", name, is_spare=True)
+        for name in ("m1", "m2", "m3"):
+            self.call(name)
+        order = []
+        while running := self.running():
+            order += [name for name in running if name not in order]
+            running[min(running, key=order.index)].finish()
+        self.assertEqual(order, ["s1", "s2", "m1", "m2", "m3", "s3"])
+
     def test_workers_that_compute_do_not_make_the_pool_grow_at_once(self):
         for number in range(5):
             self.call(f"q{number}")

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from tmaster.access import Operations
 from tmaster.access.audit import AuditFile, AuditLog
@@ -19,6 +20,7 @@ from tmaster.access.publishing import JobSubmitter
 from tmaster.commands.requests.local import OperatorCommands
 from tmaster.commands.requests.peer import PeerCommands
 from tmaster.config.model import Config
+from tmaster.content.module_sync import module_folders
 from tmaster.content.pool.site import Site
 from tmaster.runtime.tasks import Chore
 from tmaster.runtime.threads import Threads
@@ -124,4 +126,12 @@ def _backend(whole: Config, site: Site, threads: Threads, name: str) -> AuthBack
         return CallableBackend(partial(check_shared_secret, config.sharedsecret), threads)
     if name in config.external_auth and (file := config.external_auth[name].password_file):
         return CallableBackend(partial(check_password_file, file), threads)
+    folders = module_folders(whole.workers, whole.process.state_dir)["auth"]
+    if not any(Path(folder, f"{name}.py").exists() for folder in folders):  # Sites patch these two with a copy.
+        if name == "auto":
+            return CallableBackend(lambda username, password: True, threads)
+        if name == "rest" and name in config.external_auth:
+            from tmaster.access.auth.rest import RestBackend  # urllib3 is slow to import.
+
+            return RestBackend(config.external_auth[name], whole.opts, threads)
     return CustomBackend(name, site, whole.site_opts(), must_have_acl=name == config.eauth_acl_module)

@@ -4,6 +4,7 @@ from functools import partial
 
 from tmaster.automation.returner_jobs import ReturnerJobs
 from tmaster.commands.runners.auth import AuthRunners
+from tmaster.commands.runners.banks import BankRunners
 from tmaster.commands.runners.cache import CacheRunners
 from tmaster.commands.runners.config import ConfigRunners
 from tmaster.commands.runners.diagnostics import DiagnosticRunners, error
@@ -15,6 +16,8 @@ from tmaster.commands.runners.held import HeldRunners
 from tmaster.commands.runners.jobs import JobRunners
 from tmaster.commands.runners.manage import ManageRunners
 from tmaster.commands.runners.mine import MineRunners
+from tmaster.commands.runners.pillar_diff import PillarDiffRunner
+from tmaster.commands.runners.saltutil import SyncRunners
 from tmaster.commands.wheel.config import ConfigWheel
 from tmaster.commands.wheel.key import KeyWheel
 from tmaster.commands.wheel.key_pairs import KeyPairWheel
@@ -74,6 +77,8 @@ def build_functions(
         HeldRunners(delivery.held),
         ManageRunners(keys.directory, delivery.presence),
         MineRunners(minions.mine, process.id),
+        PillarDiffRunner(live.current, pillar.service, files.git_pillar, minions.resolver, base.disk),
+        SyncRunners(live.current, files.server, base.disk),
         ConfigWheel(live.current, base.slow),
         KeyWheel(keys.directory, keys.master_public_pem, process.pki_dir, process.hash_type, base.disk),
         KeyPairWheel(
@@ -83,6 +88,8 @@ def build_functions(
         RootsWheel("pillar_roots", lambda: live.current().pillar.pillar_roots, private, mode=0o640),
     ):
         module.register(functions)
+    if config.opts.get("cache") == "localfs":  # Any other is Salt's to reach.
+        BankRunners(process.cachedir, minions.data, base.disk).register(functions)
     functions.add_runner("salt.execute", execute)
     functions.add_wheel("error.error", error)
     functions.add_wheel("minions.connected", lambda: sorted(delivery.presence.connected()))

@@ -13,7 +13,17 @@ from tmaster.config.model import Config
 from tmaster.content.module_sync import SYNCED, module_folders
 from tmaster.worker.custom.finding import ModuleSource
 
-from .report import Severity
+from .report import CheckReport, Severity
+
+LABELS = {
+    "auth": "login module",
+    "log_handler": "log handler",
+    "module": "function",
+    "pillar": "external pillar",
+    "top": "master top",
+    "utils": "utility",
+    "wheel": "wheel function",
+}
 
 
 class Module(NamedTuple):
@@ -49,13 +59,18 @@ class ModuleSurvey:
         stems = {source.stem for _, source, _ in found}
         self.modules = [Module(kind, source, *_judge(source, utils, stems), served) for kind, source, served in found]
 
-    def verdict(self, kind: str, name: str, native: Collection[str]) -> Severity:
+    def report_use(
+        self, report: CheckReport, kind: str, name: str, native: Collection[str], place: str | None = None
+    ) -> None:
         """`name` is a module's, or `module.function`."""
-        module_name = name.partition(".")[0]
+        module_name, label = name.partition(".")[0], LABELS.get(kind, kind)
         own = next((one for one in self.modules if one.kind == kind and module_name in one.source.names), None)
         if own and not (name in native and own.is_served and kind == "module"):
-            return own.verdict
-        return Severity.NATIVE if name in native else Severity.NEEDS_SALT
+            report.add_use(own.verdict, label, name, place)
+        else:
+            verdict = Severity.NATIVE if name in native else Severity.NEEDS_SALT
+            # Salt loads a log handler only by starting it.
+            report.add_use(verdict, label, name, place, of_salt="" if kind == "log_handler" else kind)
 
 
 def _sources(config: Config) -> Iterator[tuple[str, ModuleSource, bool]]:

@@ -6,19 +6,10 @@ from collections.abc import Collection, Iterator
 from tmaster.config.model import Config
 from tmaster.worker.render import native
 
-from .custom_modules import ModuleSurvey
+from .custom_modules import LABELS, ModuleSurvey
 from .report import CheckReport, Severity
 
-LABELS = {
-    "auth": "login module",
-    "log_handler": "log handler",
-    "module": "function",
-    "pillar": "external pillar",
-    "top": "master top",
-    "utils": "utility",
-    "wheel": "wheel function",
-}
-_NATIVE_LOGINS = ("file", "ldap", "pam", "sharedsecret")
+_NATIVE_LOGINS = ("auto", "file", "ldap", "pam", "rest", "sharedsecret")
 _LIBRARIES = {"ldap": "ldap3", "pam": "pam"}
 
 
@@ -30,7 +21,9 @@ def check_plugins(config: Config, site: ModuleSurvey, runners: Collection[str], 
         elif not (module.is_served and module.kind in ("module", "utils")):  # Those count where a template calls them.
             report.add(module.verdict, f"site {kind} {name}: {module.cause}", module.source.path)
     for kind, name, natives in _named(config, runners):
-        report.add_use(site.verdict(kind, name, natives), LABELS.get(kind, kind), name)
+        site.report_use(report, kind, name, natives)
+    if "auto" in config.access.external_auth:
+        report.add(Severity.WARNING, "the login back end auto takes any password")
     for name, library in _LIBRARIES.items():
         if name in config.access.external_auth and not importlib.util.find_spec(library):
             report.add(Severity.BROKEN, f"logins through {name} need a library: install tmaster[{name}]")
@@ -39,7 +32,7 @@ def check_plugins(config: Config, site: ModuleSurvey, runners: Collection[str], 
 def _named(config: Config, runners: Collection[str]) -> Iterator[tuple[str, str, Collection[str]]]:
     automation = config.automation
     for entry in config.pillar.ext_pillar:
-        yield from (("pillar", name, native.EXTERNAL_PILLARS) for name in entry)
+        yield from (("pillar", name, usable(config, native.EXTERNAL_PILLARS)) for name in entry)
     yield from (("top", name, native.TOPS) for name in config.pillar.master_tops)
     yield from (("auth", name, _NATIVE_LOGINS) for name in config.access.external_auth)
     yield from (("engine", engine.module, ("reactor",)) for engine in automation.engines)
@@ -49,3 +42,8 @@ def _named(config: Config, runners: Collection[str]) -> Iterator[tuple[str, str,
     for name in (*automation.event_return, *automation.schedule_returner, *caches):
         if name and name != "local_cache":
             yield "returner", name, ()
+
+
+def usable(config: Config, names: Collection[str]) -> Collection[str]:
+    """Those of the native names that work with this configuration. Without the option `vault`, Vault is Salt's."""
+    return names if config.vault.vault else [name for name in names if name.partition(".")[0] != "vault"]

@@ -29,6 +29,8 @@ class CheckReport:
         self._out = out
         self._findings: dict[tuple[Severity, str], dict[str, None]] = {}
         self._native: dict[str, set[str]] = {}
+        self._sections: dict[str, dict[tuple[Severity, str], dict[str, None]]] = {}
+        self.asked_of_salt: dict[tuple[str, str], str] = {}  # The message for each kind and name.
 
     def add(self, verdict: Severity, message: str, place: str | None = None) -> None:
         """The same finding in many places is printed once."""
@@ -38,12 +40,20 @@ class CheckReport:
         for problem in problems:
             self.add(verdict, str(problem))
 
-    def add_use(self, verdict: Severity, kind: str, name: str, place: str | None = None) -> None:
-        """What is native needs no action, so it is only listed."""
+    def add_use(self, verdict: Severity, kind: str, name: str, place: str | None = None, *, of_salt: str = "") -> None:
+        """What is native needs no action, so it is only listed. `of_salt` is the kind, if Salt itself must have it."""
         if verdict is Severity.NATIVE:
             self._native.setdefault(kind, set()).add(name)
-        else:
-            self.add(verdict, f"{kind} {name}", place)
+            return
+        self.add(verdict, f"{kind} {name}", place)
+        if verdict is Severity.NEEDS_SALT and of_salt:
+            self.asked_of_salt[of_salt, name] = f"{kind} {name}"
+
+    def salt_lacks(self, use: tuple[str, str], reason: str) -> None:
+        message = self.asked_of_salt[use]
+        for findings in self._sections.values():
+            if (places := findings.pop((Severity.NEEDS_SALT, message), None)) is not None:
+                findings[Severity.BROKEN, f"{message}: {reason}"] = places
 
     @contextlib.contextmanager
     def section(self, title: str) -> Iterator[None]:
@@ -53,11 +63,15 @@ class CheckReport:
             self.add(Severity.NATIVE, f"{kind}{'s' if len(names) > 1 else ''} {', '.join(sorted(names))}")
         if not self._findings:
             self.add(Severity.OK, "none")
-        self._print(title)
-        for verdict, message in sorted(self._findings, key=lambda finding: list(Severity).index(finding[0])):
-            self.counts[verdict] += 1
-            self._print(f"  {verdict.value:14}{message}{_places(list(self._findings[verdict, message]))}")
-        self._print("")
+        self._sections[title] = self._findings
+
+    def print_sections(self) -> None:
+        for title, findings in self._sections.items():
+            self._print(title)
+            for verdict, message in sorted(findings, key=lambda finding: list(Severity).index(finding[0])):
+                self.counts[verdict] += 1
+                self._print(f"  {verdict.value:14}{message}{_places(list(findings[verdict, message]))}")
+            self._print("")
 
     def conclude(self, sentence: str) -> None:
         self._print(sentence)

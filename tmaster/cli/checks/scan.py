@@ -15,10 +15,11 @@ from tmaster.worker.render.templates import split_header
 from .custom_modules import missing_imports
 
 _PYTHON_CALL = re.compile(r"""\b(?:__salt__|salt)\[\s*["'](\w+\.\w+)["']""")
+_PYTHON_RUNNER = re.compile(r"""saltutil\.runner["']\s*\]\(\s*(?:name\s*=\s*)?["'](\w+\.\w+)["']""")
 
 
 class Use(NamedTuple):
-    kind: str  # renderer, module, computed, import, python import, filter, test or mistake
+    kind: str  # renderer, module, runner, computed, import, python import, filter, test or mistake
     name: str
     line: int | None
 
@@ -47,6 +48,7 @@ def _scan_python(text: str) -> Iterator[Use]:
         yield Use("mistake", f"not valid Python: {getattr(error, 'msg', error)}", getattr(error, "lineno", None))
     for number, line in enumerate(text.split("\n"), 1):
         yield from (Use("module", name, number) for name in _PYTHON_CALL.findall(line))
+        yield from (Use("runner", name, number) for name in _PYTHON_RUNNER.findall(line))
 
 
 def _scan_jinja(whole: str, options: Mapping[str, Any]) -> Iterator[Use]:
@@ -68,6 +70,14 @@ def _scan_jinja(whole: str, options: Mapping[str, Any]) -> Iterator[Use]:
 def _uses(tree: nodes.Template, environment: jinja2.Environment) -> Iterator[Use]:
     for node in tree.find_all(nodes.Node):
         match node:
+            case nodes.Call(node=callee) if _is_runner_call(callee):
+                named = [*node.args[:1], *(each.value for each in node.kwargs if each.key == "name")]
+                is_known = named and isinstance(named[0], nodes.Const)
+                yield (
+                    Use("runner", str(named[0].as_const()), node.lineno)
+                    if is_known
+                    else Use("computed", "", node.lineno)
+                )
             case nodes.Getitem(node=nodes.Name(name="salt"), arg=nodes.Const(value=str(name))):
                 yield Use("module", name, node.lineno)
             case nodes.Getitem(node=nodes.Name(name="salt")):
@@ -81,3 +91,12 @@ def _uses(tree: nodes.Template, environment: jinja2.Environment) -> Iterator[Use
             case nodes.Import() | nodes.FromImport() | nodes.Include() | nodes.Extends():
                 if isinstance(node.template, nodes.Const):
                     yield Use("import", str(node.template.value), node.lineno)
+
+
+def _is_runner_call(callee: nodes.Node) -> bool:
+    match callee:
+        case nodes.Getitem(node=nodes.Name(name="salt"), arg=nodes.Const(value="saltutil.runner")):
+            return True
+        case nodes.Getattr(node=nodes.Getattr(node=nodes.Name(name="salt"), attr="saltutil"), attr="runner"):
+            return True
+    return False

@@ -20,19 +20,19 @@ from tmaster.worker.render.sources import SourceFile
 
 from . import shapes
 from .custom_modules import ModuleSurvey, existing_folders
-from .plugins import LABELS
+from .plugins import usable
 from .report import CheckReport, Severity
 from .scan import Use, scan
 
 _ACTION = re.compile(r"^[ \t]+(runner|wheel|caller)\.(\w+\.\w+)", re.MULTILINE)
 
-Natives = Mapping[str, Collection[str]]  # The names of the native functions, by the kind of action.
+Natives = Mapping[str, Collection[str]]  # The names of the native functions, by their kind.
 
 
-def check_pillar_tree(config: Config, site: ModuleSurvey, report: CheckReport) -> None:
+def check_pillar_tree(config: Config, site: ModuleSurvey, runners: Collection[str], report: CheckReport) -> None:
     roots = existing_folders(root for roots in config.pillar.pillar_roots.values() for root in roots)
     files = [file for root in roots for file in _sls_files(root)]
-    count = _Tree(config, site, report, roots).check(files)
+    count = _Tree(config, site, report, roots, {"runner": runners}).check(files)
     if roots:
         report.add(Severity.OK, f"files checked: {count}, in {', '.join(roots)}")
     if config.git.git_pillar_entries:
@@ -89,13 +89,14 @@ class _Tree:
         site: ModuleSurvey,
         report: CheckReport,
         roots: Sequence[str],
-        actions: Natives | None = None,
+        natives: Natives,
     ) -> None:
         self._config = config.pillar
         self._site = site
         self._report = report
         self._roots = roots
-        self._actions = actions or {}  # Empty for a tree that holds no reactions.
+        self._natives = {"renderer": native.RENDERERS, "module": usable(config, native.FUNCTIONS), **natives}
+        self._holds_reactions = "caller" in natives
         self._misshapen: dict[str, list[tuple[Severity, RenderError]]] = {}
 
     def check(self, files: Iterable[str]) -> int:
@@ -130,13 +131,13 @@ class _Tree:
             renderers = config.renderer if file.endswith(".sls") else "jinja"
             options = config.jinja_env if is_plain else config.jinja_sls_env
             yield from scan(text, renderers, options, partial(self._judge_shape, SourceFile(file, text)))
-            for found in _ACTION.finditer(text) if self._actions else ():
+            for found in _ACTION.finditer(text) if self._holds_reactions else ():
                 yield Use(found[1], found[2], text.count("\n", 0, found.start(1)) + 1)
 
     def _judge_shape(self, source: SourceFile, content: Any) -> None:
         name = self._config.state_top.removeprefix("salt://").removeprefix("/")
         is_top = any(source.path == os.path.join(root, name) for root in self._roots)
-        judge = shapes.reaction_file if self._actions else shapes.top_file if is_top else shapes.pillar_file
+        judge = shapes.reaction_file if self._holds_reactions else shapes.top_file if is_top else shapes.pillar_file
         self._misshapen[source.path] = list(judge(source, content))
 
     def _find_import(self, name: str, importer: str) -> str | None:
@@ -144,11 +145,9 @@ class _Tree:
         return next(filter(os.path.isfile, (os.path.normpath(f"{folder}/{name}") for folder in folders)), None)
 
     def _judge(self, use: Use, place: str) -> None:
-        natives = {"renderer": native.RENDERERS, "module": native.FUNCTIONS, **self._actions}
-        if use.kind in natives:
+        if use.kind in self._natives:
             kind = "module" if use.kind == "caller" else use.kind
-            verdict = self._site.verdict(kind, use.name, natives[use.kind])
-            self._report.add_use(verdict, LABELS.get(kind, kind), use.name, place)
+            self._site.report_use(self._report, kind, use.name, self._natives[use.kind], place)
         elif use.kind == "mistake":
             self._report.add(Severity.BROKEN, f"{place}: {use.name}")
         elif use.kind == "computed":
@@ -158,5 +157,9 @@ class _Tree:
         else:
             is_salts = use.kind == "filter" and use.name in native.SALTS_FILTERS
             self._report.add_use(
-                Severity.NEEDS_SALT if is_salts else Severity.UNSUPPORTED, f"Jinja {use.kind}", use.name, place
+                Severity.NEEDS_SALT if is_salts else Severity.UNSUPPORTED,
+                f"Jinja {use.kind}",
+                use.name,
+                place,
+                of_salt="filter",
             )

@@ -1,5 +1,7 @@
 """Which commits make up a minion's git pillar."""
 
+from collections.abc import Mapping
+
 from tmaster.config.git import ANY_ENV, GitConfig, Remote
 from tmaster.runtime.threads import Threads
 from tmaster.worker.git.trees import GitError, PillarTree, tree_name
@@ -32,19 +34,35 @@ class GitPillar:
     def has_remotes(self) -> bool:
         return bool(self._mirrors.remotes)
 
-    async def trees(self, position: int, pillarenv: str | None, saltenv: str | None) -> list[PillarTree]:
-        """For the `git` entry at that position of `ext_pillar`. Raises GitError rather than leave a remote out."""
+    async def trees(
+        self, position: int, pillarenv: str | None, saltenv: str | None, refs: Mapping[str, str] | None = None
+    ) -> list[PillarTree]:
+        """For the `git` entry at that position of `ext_pillar`. Raises GitError rather than leave a remote out.
+
+        `refs` names, for an environment, a ref that takes the configured one's place in each remote that has it.
+        """
         if position not in self._entries:
             raise GitError("the configuration of git pillar has just changed")
         trees = []
         for remote, mirror in self._entries[position]:
-            ref = _ref(remote, pillarenv or saltenv or "base")
-            env = _env(remote, ref, pillarenv or saltenv or "base")
-            if env == ANY_ENV:
-                env = pillarenv or saltenv or self._config.git_pillar_base
+            ref, env = self._ref_and_env(remote, pillarenv or saltenv)
+            if refs and env in refs and await mirror.tree(refs[env], remote.ref_types):
+                ref = refs[env]
             if (not pillarenv or env == pillarenv) and (tree := await self._tree(remote, mirror, ref)):
                 trees.append(PillarTree(env, mirror.folder, tree, remote.mountpoint))
         return trees
+
+    async def fetch_proposed(self, env: str, ref: str) -> None:
+        """It may have been pushed a moment ago. Raises GitError unless a remote of that environment has it."""
+        chosen = [
+            (remote, mirror) for remote, mirror in self._mirrors.remotes if self._ref_and_env(remote, env)[1] == env
+        ]
+        if not chosen:
+            raise GitError(f"git pillar has no remote for the environment {env!r}")
+        if False in (await self._mirrors.fetch([mirror for _, mirror in chosen])).values():
+            raise GitError("a git pillar remote cannot be fetched; the master's log says why")
+        if not [remote for remote, mirror in chosen if await mirror.tree(ref, remote.ref_types)]:
+            raise GitError(f"no git pillar remote of the environment {env!r} has the ref {ref!r}")
 
     async def update(
         self, branch: str | None = None, repo: str | None = None, *, hold_readers: bool = False
@@ -59,6 +77,11 @@ class GitPillar:
             raise GitError("no git pillar remote " + ("matches" if self._mirrors.remotes else "is configured"))
         results = await self._mirrors.fetch([mirror for _, mirror in chosen], hold_readers=hold_readers)
         return {remote.id: results[mirror] for remote, mirror in chosen}
+
+    def _ref_and_env(self, remote: Remote, asked: str | None) -> tuple[str, str]:
+        ref = _ref(remote, asked or "base")
+        env = _env(remote, ref, asked or "base")
+        return ref, (asked or self._config.git_pillar_base) if env == ANY_ENV else env
 
     async def _tree(self, remote: Remote, mirror: GitMirror, ref: str) -> str | None:
         await mirror.settled()

@@ -135,13 +135,23 @@ class PillarService:
         grains = await self._data.grains(minion)
         return None if grains is None else Subject(minion, grains | self._guard.assigned(minion))
 
-    async def run(self, task: str, subject: Subject, may_begin: Callable[[], bool] | None = None, **more: Any) -> Any:
+    async def run(
+        self,
+        task: str,
+        subject: Subject,
+        may_begin: Callable[[], bool] | None = None,
+        *,
+        is_spare: bool = False,
+        **more: Any,
+    ) -> Any:
         """One of `worker/pillar_tasks.py`, within what that minion may read. Raises TmasterError.
 
         Only a minion's own requests have `may_begin`.
         """
         payload = {"subject": vars(self._permitted(subject)), **more}
-        return await self._workers.call(task, payload, key=subject.id, for_minion=bool(may_begin), may_begin=may_begin)
+        return await self._workers.call(
+            task, payload, key=subject.id, for_minion=bool(may_begin), may_begin=may_begin, is_spare=is_spare
+        )
 
     async def render_file(
         self, path: str, variables: Mapping[str, Any], handlers: Mapping[str, Handler] | None = None

@@ -34,6 +34,7 @@ class Workers(Protocol):
         function: str = "",
         key: str = "",
         for_minion: bool = False,
+        is_spare: bool = False,
         handlers: Mapping[str, Handler] | None = None,
         may_begin: Callable[[], bool] | None = None,
     ) -> Deferred[Any]:
@@ -42,6 +43,7 @@ class Workers(Protocol):
         `deadline` bounds the run, in seconds. Calls of each `function`, and those `for_minion`, queue apart. Calls with
         the same `key` (a minion, a file) are expected to take alike. `handlers` answer this call's `Context.ask`, ahead
         of those given to `serve`. `may_begin` is asked when a worker is free, and can drop the call with CallerLeft.
+        A call that `is_spare` does not begin while one for a minion waits.
         """
 
     def configure(self, name: str, value: Any) -> None:

@@ -8,7 +8,7 @@ The rules:
 3. `cores` calls compute at once. One that is seen asleep, or has run for SLOW_SECONDS, stops counting, and so the pool
    grows. One that waits for the Salt helper sleeps only if that does. Workers start on demand and leave when idle.
 4. Calls stand in lines, which take turns: one for each task or function, with those apart that a minion waits for, and
-   those whose key was quick or slow last time.
+   those whose key was quick or slow last time. A spare line has no turn while a minion waits.
 5. No line takes the last workers: it leaves one free for every four that it holds, or for every two if its calls are
    long, as runners are. Long calls that no minion waits for hold three quarters of the pool at most.
 6. A line runs 30 calls at once, which spares memory and the source that they wait for. It widens if it would not be
@@ -91,13 +91,14 @@ class WorkerPool(Service):
         function: str = "",
         key: str = "",
         for_minion: bool = False,
+        is_spare: bool = False,
         handlers: Mapping[str, Handler] | None = None,
         may_begin: Callable[[], bool] | None = None,
     ) -> Deferred[Any]:
         deadline = deadline or self._limits.deadline
         try:
             packed = pack(("call", task, payload))
-            line = self._line_for(task, function, key, deadline, for_minion)
+            line = self._line_for(task, function, key, deadline, for_minion, is_spare)
         except (TypeError, ValueError) as error:
             return fail(WorkerError(f"the arguments of {task} cannot be sent: {error}"))
         except TmasterError as error:
@@ -152,7 +153,7 @@ class WorkerPool(Service):
     def _census(self) -> dict[tuple[str, ...], float]:
         return {("busy",): len(self._busy), ("idle",): len(self._idle)}
 
-    def _line_for(self, task: str, function: str, key: str, deadline: float, for_minion: bool) -> Line:
+    def _line_for(self, task: str, function: str, key: str, deadline: float, for_minion: bool, is_spare: bool) -> Line:
         if self._stopped:
             raise WorkerError("the master is stopping")
         is_long, was_slow = deadline > self._limits.deadline, self._was_slow.get((task, key))
@@ -167,6 +168,7 @@ class WorkerPool(Service):
             if not for_minion and (count >= self._limits.waiting or self._lines.bytes_of[task] >= MAX_WAITING_BYTES):
                 raise LimitExceeded(f"{count} calls wait for a worker (tmaster.limits.worker_queue)")
             line = Line(name, 0, is_long, is_long and not for_minion, bool(was_slow), tried_newest=self._now)
+            line.for_minion, line.is_spare = for_minion, is_spare
         return self._lines.line_like(line)
 
     def _assign(self) -> None:
@@ -196,6 +198,8 @@ class WorkerPool(Service):
         quick = sum(not call.line.was_slow and call.seconds < SLOW_SECONDS for call in awake)
         for line in self._lines:
             if (len(awake) - quick if line.was_slow else quick) >= self._limits.cores or not self._has_share(line):
+                continue
+            if line.is_spare and any(other.for_minion for other in self._lines):
                 continue
             width = math.inf if line.depth else line.width  # The outer line bounds a nested one.
             # Among minions of unknown pace, a quick one must not wait until a crowd of slow ones is through.

@@ -23,6 +23,8 @@ class Line:
     is_long: bool
     is_background: bool  # Long, and no minion waits for it.
     was_slow: bool
+    for_minion: bool = False
+    is_spare: bool = False
     waiting: OrderedDict["QueuedTask", None] = field(default_factory=OrderedDict)
     running: int = 0
     width: float = USUAL_WIDTH  # How many may run at once.

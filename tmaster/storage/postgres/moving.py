@@ -33,15 +33,18 @@ def import_store(config: Config) -> Progress:
         yield from upload_jobs(store)
 
 
+def export_fleet(config: Config) -> None:
+    """Only the keys, the tokens and the minions' data."""
+    store = SharedStore(config)
+    with contextlib.closing(store.database):
+        _join_used(store)
+
+
 def export_store(config: Config) -> Progress:
     store = SharedStore(config)
     with contextlib.closing(store.database):
-        with store.database.starting():
-            store.records.open()
-            if not store.master_keys.is_stored():
-                raise StorageError("there is nothing to export: no master has used this database")
         yield "keys", 0
-        ChangeFeed(store).join()
+        _join_used(store)
         yield "keys", len(store.key_replica.known)
         yield "tokens", len(store.token_replica.known)
         yield "minion data", store.records.count(RecordKind.MINION)
@@ -49,3 +52,11 @@ def export_store(config: Config) -> Progress:
         store.job_files.open()
         with contextlib.closing(store.job_files):
             yield from download_jobs(store)
+
+
+def _join_used(store: SharedStore) -> None:
+    with store.database.starting():
+        store.records.open()
+        if not store.master_keys.is_stored():
+            raise StorageError("there is nothing to export: no master has used this database")
+    ChangeFeed(store).join()

@@ -16,7 +16,7 @@ from tmaster.worker.context import Context, NeedsSalt, WorkerError
 from .loading import Function
 
 # Of `__opts__`, those that differ from one minion's render to the next.
-_MINION_OPTS = ("id", "minion_id", "saltenv", "pillarenv", "environment")
+_MINION_OPTS = ("id", "minion_id", "saltenv", "pillarenv", "environment", "pillar_roots")
 
 
 class RaisedInSalt(WorkerError):

@@ -108,7 +108,8 @@ class Compiler:
                 continue
             data = None
             for name, arguments in entry.items():  # Of several names in one entry, Salt merges only the last.
-                call = external.ExtPillarCall(self.scope, position, name, clone(arguments), pillar, self.compile_within)
+                own = self.scope.subject.with_moved(clone(arguments))
+                call = external.ExtPillarCall(self.scope, position, name, own, pillar, self.compile_within)
                 data = self._run_external(call, data)
             if data:
                 if self._observe and name != "git":

@@ -32,7 +32,7 @@ class RenderScope:
         self.pillar: dict[Any, Any] = {}
         self.secrets: set[Any] = set()  # What was decrypted or fetched from a secret store.
         self.salt = functions(self)
-        self.folders = _folders(engine.config.pillar_roots, subject)
+        self.folders: dict[str, Sequence[str]] = subject.with_moved(dict(_folders(engine.config.pillar_roots, subject)))
         self.roots = roots or {
             env: Overlay([Folder(engine.disk, folder) for folder in folders]) for env, folders in self.folders.items()
         }

@@ -4,6 +4,7 @@ import dataclasses
 import fnmatch
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tmaster.config.pillar import PillarConfig
@@ -64,6 +65,22 @@ class Subject:
     on_demand: dict[str, Any] = field(default_factory=dict)  # One more entry for `ext_pillar`.
     environments: tuple[str, ...] | None = None  # Globs of those that it may read; None for all.
     without_vault: bool = False  # Its Vault policies are being made from this render.
+    # For `pillar.diff`: a folder and the one that stands in for it, and by environment the ref of git pillar.
+    moved: tuple[str, str] | None = None
+    git_refs: dict[str, str] = field(default_factory=dict)
+
+    def with_moved(self, value: Any) -> Any:
+        """Roots, or an external pillar's arguments, with each path in the `moved` folder leading to its stand-in."""
+        if self.moved is None:
+            return value
+        if isinstance(value, dict):
+            return {key: self.with_moved(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return [self.with_moved(item) for item in value]
+        old, new = self.moved
+        if isinstance(value, str) and os.sep in value and Path(path := os.path.abspath(value)).is_relative_to(old):
+            return str(new / Path(path).relative_to(old))
+        return value
 
     def may_read(self, env: str) -> bool:
         return self.environments is None or any(fnmatch.fnmatchcase(env, glob) for glob in self.environments)

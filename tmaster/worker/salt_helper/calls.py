@@ -131,11 +131,13 @@ class Helper:
         return {"return": result, "retcode": retcode}
 
 
-def compile_with_salt(opts: Mapping[str, Any], minion: str, grains: dict[str, Any]) -> dict[str, Any]:
+def compile_with_salt(
+    opts: Mapping[str, Any], minion: str, grains: dict[str, Any], saltenv: Any, pillarenv: Any
+) -> dict[str, Any]:
     """The pillar and the master tops, as salt-master would answer."""
     forget_loaded_modules()
     opts = copy.deepcopy(opts)
-    pillar = salt("pillar").Pillar(opts, copy.deepcopy(grains), minion, None).compile_pillar()
+    pillar = salt("pillar").Pillar(opts, copy.deepcopy(grains), minion, saltenv, pillarenv=pillarenv).compile_pillar()
     tops: dict[str, Any] = {}
     sources = salt("loader").tops(opts) if opts.get("master_tops") else {}
     for name in sources:

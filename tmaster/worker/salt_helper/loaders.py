@@ -4,8 +4,8 @@ A loader holds one minion's grains and pillar, and its modules hold whatever the
 which the modules that it uses run anew: nothing passes from one minion to the next. What is kept is the work that is
 the same for all: the scan of the installed extensions, the listing of each folder, and compiled code.
 
-That takes some of Salt's private parts, and without it the benchmark's `salt-pillar` costs over five times as
-much. The interop group `salt_helper` checks the isolation, and that each line still has those parts.
+That takes some of Salt's private parts, and without it a call costs over five times as much. The interop group
+`switching` checks the isolation.
 """
 
 import copy

@@ -31,10 +31,14 @@ def _why_absent(question: Mapping[str, Any]) -> dict[str, Any]:
     """For each kind and name, why this Salt cannot run it, or nothing. A name without a dot is a whole module's."""
     helper, loaders, reasons = Helper(question), {}, []
     for kind, name in question["names"]:
-        if kind not in loaders:
-            loaders[kind] = helper.loaders.make({"kind": kind}, {})
         try:
-            reasons.append(_absence(loaders[kind], kind, name))
+            if kind == "filter":
+                helper.find({"kind": kind, "name": name}, {}, {})
+            elif kind not in loaders:
+                loaders[kind] = helper.loaders.make({"kind": kind}, {})
+            reasons.append(_absence(loaders[kind], kind, name) if kind in loaders else "")
+        except KeyError:
+            reasons.append(f"{name!r} is not available.")
         except Refusal as refusal:
             reasons.append(refusal.args[1])
     return {"release": str(salt("version").__version__), "reasons": reasons}

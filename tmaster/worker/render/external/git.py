@@ -47,7 +47,7 @@ def git_pillar(scope: RenderScope, position: int, compile_within: CompileWithin)
         raise TmasterError("git remotes cannot be named on demand")
     # The saltenv picks the branch of an `__env__` remote, whose `env` may then file it under a permitted name.
     saltenv = subject.saltenv if subject.may_read(subject.saltenv or "base") else None
-    question = {"position": position, "pillarenv": subject.pillarenv, "saltenv": saltenv}
+    question = {"position": position, "pillarenv": subject.pillarenv, "saltenv": saltenv, "refs": subject.git_refs}
     rows = list(dict.fromkeys(tuple(row) for row in engine.ask("git_trees", question) if subject.may_read(row[0])))
     pillar: dict[Any, Any] = {}
     for row in rows:
