@@ -44,7 +44,7 @@ async def main(options: argparse.Namespace) -> dict[str, Any]:
     equal((len(groups), sum(len(group["minions"]) for group in groups)), (4, options.minions), "groups and minions")
     waits = {name: 1000 * percentile(found, 0.5) for name, found in (("idle_ms", idle), ("meanwhile_ms", busy))}
     print(
-        f"{seconds:.1f} s. A minion's pillar took {waits['meanwhile_ms']:.0f} ms meanwhile, else {waits['idle_ms']:.0f}."
+        f"{seconds:.1f} s. A minion's pillar took {waits['meanwhile_ms']:.0f} ms meanwhile, not {waits['idle_ms']:.0f}."
     )
     return {"seconds": seconds, **waits, "passed": seconds < MOST_SECONDS}
 

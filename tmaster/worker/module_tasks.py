@@ -80,7 +80,7 @@ def _process(name: str, opts: Mapping[str, Any]) -> Function | ForSalt:
     try:
         imported = importlib.import_module(module)
     except ImportError as error:
-        return ForSalt(f"tmaster's Python lacks {error.name or error}", "")
+        return ForSalt(f"tmaster's Python lacks {error.name or error}")
     return lambda: getattr(imported, attribute)(opts).run()
 
 

@@ -38,6 +38,8 @@ def native_signatures() -> dict[str, list[Parameter] | None]:
     """As a template sees them. None stands for a function written in C."""
     found = {name: parameters_of(function) for name, function in functions.PLAIN.items()}
     found |= {name: parameters_of(function)[1:] for name, function in functions.SCOPED.items()}
+    # These need a server and Salt's extension. The group `vault` has both.
+    found = {name: parameters for name, parameters in found.items() if not name.startswith("vault.")}
     own = {"indent": DEFAULT_FILTERS["indent"], "load_yaml": lambda value: None, **filters.FILTERS}
     return found | {f"|{name}": parameters_of(function) for name, function in own.items()}
 

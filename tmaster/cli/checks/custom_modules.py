@@ -55,6 +55,7 @@ def missing_imports(text: str | bytes, neighbours: Collection[str] = ()) -> list
 class ModuleSurvey:
     def __init__(self, config: Config) -> None:
         found = list(_sources(config))
+        self._is_whole = not (config.workers.saltenvs and "gitfs" in config.files.fileserver_backend)
         utils = {name for kind, source, _ in found if kind == "utils" for name in source.names}
         stems = {source.stem for _, source, _ in found}
         self.modules = [Module(kind, source, *_judge(source, utils, stems), served) for kind, source, served in found]
@@ -69,8 +70,9 @@ class ModuleSurvey:
             report.add_use(own.verdict, label, name, place)
         else:
             verdict = Severity.NATIVE if name in native else Severity.NEEDS_SALT
-            # Salt loads a log handler only by starting it.
-            report.add_use(verdict, label, name, place, of_salt="" if kind == "log_handler" else kind)
+            # Salt loads a log handler only by starting it, and git may hold modules that are not seen here.
+            is_salts = self._is_whole and kind != "log_handler"
+            report.add_use(verdict, label, name, place, of_salt=kind if is_salts else "")
 
 
 def _sources(config: Config) -> Iterator[tuple[str, ModuleSource, bool]]:

@@ -36,7 +36,9 @@ class ModuleSource:
         except OSError as error:
             self.fault = error
         self.names = {stem}  # Those that it may go by. Only running `__virtual__` settles it.
-        if b"__virtual" in self._text:
+        self.has_virtual = b"__virtual" in self._text
+        self.found_by_salt: set[str] = set()  # Its functions that the helper has been seen to have.
+        if self.has_virtual:
             self.names.update(name.decode() for name in _VIRTUAL_NAME.findall(self._text))
         self.imports_salt = _IMPORTS_SALT.search(self._text) is not None
         self.utils = {name.decode() for name in _USES_UTILS.findall(self._text)}

@@ -43,7 +43,7 @@ class ForSalt:
     """A module of the site's that only Salt's interpreter can run."""
 
     cause: str
-    path: str
+    source: ModuleSource | None = None
 
 
 @dataclass
@@ -111,11 +111,12 @@ class CustomModules:
         found = self.locate(kind, name)
         if not isinstance(found, ForSalt):
             return found
+        assert found.source is not None
         if not self.helper.why_absent:
             # The module may add to a native one of the same name, which then has the other functions.
-            if kind == "module" and not self.helper.has(kind, name):
+            if kind == "module" and not self._salt_finds(found.source, name):
                 return None
-        elif kind == "module" and found.path.startswith(self._mirror):
+        elif kind == "module" and found.source.path.startswith(self._mirror):
             return None  # Most likely meant for minions. It must not hide a native function.
         return self.helper.proxy(kind, name, found.cause)
 
@@ -163,6 +164,14 @@ class CustomModules:
                 return f"the site's {module_name} has no function {function_name!r}", True
         return "", False
 
+    def _salt_finds(self, source: ModuleSource, name: str) -> bool:
+        """Only `__virtual__` can make the answer differ between minions, and asking costs as much as calling."""
+        if source.has_virtual or name not in source.found_by_salt:
+            if not self.helper.has("module", name):
+                return False
+            source.found_by_salt.add(name)
+        return True
+
     def _module(self, kind: str, source: ModuleSource) -> Loaded | ForSalt:
         scope = self._scope
         self._finder.refresh("utils")
@@ -180,13 +189,13 @@ class CustomModules:
 
     def _load(self, kind: str, source: ModuleSource) -> Loaded | ForSalt:
         if not self.helper.why_absent and source.imports_salt:
-            return ForSalt(f"{source.path} imports salt", source.path)
+            return ForSalt(f"{source.path} imports salt", source)
         if foreign := sorted(source.utils.difference(self._finder.names("utils"))):
-            return ForSalt(f"{source.path} uses Salt's utility {foreign[0]!r}", source.path)
+            return ForSalt(f"{source.path} uses Salt's utility {foreign[0]!r}", source)
         try:
             return load(source, kind, self._scope.dunders, self._finder.folders.get("utils", ()))
         except ImportError as error:
-            return ForSalt(f"{source.path} imports {error.name or error}, which tmaster's Python lacks", source.path)
+            return ForSalt(f"{source.path} imports {error.name or error}, which tmaster's Python lacks", source)
 
     def _explaining(self, kind: str, name: str, function: Function) -> Function:
         """For a module that loaded without Salt, and may still import it later."""

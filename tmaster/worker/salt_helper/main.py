@@ -1,5 +1,6 @@
 """The helper's loop."""
 
+import gc
 import logging
 import os
 from collections.abc import Callable, Mapping
@@ -27,6 +28,7 @@ def serve(memory_bytes: int) -> None:
         salt(name)
     stop_masking()
     stay_warm()
+    gc.freeze()  # Each call leaves cycles behind, and collecting them need not walk all of Salt.
     channel = Channel(pack, lambda packed: salt("payload").loads(packed, encoding="utf-8"))
     logging.getLogger().handlers[:] = [LogForwarder(channel)]
     channel.send("ready")
