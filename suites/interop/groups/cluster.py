@@ -146,6 +146,20 @@ def stock_tools_see_one_fleet(cluster: Cluster) -> None:
 
 
 @group.scenario()
+def pillars_are_compared_from_the_database(cluster: Cluster) -> None:
+    """On a master that the minion never spoke to, and on a host that has not yet joined."""
+    lab, helper = cluster.lab, {"python": cluster.lab.stock("python")}
+    files = {"top.sls": {"base": {"fixed": ["office"]}}, "office.sls": "office: {{ grains['office'] }}"}
+    proposed = write_tree(lab.dir / "proposed", files)
+    printed = lab.run("tmaster", "-c", cluster.a.master.config_dir, "pillar", "diff", "--root", proposed).expect(1)
+    contains(printed.stdout, '1 minion would change: fixed\n  + office: "oslo"')
+    ours = {"database": cluster.database.url(), "salt_helper": helper}
+    newcomer = Site(lab, "newcomer", pillar_roots={"base": [proposed]}, tmaster=ours).master
+    contains(lab.run("tmaster", "-c", newcomer.config_dir, "check", "--compare").expect().stdout, "Equal for 3 minions")
+    equal(newcomer.pki_dir.exists(), False, "whether the comparison wrote keys")
+
+
+@group.scenario()
 def one_login_serves_every_web_port(cluster: Cluster) -> None:
     _, login = call(cluster.a, "/login", {"eauth": "file", "username": "admin", "password": PASSWORD})
     token = json.loads(login)["return"][0]["token"]
