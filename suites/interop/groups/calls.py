@@ -29,6 +29,7 @@ from tests.ports import LOOPBACK, free_port, listening
 TIMES, SEED = int(os.environ.get("TMASTER_CALLS", "1")), os.environ.get("TMASTER_SEED", "")
 ONLY = os.environ.get("TMASTER_ONLY", "")
 CLIENTS = [name.removeprefix("client ") for name in CASES if name.startswith("client ")]
+MARKERS = {"<Constant.NOT_SET>": "'__unset__'"}  # For "not given": that of 3006 and 3007, and that of saltext.vault.
 STREAM = {"client": "runner", "fun": "test.stream", "full_return": True}
 KEYS = {
     "minions": ["old"],
@@ -222,7 +223,8 @@ def signatures_take_whatever_salts_take(site: Comparison) -> None:
             named = [(each, default) for each, kind, default in signatures.get(name, ()) if "VAR" not in kind]
             pairs = list(zip(named, own.args, defaults, strict=False))
             is_alike = len(pairs) == len(named) and all(
-                each == mine.arg and default in (None, my_default) for (each, default), mine, my_default in pairs
+                each == mine.arg and MARKERS.get(default, default) in (None, my_default)
+                for (each, default), mine, my_default in pairs
             )
             lacks = ("VAR_POSITIONAL" in kinds and not own.vararg) or ("VAR_KEYWORD" in kinds and not own.kwarg)
             if name in signatures and (not is_alike or lacks or None in defaults[len(named) :]):

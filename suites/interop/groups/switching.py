@@ -16,7 +16,7 @@ PILLARS: Tree = {
 }
 MODULES: Tree = {
     "_pillar/cmdb.py": """
-        import salt.utils.dictupdate
+        import salt.version
 
         SEEN = []
 
@@ -26,7 +26,9 @@ MODULES: Tree = {
             __opts__.setdefault("seen", []).append(minion_id)
             __grains__.setdefault("seen", []).append(minion_id)
             found = [SEEN, __context__["seen"], __opts__["seen"], __salt__["counter.bump"]()]
-            return {"cmdb": found, "grain": __salt__["grains.get"]("id"), "known": __salt__["pillar.get"]("host")}
+            # Before 3008, the functions that an external pillar calls have no pillar.
+            known = __salt__["pillar.get"]("host") if salt.version.__version__ >= "3008" else pillar["host"]
+            return {"cmdb": found, "grain": __salt__["grains.get"]("id"), "known": known}
     """,
     "_modules/counter.py": """
         import salt.utils.data
