@@ -30,6 +30,7 @@ from tmaster.app.wiring.minions import build_minions
 from tmaster.app.wiring.parts import Parts, Substitutes
 from tmaster.app.wiring.pillar import build_pillar
 from tmaster.app.wiring.ports import PortServices, connect_ports, keep_addresses, known_addresses
+from tmaster.app.wiring.runs import build_runs
 from tmaster.app.wiring.status import build_status
 from tmaster.app.wiring.stores import build_retention, file_stores
 from tmaster.app.wiring.vault import build_vault
@@ -124,15 +125,16 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
     # What the master does by itself.
     render, connected = pillar.service.render_file, delivery.presence.connected
     automation = build_automation(base, stores, workers, access.operations, render, jobs.cache, connected, is_leader)
+    runs = build_runs(base, stores, jobs, delivery, access, workers, automation.custom_runners, is_leader)
     if config.keys.ping_on_rotate:
         user = config.process.user or "root"
         automation.services.insert(0, PingOnRotate(keys.fleet, access.operations, user, is_leader, base.tasks))
 
     # The ways in.
     bus = build_bus(base) if substitutes.event_sockets else Area()
-    web = build_web(base, keys, minions, jobs, delivery, access, partial(_why_not_ready, ports, cluster))
+    web = build_web(base, keys, minions, jobs, delivery, access, runs.control, partial(_why_not_ready, ports, cluster))
     state = [build_retention(stores), keys, minions, jobs, keep_addresses(base, addresses)]
-    areas = [*state, files, workers, delivery, access, pillar, vault, functions, status, automation, bus, web]
+    areas = [*state, files, workers, delivery, access, pillar, vault, functions, status, runs, automation, bus, web]
     gateway, authentications = build_gateway(base, keys, delivery, addresses, areas)
     receiver, shared = (
         cluster.connect(minions, delivery, access, automation.batches, gateway) if cluster else (gateway, Area())
@@ -150,7 +152,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
         OrderedService("publish", *(each.publish for each in ports), *_services(shared, delivery)),
         OrderedService("access", *access.services),
         MaintenanceService(reactor, [chore for area in areas for chore in area.chores], base.tasks, is_leader),
-        OrderedService("automation", *_services(status, automation)),
+        OrderedService("automation", *_services(status, runs, automation)),
         OrderedService("listeners", *_services(bus, web)),
         OrderedService("requests", authentications, admission, *(each.request for each in ports)),
         LastCall(delivery.resender),
@@ -166,6 +168,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
         delivery=delivery,
         access=access,
         pillar=pillar,
+        runs=runs,
         web=web,
         ports=ports,
         gateway=gateway,

@@ -30,6 +30,7 @@ from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import Threads
 from tmaster.sansio.acl import Invocation
+from tmaster.sansio.wire.job import PARENT
 from tmaster.storage.files.disk import make_folder, write_all
 
 from .masking import masked_call
@@ -156,6 +157,7 @@ class AuditLog(Service):
 def _entry(operator: Operator, action: str, outcome: str, calls: Sequence[Invocation], facts: Entry) -> Entry:
     entry: Entry = {"action": action, "outcome": outcome, "user": operator.name, "proof": operator.proof.value}
     entry |= {"eauth": operator.eauth, "address": operator.address}
+    entry |= {PARENT: operator.parent} if operator.parent else {}
     abridger = _Abridger()
     for name, fact in facts.items():
         is_ids = name == "minions" or (name == "target" and isinstance(fact, list))

@@ -10,7 +10,7 @@ from twisted.internet.interfaces import IReactorTime
 from twisted.logger import Logger
 
 from tmaster.access.auth import Operator, Proof
-from tmaster.access.functions import BadArguments, FunctionCall, Functions, Kind, UnknownFunction
+from tmaster.access.functions import AsJob, BadArguments, FunctionCall, Functions, Kind, UnknownFunction
 from tmaster.access.masking import holds_private_key, masked, masked_call
 from tmaster.config.access import AccessConfig
 from tmaster.errors import LimitExceeded, TmasterError
@@ -22,6 +22,7 @@ from tmaster.runtime.turns import Turns
 from tmaster.sansio.acl import Invocation
 from tmaster.sansio.secrecy import HIDDEN
 from tmaster.sansio.wire.codec import pack
+from tmaster.sansio.wire.job import PARENT
 
 from .orders import FunctionResult
 
@@ -58,6 +59,7 @@ class Caller(Service):
         self._log = ThrottledLog(clock, Logger())
         self._turns = {line: Turns(config.running_functions) for line in ("runner", "wheel", "peer")}
         self._running: dict[str, Deferred[FunctionResult]] = {}
+        self._calls: dict[str, FunctionCall] = {}
         self._stopping = False
         self._ended = metrics.counter("functions_total", "Runner and wheel calls that ended.", "kind", "outcome")
         metrics.gauge("functions_unfinished", "Runner and wheel calls that run or wait.", lambda: len(self._running))
@@ -76,11 +78,15 @@ class Caller(Service):
         self, call: FunctionCall, args: Sequence[Any], kwargs: Mapping[str, Any], on_bus: bool
     ) -> Deferred[FunctionResult]:
         call.awaited_on_bus = self._clock.seconds() if on_bus else None
-        running = self._running[call.jid] = Deferred.fromCoroutine(self._run(call, args, kwargs))
+        shown = self.shown(call.kind, asked := Invocation(call.name, args, kwargs))
+        call.as_job = job = AsJob(asked, [*shown.args, *([shown.kwargs] if kwargs else [])])
+        has_secrets = (shown.args, shown.kwargs) != (list(args), kwargs)
+        self._calls[call.jid] = call
+        running = self._running[call.jid] = Deferred.fromCoroutine(self._run(call, job, has_secrets))
         finished: Deferred[FunctionResult] = Deferred()  # Apart, so that a caller who goes away cancels nothing.
 
         def finish(outcome: Any) -> None:
-            del self._running[call.jid]
+            del self._running[call.jid], self._calls[call.jid]
             finished.callback(outcome)
 
         running.addBoth(finish)
@@ -100,43 +106,57 @@ class Caller(Service):
         function = self._functions.native(kind, asked.fun)
         return masked_call(asked, list(function.signature.parameters) if function else ())
 
-    async def _run(self, call: FunctionCall, args: Sequence[Any], kwargs: Mapping[str, Any]) -> FunctionResult:
-        shown = self.shown(call.kind, Invocation(call.name, args, kwargs))
-        fun, user = f"{call.kind}.{call.name}", call.operator.name
-        fun_args = [*shown.args, *([shown.kwargs] if kwargs else [])]
-        data: dict[str, Any] = {"fun": fun, "jid": call.jid, "user": user, "fun_args": fun_args}
-        call.fire("new", data)
-        has_secrets = (shown.args, shown.kwargs) != (list(args), kwargs)
-        value = await self._attempt(call, args, kwargs, has_secrets)
-        success = call.retcode == 0
-        data |= {"return": self._public(call, value), "success": success} | (
-            {} if success else {"retcode": call.retcode}
-        )
+    def running_call(self, jid: str) -> tuple[Kind, Invocation] | None:
+        call = self._calls.get(jid)
+        return (call.kind, call.as_job.asked) if call and call.as_job else None
+
+    def cancel(self, jid: str, words: str) -> bool:
+        """Whether it was running. `words` become its result."""
+        if (call := self._calls.get(jid)) is None or call.as_job is None:
+            return False
+        call.as_job.cancelled = words
+        self._running[jid].cancel()
+        return True
+
+    async def conclude(self, data: dict[str, Any], parent: str, round: int = 1, secret: Secret | None = None) -> None:
+        """Stores and fires `data`, which is that of a `ret` event."""
+        fun, data = data["fun"], data | _child_of(parent)
+        kind = fun.partition(".")[0]
         try:
             with contextlib.suppress(CancelledError):
-                if fun not in _ONLY_LOOK and (call.kind == "wheel" or self._config.runner_returns):
-                    await self._cache.save_master_result(call.jid, data)
+                if fun not in _ONLY_LOOK and (kind == "wheel" or self._config.runner_returns):
+                    await self._cache.save_master_result(data["jid"], data, round)
         except (TmasterError, OSError, TypeError) as error:
             self._log.error("the result of {fun} is not in the job cache: {error}", fun=fun, error=error)
-        asked = call.awaited_on_bus
-        secret = Secret({"return": value}, asked) if asked is not None and data["return"] is not value else None
-        call.fire("ret", data, secret)
-        self._ended.inc(call.kind, "success" if success else "failure")
-        return FunctionResult(fun, call.jid, call.tag, user, value, success, call.retcode, fun_args, data["return"])
+        self._events.fire(f"salt/{'run' if kind == 'runner' else 'wheel'}/{data['jid']}/ret", data, secret=secret)
+        self._ended.inc(kind, "success" if data["success"] else "failure")
 
-    async def _attempt(
-        self, call: FunctionCall, args: Sequence[Any], kwargs: Mapping[str, Any], has_secrets: bool
-    ) -> Any:
+    async def _run(self, call: FunctionCall, job: AsJob, has_secrets: bool) -> FunctionResult:
+        fun, user = f"{call.kind}.{call.name}", call.operator.name
+        data: dict[str, Any] = {"fun": fun, "jid": call.jid, "user": user, "fun_args": job.shown_args}
+        call.fire("new", data | _child_of(call.operator.parent))
+        value = await self._attempt(call, job, has_secrets)
+        success, public = call.retcode == 0, self._public(call, value)
+        data |= {"return": public, "success": success} | ({} if success else {"retcode": call.retcode})
+        if not job.handed_over.called:
+            asked = call.awaited_on_bus
+            secret = Secret({"return": value}, asked) if asked is not None and public is not value else None
+            await self.conclude(data, call.operator.parent, secret=secret)
+        return FunctionResult(fun, call.jid, call.tag, user, value, success, call.retcode, job.shown_args, public)
+
+    async def _attempt(self, call: FunctionCall, job: AsJob, has_secrets: bool) -> Any:
         """The function's result, or why there is none."""
+        function = self._functions.find(call.kind, call.name)
+        # What a minion waits for must not queue behind long runners, which may be waiting for that minion.
+        turn = self._turns["peer" if call.operator.proof is Proof.PEER else call.kind]
         try:
-            # What a minion waits for must not queue behind orchestrations, which may be waiting for that minion.
-            async with self._turns["peer" if call.operator.proof is Proof.PEER else call.kind]:
-                value = await self._functions.invoke(call, args, kwargs)
+            async with contextlib.nullcontext() if function and function.durable else turn:
+                value = await self._functions.invoke(call, job.asked.args, job.asked.kwargs)
             pack(value)  # Whoever sends it on must be able to.
         except (UnknownFunction, BadArguments) as error:
             reason = str(error)
         except CancelledError:
-            reason = f"The {call.kind} {call.name} was interrupted: the master is stopping."
+            reason = job.cancelled or f"The {call.kind} {call.name} was interrupted: the master is stopping."
         except Exception as error:  # noqa: BLE001 (the caller must hear of it)
             reason = f"Exception occurred in {call.kind} {call.name}: {type(error).__name__}"
             if isinstance(error, TmasterError):
@@ -159,3 +179,7 @@ class Caller(Service):
         if function and function.secret:
             return _WITHHELD if call.kind == "runner" else HIDDEN
         return masked(value) if call.kind == "wheel" and holds_private_key(value) else value
+
+
+def _child_of(parent: str) -> dict[str, Any]:
+    return {"metadata": {PARENT: parent}} if parent else {}

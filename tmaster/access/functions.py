@@ -3,14 +3,17 @@
 import inspect
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal, Protocol
+
+from twisted.internet.defer import Deferred
 
 from tmaster.access.auth import Operator
 from tmaster.errors import BadMessage, TmasterError
 from tmaster.fleet.events import EventBus, Secret
 from tmaster.runtime.threads import Threads
+from tmaster.sansio.acl import Invocation
 
 from .orders import Gathered, JobRequest, PublishedJob
 
@@ -47,6 +50,20 @@ class JobSender(Protocol):
 
 
 @dataclass
+class AsJob:
+    """Of a call that has a jid and events of its own, and is no part of another."""
+
+    asked: Invocation
+    shown_args: list[Any]  # Without their secrets.
+    handed_over: Deferred[None] = field(default_factory=Deferred)
+    cancelled: str = ""  # The words of whoever has cancelled it.
+
+    def hand_over(self) -> None:
+        """A run has taken the job on. It stores the result and fires `ret`, also after a restart."""
+        self.handed_over.callback(None)
+
+
+@dataclass
 class FunctionCall:
     """A function gets this as its first argument, if it names that parameter `call`.
 
@@ -63,6 +80,7 @@ class FunctionCall:
     optional: Collection[str] = ()  # Keywords that the function gets only if it takes them.
     retcode: int = 0  # Set it to mark a result as a failure.
     awaited_on_bus: float | None = None  # Since when a stock tool, which has no other way, listens for the result.
+    as_job: AsJob | None = None
 
     @property
     def tag(self) -> str:
@@ -100,6 +118,7 @@ class Function:
     run: Callable[..., Any]
     secret: bool
     blocking: bool
+    durable: bool = False
 
     @cached_property
     def _parameters(self) -> list[inspect.Parameter]:
@@ -126,7 +145,8 @@ class Function:
 class Functions:
     """A function may be a coroutine function or return a Deferred. It runs on the reactor unless it is `blocking`.
 
-    The result of a `secret` one goes to its caller alone, and not into events or the job cache.
+    The result of a `secret` one goes to its caller alone, and not into events or the job cache. A `durable` one only
+    waits for a run, so it takes no turn among the functions that run at once.
     """
 
     def __init__(self, threads: Threads) -> None:
@@ -134,8 +154,10 @@ class Functions:
         self._functions: dict[tuple[Kind, str], Function] = {}
         self._fallback: Fallback | None = None
 
-    def add_runner(self, name: str, run: Callable[..., Any], *, secret: bool = False, blocking: bool = False) -> None:
-        self._functions["runner", check_name(name)] = _function(run, secret, blocking)
+    def add_runner(
+        self, name: str, run: Callable[..., Any], *, secret: bool = False, blocking: bool = False, durable: bool = False
+    ) -> None:
+        self._functions["runner", check_name(name)] = replace(_function(run, secret, blocking), durable=durable)
 
     def add_wheel(self, name: str, run: Callable[..., Any], *, secret: bool = False, blocking: bool = False) -> None:
         self._functions["wheel", check_name(name)] = _function(run, secret, blocking)

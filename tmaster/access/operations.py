@@ -67,6 +67,9 @@ class Operations:
         self._cache = cache
         self._events = events
         self._audit = audit
+        self.allows, self.announce = submitter.allows, submitter.announce
+        self.running_function, self.cancel_function = caller.running_call, caller.cancel
+        self.conclude_function = caller.conclude
 
     def reconfigure(self, config: AccessConfig) -> None:
         for part in (self._submitter, self._gatherer, self._caller):
@@ -123,6 +126,7 @@ class Operations:
         *,
         optional: Collection[str] = (),
         on_bus: bool = False,
+        jid: str = "",
     ) -> Started:
         """The `optional` keywords are dropped if the function does not take them.
 
@@ -145,7 +149,11 @@ class Operations:
             self._audit.refused(operator, kind, reason, shown)
             raise AuthorizationError(reason)
         self._caller.admit(kind, operator)
-        call = FunctionCall(kind, fun, operator, self._cache.new_jid(), self, self._events, optional | _ALWAYS_OPTIONAL)
+        call = FunctionCall(
+            kind, fun, operator, jid or self._cache.new_jid(), self, self._events, optional | _ALWAYS_OPTIONAL
+        )
         record = self._audit.looked if fun in _POLLED[kind] else self._audit.allowed
         record(operator, kind, shown, jid=call.jid)
-        return Started(call.jid, call.tag, self._caller.start(call, args, kwargs, on_bus))
+        finished = self._caller.start(call, args, kwargs, on_bus)
+        is_run = function is not None and function.durable
+        return Started(call.jid, call.tag, finished, call.as_job.handed_over if call.as_job and is_run else None)

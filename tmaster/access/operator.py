@@ -77,10 +77,11 @@ class Operator:
     address: str = ""
     eauth: str = ""  # The back end of a login or a token.
     account: str = ""  # What a tool that logged in says it runs as. Unproven, so only ever used to refuse.
+    parent: str = ""  # The jid of the run that acts in this operator's name.
 
     def as_master(self) -> "Operator":
         """For what the master does on this operator's behalf, once it has allowed the request."""
-        return Operator(self.name, Acl(unlimited=True), Proof.SYSTEM, self.address, self.eauth)
+        return Operator(self.name, Acl(unlimited=True), Proof.SYSTEM, self.address, self.eauth, parent=self.parent)
 
     def also_allowed(self, fun: str) -> "Operator":
         """For a question that the master asks on this operator's behalf, of the minions that its ACL covers."""

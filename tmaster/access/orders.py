@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from twisted.internet.defer import Deferred
+from twisted.internet.defer import Deferred, succeed
 
 from tmaster.errors import BadMessage
 from tmaster.sansio.targeting.target import Target
@@ -29,6 +29,7 @@ class JobRequest:
     extras: Mapping[str, Any] = field(default_factory=dict)  # Only the keys of EXTRAS count.
     timeout: float | None = None  # Tells syndics how long the caller waits.
     nocache: bool = False
+    is_wave: bool = False  # It only adds minions to the job that `announce` has stored.
 
     def __post_init__(self) -> None:
         names = self.fun if isinstance(self.fun, list) else [self.fun]
@@ -92,3 +93,17 @@ class Started:
     jid: str
     tag: str
     finished: Deferred[FunctionResult]  # It does not fail, so it may be dropped.
+    handed_over: Deferred[None] | None = None  # For a function that starts a run: once that is stored.
+
+    def under_way(self) -> "Deferred[FunctionResult | None]":
+        """None once the caller may leave, which for a run is when it is stored. A refusal gives its result."""
+        known: Deferred[FunctionResult | None] = Deferred()
+
+        def tell(outcome: Any) -> Any:
+            if not known.called:
+                known.callback(outcome)
+            return outcome
+
+        (self.handed_over or succeed(None)).addCallback(tell)
+        self.finished.addCallback(tell)
+        return known

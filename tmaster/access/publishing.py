@@ -28,7 +28,7 @@ from tmaster.sansio.find_job import FIND_JOB
 from tmaster.sansio.targeting.limits import BadTarget
 from tmaster.sansio.targeting.target import Target
 from tmaster.sansio.targeting.terms import DataTerm, ListTerm, MinionFacts, terms_of
-from tmaster.sansio.wire.job import Job
+from tmaster.sansio.wire.job import PARENT, Job
 from tmaster.storage.jobs import StoredJob
 
 from .orders import EXTRAS, JobRequest, PublishedJob
@@ -88,7 +88,7 @@ class JobSubmitter:
         async def record() -> None:
             self._record(operator, order, allowed, job.jid)
             # Saved before it is announced: a syndic looks a job up as soon as it hears of it.
-            await self._cache.save(job, resolved.minions, nocache=order.nocache)
+            await self._cache.save(job, resolved.minions, nocache=order.nocache, replace=not order.is_wave)
             self._announce(job, resolved)
 
         is_narrowed = allowed.is_confined and not self._order_masters  # Lower masters apply the ACL themselves.
@@ -119,6 +119,19 @@ class JobSubmitter:
             self.refuse(operator, order, _NO_TARGET, resolved.minions)
         is_waiting = bool(jid) and (polled is None or is_own(operator, polled.load.get("user")))
         return Authorized(target, resolved, is_confined, is_waiting)
+
+    async def allows(self, operator: Operator, order: JobRequest) -> bool:
+        """Whether the operator could publish it. Nothing is recorded."""
+        needs = _needs(order)
+        if await self._objection(operator, order) or not all(map(operator.rights.targets_for, needs)):
+            return False
+        if all(ANY_TARGET in operator.rights.targets_for(call) for call in needs):
+            return True
+        return self._covers(await self.view(operator), needs, (await self._resolve(operator, order))[1].minions)
+
+    async def announce(self, operator: Operator, order: JobRequest) -> None:
+        """Lists a job that will go out in waves, with its whole target. Each wave is checked as it is published."""
+        await self._cache.save(self._job(operator, order, order.target), [], replace=False)
 
     async def visible_targets(self, operator: Operator, order: JobRequest) -> Resolved:
         """Whom the job would reach if the fleet were only what the operator sees."""
@@ -192,6 +205,8 @@ class JobSubmitter:
     def _job(self, operator: Operator, order: JobRequest, target: Target) -> Job:
         extras: dict[str, Any] = {"master_id": self._config.master_id} if self._config.master_id else {}
         extras |= {name: order.extras[name] for name in EXTRAS if order.extras.get(name) is not None}
+        if operator.parent and isinstance(metadata := extras.get("metadata", {}), dict):
+            extras["metadata"] = metadata | {PARENT: operator.parent}
         if target.delimiter != ":":
             extras["delimiter"] = target.delimiter
         if self._order_masters:

@@ -64,6 +64,11 @@ class PlanRunner:
         self._plan.halt(reason)
         self._changed()
 
+    def hold(self, is_paused: bool) -> None:
+        if is_paused != self._plan.is_paused:
+            self._plan.is_paused = is_paused
+            self._changed()
+
     def stop(self) -> None:
         """`run` ends soon, and leaves the plan as it is stored."""
         self._follower.watch.abandon()
@@ -95,7 +100,7 @@ class PlanRunner:
                 self._is_stored = True  # First, so that a change during the write counts.
                 if self._store:
                     await self._store()
-            if step and not plan.halted:
+            if step and not (plan.halted or plan.is_paused):
                 await self._publish(step)
                 step = []
         except PASSING_FAULTS as error:

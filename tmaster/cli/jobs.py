@@ -8,11 +8,12 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
-from tmaster.client import Client, Result, Status
+from tmaster.client import CallFailed, Client, NoSuchJob, Order, Result, Status
 from tmaster.client.jobs import result_of
 from tmaster.errors import AuthorizationError, TmasterError
+from tmaster.sansio.find_job import FIND_JOB
 
-from . import exits
+from . import exits, runs
 from .output.data import as_json
 from .output.printer import ReturnPrinter, print_value
 from .output.text import Cell, fold_names, local_time, natural_order, plural, print_table, shorten, span
@@ -22,6 +23,8 @@ from .session import ALL_FORMATS, add_common_flags, connect
 from .terminal import Terminal, clean
 
 _LISTED = 20
+_FOLLOW_SECONDS = 1
+_DONE = {"pause": "Paused", "resume": "Resumed", "approve": "Approved", "halt": "Halted", "cancel": "Cancelled"}
 _SEARCHED_AT_MOST = 10_000
 _TARGET_WIDTH = 30
 _MASTERS_OWN = ("runner.", "wheel.")
@@ -31,12 +34,14 @@ _EXAMPLES = """examples:
   tmaster jobs -n 50 --function 'state.*'
   tmaster jobs show                  # the latest job
   tmaster jobs show 20260102030405678901 --group
+  tmaster jobs show 20260102030405678901 --follow
+  tmaster jobs runs                  # orchestrations and rollouts that have not ended
   tmaster jobs held
   tmaster jobs cancel 20260102030405678901"""
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [list | show [JID] | held | cancel JID ...] [FLAGS]"
+    parser.usage = "%(prog)s [list | show [JID] | held | runs | pause|resume|approve|halt|cancel JID ...] [FLAGS]"
     parser.epilog = _EXAMPLES
     add = parser.add_argument
     add("action", nargs="?", default="list", choices=tuple(_ACTIONS), metavar="ACTION", help="list if absent")
@@ -45,6 +50,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--function", metavar="GLOB", help="list: only jobs of these functions")
     add("--all", action="store_true", help="list: also calls of runners and the wheel")
     add("-g", "--group", action="store_true", help="show: print identical answers once")
+    add("-f", "--follow", action="store_true", help="show: wait for its end, and tell of each step on the way")
     add_common_flags(parser, ALL_FORMATS)
 
 
@@ -52,11 +58,11 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
     if args.action != "list":
         refuse_flags(args, ("count", "function", "all"), "goes with list")
     if args.action != "show":
-        refuse_flags(args, ("group", "state_output", "state_verbose"), "goes with show")
-    if len(args.jids) > {"show": 1, "cancel": len(args.jids)}.get(args.action, 0):
+        refuse_flags(args, ("group", "follow", "state_output", "state_verbose"), "goes with show")
+    if args.action in _DONE and not args.jids:
+        raise UsageError(f"name the jobs to {args.action}; `tmaster jobs runs` and `tmaster jobs held` list some")
+    if args.action not in _DONE and len(args.jids) > (args.action == "show"):
         raise UsageError(f"too many job ids for {args.action}")
-    if args.action == "cancel" and not args.jids:
-        raise UsageError("name the held jobs to cancel; `tmaster jobs held` lists them")
     return _ACTIONS[args.action](connect(args, terminal), args, terminal)
 
 
@@ -102,7 +108,13 @@ def _show(client: Client, args: argparse.Namespace, terminal: Terminal) -> int:
     if not jids:
         raise TmasterError("there are no jobs")
     jid = jids[0]
+    with contextlib.suppress(NoSuchJob):
+        if args.follow:
+            runs.follow(client, jid, terminal)
+        return runs.show(client, client.plan(jid), args, terminal)
     job, silent = _look_up(client, jid)
+    while args.follow and _is_under_way(client, jid, job, silent):
+        job, silent = _look_up(client, jid)
     printer = ReturnPrinter(args, client.settings.opts, terminal)
     report = JobReport(terminal, printer, group=args.group, static=True, hide_absent=True)
     if _is_call(job) and job["Result"]:
@@ -135,6 +147,17 @@ def _look_up(client: Client, jid: str) -> tuple[dict[str, Any], str]:
     if "Function" not in job and not job["Result"]:
         raise TmasterError(f"there is no job {jid!r}; it may have expired")
     return job, "no return yet" if job["Result"] or not _is_call(job) else silent
+
+
+def _is_under_way(client: Client, jid: str, job: dict[str, Any], silent: str) -> bool:
+    """It takes a moment, and is true once more after the last minion has ended, for its return to be stored."""
+    owing = sorted(set(job.get("Minions") or ()) - job["Result"].keys())
+    if not owing or silent is _NO_RESULT:
+        return False
+    time.sleep(_FOLLOW_SECONDS)
+    if _is_call(job) or any(answer.ok and answer.value for answer in client.follow(Order(owing, FIND_JOB, [jid]))):
+        return True
+    return len(client.runner("jobs.list_job", jid)["Result"]) > len(job["Result"])
 
 
 def _is_call(job: dict[str, Any]) -> bool:
@@ -174,16 +197,50 @@ def _held(client: Client, args: argparse.Namespace, terminal: Terminal) -> int:
     return exits.OK
 
 
-def _cancel(client: Client, args: argparse.Namespace, terminal: Terminal) -> int:
-    cancelled = {jid: bool(client.runner("held.cancel", jid)) for jid in dict.fromkeys(args.jids)}
+def _open_runs(client: Client, args: argparse.Namespace, terminal: Terminal) -> int:
+    found = client.open_runs()
     if args.out:
-        print_value(terminal, cancelled, args.out)
-    for jid, was_held in cancelled.items():
-        if not was_held:
-            terminal.error(f"job {jid!r} is not held: it was delivered, has expired, or never was")
-        elif not args.out:
-            terminal.print(f"Cancelled {clean(jid)}")
-    return exits.OK if all(cancelled.values()) else exits.FAILED
+        print_value(terminal, found, args.out)
+    elif found:
+        rows: list[list[Cell]] = [
+            [
+                (one["jid"], "cyan"),
+                str(one["user"]),
+                one["status"],
+                f"{one['done']}/{one['total']}",
+                _call(one["fun"], one["args"]),
+            ]
+            for one in found
+        ]
+        print_table(terminal, ("jid", "user", "status", "done", "function"), rows, cut=True)
+    else:
+        terminal.note("No orchestration or rollout is open.")
+    return exits.OK
+
+
+def _steer(client: Client, args: argparse.Namespace, terminal: Terminal) -> int:
+    done = {}
+    for jid in dict.fromkeys(args.jids):
+        try:
+            answer = client.steer(jid, args.action)
+            if answer["kind"] == "job" and not (answer["killed"] or answer["was_held"]):
+                unheard = (
+                    f"; {', '.join(fold_names(answer['no_answer']))} did not answer" if answer["no_answer"] else ""
+                )
+                raise CallFailed(f"job {jid!r} is not held, and no minion is at work on it{unheard}")
+        except CallFailed as error:
+            terminal.error(str(error))
+            done[jid] = False
+            continue
+        done[jid] = True
+        if not args.out:
+            terminal.print(f"{_DONE[args.action]} {clean(jid)}")
+        for label, name in (("Killed on", "killed"), ("No answer from", "no_answer")):
+            if answer.get(name):
+                terminal.note(f"{label} {', '.join(fold_names(answer[name]))}.")
+    if args.out:
+        print_value(terminal, done, args.out)
+    return exits.OK if all(done.values()) else exits.FAILED
 
 
 def _functions(function: object) -> list[str]:
@@ -219,4 +276,4 @@ def _started(jid: str) -> str:
         return "-"
 
 
-_ACTIONS = {"list": _list, "show": _show, "held": _held, "cancel": _cancel}
+_ACTIONS = {"list": _list, "show": _show, "held": _held, "runs": _open_runs, **dict.fromkeys(_DONE, _steer)}

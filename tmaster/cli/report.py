@@ -21,6 +21,10 @@ _COLORS = {
     Status.UNKNOWN: "yellow",
     Status.HELD: "blue",
     Status.SKIPPED: "yellow",
+    Status.IN_DOUBT: "red",
+    Status.CANCELLED: "red",
+    Status.RUNNING: "cyan",
+    Status.WAITING: "blue",
 }
 # Scripts look for Salt's wording.
 _IN_PLACE_OF_A_RETURN = {
@@ -28,7 +32,9 @@ _IN_PLACE_OF_A_RETURN = {
     Status.AWAY: "Minion did not return. [Not connected]",
     Status.UNKNOWN: "Minion did not return. [No accepted key]",
     Status.HELD: "Minion did not return. [Held until it connects]",
-    Status.SKIPPED: "Minion did not return. [Skipped: too many failures]",
+    Status.SKIPPED: "Minion did not return. [Skipped: the batch was stopped]",
+    Status.IN_DOUBT: "Minion did not return. [Outcome unknown: the master stopped]",
+    Status.CANCELLED: "Minion did not return. [Cancelled]",
 }
 _DIFFERS_BETWEEN_RUNS = ("start_time", "duration")
 _BAR_WIDTH = 24

@@ -1,10 +1,11 @@
 """`tmaster run`"""
 
 import argparse
+import shlex
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from tmaster.client import Client, NoMinions, Order, Status
+from tmaster.client import Client, NoMinions, Order, Rollout, Status
 from tmaster.client.following import Run
 from tmaster.errors import TmasterError
 from tmaster.sansio.arguments import parse_arguments, parse_value, with_keywords
@@ -14,19 +15,21 @@ from .output.printer import ReturnPrinter, print_value
 from .output.text import fold_names, natural_order, plural, span
 from .parser import UsageError, duration, refuse_flags
 from .report import JobReport
+from .runs import print_jid, watch_rollout
 from .session import ALL_FORMATS, add_common_flags, connect
 from .signals import Interrupted, interruptible
 from .targets import add_target_flags, preview, target_of
 from .terminal import Terminal, clean
 
 _FRAME_SECONDS = 0.1
-_BATCH_FLAGS = ("batch_wait", "max_failures", "failhard")
-_WAITING_FLAGS = ("batch", "timeout", "group", "static", "hide_timeout")
+_BATCH_FLAGS = ("batch_wait", "max_failures", "failhard", "health", "approve")
+_WAITING_FLAGS = ("group", "static", "hide_timeout")
 
 _EXAMPLES = """examples:
   tmaster run '*' test.ping
   tmaster run -G os:Debian pkg.version openssl --group
   tmaster run 'web*' state.apply nginx test=True --batch 10% --max-failures 2
+  tmaster run 'web*' state.apply --batch 1,10%,50% --health 'service.status nginx' --approve --async
   tmaster run 'laptop*' state.apply --hold 2d"""
 
 
@@ -53,10 +56,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--hide-timeout", action="store_true", help="print no entry for minions that did not answer")
     add_target_flags(parser)
     add = parser.add_argument_group("batches").add_argument
-    add("-b", "--batch", "--batch-size", metavar="N", help="run on N minions at a time, or N%%")
-    add("--batch-wait", type=duration, metavar="TIME", help="pause after a minion, before the next takes its place")
+    add(
+        "-b",
+        "--batch",
+        "--batch-size",
+        metavar="N",
+        help="run on N minions at a time, or N%%; or in stages: 1,10%%,50%%",
+    )
+    add("--batch-wait", type=duration, metavar="TIME", help="pause between stages, or else after each minion")
     add("--max-failures", metavar="N", help="start no more once more than N, or N%%, have failed")
     add("--failhard", action="store_true", help="the same as --max-failures 0")
+    add("--health", metavar="CALL", help="a function and its arguments, which must succeed on a stage before the next")
+    add("--approve", action="store_true", help="each further stage waits for `tmaster jobs approve`")
+
     add = parser.add_argument_group("the job").add_argument
     add("--metadata", metavar="MAP", help="kept with the job and its returns: '{ticket: 12}'")
     add("--return", dest="returner", default="", metavar="NAMES", help="returners that the minions also send to")
@@ -71,22 +83,20 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
         return _preview(connect(args, terminal), args, terminal)
     order = _order_of(args)
     client = connect(args, terminal)
+    if args.batch is not None:
+        return _roll_out(client, order, args, terminal)
     if args.async_:
         return _submit(client, order, args, terminal)
     printer = ReturnPrinter(args, client.settings.opts, terminal)
     report = JobReport(terminal, printer, group=args.group, static=args.static, hide_absent=args.hide_timeout)
-    with interruptible() as signals, _start(client, order, args) as job:
+    with interruptible() as signals, client.follow(order, timeout=args.timeout) as job:
         try:
             _watch(job, report, args, signals)
         except (KeyboardInterrupt, TmasterError):
             for result in job.finish_early():
                 report.add(result)
             report.finish()
-            _take_leave(job, report, args, terminal)
-            raise
-        except BrokenPipeError:
-            if args.batch and not job.done:  # A closed pipe is no news, but a roll-out that stops halfway is.
-                _take_leave(job, report, args, terminal)
+            _take_leave(job, report, terminal)
             raise
         report.finish()
     if not report.total:
@@ -104,7 +114,11 @@ def _check_flags(args: argparse.Namespace) -> None:
     if args.failhard:
         refuse_flags(args, ["max_failures"], "contradicts --failhard")
     if args.async_:
-        refuse_flags(args, _WAITING_FLAGS, "does not go with --async, which waits for nothing")
+        refuse_flags(
+            args,
+            (*_WAITING_FLAGS, *(() if args.batch else ["timeout"])),
+            "does not go with --async, which waits for nothing",
+        )
     if args.hold == 0:
         raise UsageError("--hold needs a time above zero")
     if not args.args_separator:
@@ -155,16 +169,23 @@ def split_arguments(functions: int, words: Sequence[str], separator: str, verbat
     return [with_keywords(*parse_arguments(group, verbatim)) for group in groups]
 
 
-def _start(client: Client, order: Order, args: argparse.Namespace) -> Run:
-    if args.batch is None:
-        return client.follow(order, timeout=args.timeout)
-    max_failures = 0 if args.failhard else args.max_failures
+def _roll_out(client: Client, order: Order, args: argparse.Namespace, terminal: Terminal) -> int:
     try:
-        return client.batch(
-            order, args.batch, max_failures=max_failures, pause=args.batch_wait or 0, timeout=args.timeout
+        function, *words = shlex.split(args.health or "") or [""]
+        health = [function, *with_keywords(*parse_arguments(words))] if args.health is not None else []
+        rollout = Rollout(
+            args.batch, 0 if args.failhard else args.max_failures, args.batch_wait or 0, health, args.approve
         )
+        printer = ReturnPrinter(args, client.settings.opts, terminal)
+        with interruptible() as early_signals:  # Else nobody would know the jid by which to stop it.
+            jid = client.roll_out(order, rollout, timeout=args.timeout)
     except ValueError as error:
         raise UsageError(f"--batch: {error}") from None
+    if args.async_:
+        print_jid(terminal, jid, args.out)
+        return exits.OK
+    report = JobReport(terminal, printer, group=args.group, static=args.static, hide_absent=args.hide_timeout)
+    return watch_rollout(client.attach(jid), report, terminal, early_signals, quiet=args.quiet)
 
 
 def _watch(job: Run, report: JobReport, args: argparse.Namespace, signals: list[Interrupted]) -> None:
@@ -180,25 +201,17 @@ def _watch(job: Run, report: JobReport, args: argparse.Namespace, signals: list[
 
 
 def _summarise(job: Run, report: JobReport, terminal: Terminal) -> None:
-    name = f"Job {clean(job.jobs[0].jid)}" if len(job.jobs) == 1 else f"Batch of {plural(len(job.jobs), 'job')}"
-    report.summarise(f"{name}: {plural(report.total, 'minion')} in {span(report.elapsed)}")
+    report.summarise(f"Job {clean(job.jobs[0].jid)}: {plural(report.total, 'minion')} in {span(report.elapsed)}")
     if report.minions[Status.HELD]:
         jid = clean(job.jobs[0].jid)
         terminal.note(f"Later: `tmaster jobs show {jid}`, or `tmaster jobs cancel {jid}`.")
 
 
-def _take_leave(job: Run, report: JobReport, args: argparse.Namespace, terminal: Terminal) -> None:
-    running = job.running
+def _take_leave(job: Run, report: JobReport, terminal: Terminal) -> None:
     report.summarise(f"Stopped waiting after {span(report.elapsed)}")
-    for published in job.jobs:
-        if minions := running.intersection([*published.minions, *published.missing]):
-            names = ", ".join(fold_names(minions))
-            terminal.note(f"Still running on {names}. Its returns: tmaster jobs show {clean(published.jid)}")
-            running -= minions
-    if args.batch and running:  # The master's reply to their step never came.
-        terminal.note(f"Perhaps started on {', '.join(fold_names(running))}.")
-    if args.batch and (unreached := job.expected - job.running.union(*report.minions.values())):
-        terminal.note(f"Never started on {', '.join(fold_names(unreached))}.")
+    if job.running:
+        names = ", ".join(fold_names(job.running))
+        terminal.note(f"Still running on {names}. Its returns: tmaster jobs show {clean(job.jobs[0].jid)}")
 
 
 def _submit(client: Client, order: Order, args: argparse.Namespace, terminal: Terminal) -> int:

@@ -2,9 +2,10 @@
 
 from .blocking import Client
 from .credentials import Password, Token, UserKey
-from .errors import CallFailed, MasterDown, NoMinions, Unreachable
+from .errors import CallFailed, MasterDown, NoMinions, NoSuchJob, Unreachable
 from .events import Event
 from .jobs import Order, Published, Result, Status
+from .runs import Rollout
 
 __all__ = [
     "CallFailed",
@@ -12,10 +13,12 @@ __all__ = [
     "Event",
     "MasterDown",
     "NoMinions",
+    "NoSuchJob",
     "Order",
     "Password",
     "Published",
     "Result",
+    "Rollout",
     "Status",
     "Token",
     "Unreachable",

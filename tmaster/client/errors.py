@@ -21,3 +21,7 @@ class CallFailed(TmasterError):
     def __init__(self, message: str, value: object = None) -> None:
         super().__init__(message)
         self.value = value
+
+
+class NoSuchJob(CallFailed):
+    """No run or job has that jid, or the caller may not see it."""

@@ -5,7 +5,6 @@ counts if it comes while others are awaited.
 """
 
 import contextlib
-import math
 import os
 import time
 from collections.abc import Iterator
@@ -14,10 +13,9 @@ from typing import Self
 
 from tmaster.errors import TmasterError
 from tmaster.sansio.find_job import FIND_JOB, FindJobWaiter
-from tmaster.sansio.plan import TRIES, Plan, share_of
 from tmaster.sansio.wire.events import TRIMMED
 
-from .errors import MasterDown, NoMinions, Unreachable
+from .errors import NoMinions, Unreachable
 from .jobs import Order, Published, Result, Status, result_of
 from .master import MasterCommands
 from .watch import JobWatch, PassedOn, cached_answers
@@ -180,95 +178,6 @@ class Run:
             for part in job.trimmed
         )
         job.trimmed = []
-
-
-class Batch(Run):
-    """Carries out a `Plan`, as far as it is polled.
-
-    A ping goes first, so that minions match the target themselves, as they do without a batch. The job then goes by id
-    to those who answered.
-    """
-
-    def __init__(
-        self,
-        master: MasterCommands,
-        timeout: float | None,
-        order: Order,
-        size: int | str,
-        max_failures: int | str | None,
-        pause: float,
-    ) -> None:
-        if order.hold or order.metadata.get("hold"):
-            raise ValueError("a batch cannot be held: returning minions would run it all at once")
-        if not share_of(size, 100):
-            raise ValueError("a batch needs a size above zero")
-        share_of(max_failures or 0, 100)
-        super().__init__(master, timeout)
-        self._order = order
-        self._size = size
-        self._max_failures = max_failures
-        self._pause = pause
-        self._present: list[str] = []
-        self._plan: Plan | None = None  # Until the ping is over.
-
-    def start(self) -> None:
-        order = self._order
-        self.publish(Order(order.target, "test.ping", target_type=order.target_type, delimiter=order.delimiter))
-        self.jobs.clear()  # The ping is not one of the caller's.
-
-    @property
-    def done(self) -> bool:
-        return super().done and self._plan is not None and not self._plan.pending
-
-    @property
-    def running(self) -> set[str]:
-        return set(self._plan.active if self._plan else ())
-
-    def poll(self, wait: float) -> list[Result]:
-        if self._plan is None:
-            absent = super().poll(wait)
-            if super().done:
-                self._make_plan()
-            return absent
-        # The step comes first, so that the caller has seen every result before more minions are touched.
-        self._take_step(self._plan)
-        self._waiter.allow_for_restart(self._watch.interrupted_at)
-        return self._hand_over() or super().poll(wait)
-
-    def _hand_over(self) -> list[Result]:
-        results = super()._hand_over()
-        if self._plan is None:
-            self._present += (ping.minion for ping in results if ping.answered)
-            return [ping._replace(jid=None) for ping in results if not ping.answered]
-        for result in results:
-            self._plan.end(result.minion, result.retcode, time.monotonic())
-        return results
-
-    def _make_plan(self) -> None:
-        total = len(self._present)
-        limit = math.inf if self._max_failures is None else share_of(self._max_failures, total)
-        self._plan = Plan(sorted(self._present), share_of(self._size, total), self._pause, limit)
-        self._waiter = FindJobWaiter(self._timeout, self._master.settings.gather_job_timeout, TRIES)
-        self._watch.jids.clear()
-
-    def _take_step(self, plan: Plan) -> None:
-        if plan.halted:
-            self._results += (Result(minion, Status.SKIPPED) for minion in plan.skip_pending())
-        elif step := plan.begin(time.monotonic()):
-            try:
-                sent = self._master.publish(self._order._replace(target=step))
-            except NoMinions:
-                self._results += (Result(minion, Status.UNKNOWN) for minion in step)
-            except TmasterError as error:
-                if isinstance(error, MasterDown) or not isinstance(error, Unreachable):  # Surely not sent.
-                    plan.put_back(step)
-                raise
-            else:
-                # Also those that seem away or unknown. They may be reconnecting, or below a syndic.
-                self._follow(sent, _OpenJob(sent.jid), set(step))
-
-    def _is_only_a_syndic(self, minion: str) -> bool:
-        return self._plan is None and super()._is_only_a_syndic(minion)
 
 
 def _is_trimmed(value: object) -> bool:

@@ -37,6 +37,10 @@ class Status(enum.Enum):
     UNKNOWN = "no accepted key"
     HELD = "held"
     SKIPPED = "skipped"  # Its batch was stopped before its turn.
+    IN_DOUBT = "outcome unknown"  # The master stopped while it was at work, and no return came.
+    CANCELLED = "cancelled"
+    RUNNING = "at work"  # This and the next only in a look at a rollout that has not ended.
+    WAITING = "waiting"
 
 
 class Result(NamedTuple):

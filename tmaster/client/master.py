@@ -3,16 +3,23 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tmaster.errors import AuthenticationError, AuthorizationError, BadMessage
+from tmaster.errors import AuthenticationError, AuthorizationError, BadMessage, TmasterError
 from tmaster.sansio.arguments import with_keywords
 
 from .connection import dial, request
 from .credentials import Credentials, Password, Token, find_credentials, local_user
-from .errors import CallFailed, NoMinions
+from .errors import CallFailed, NoMinions, NoSuchJob, Unreachable
 from .jobs import Order, Published
 from .settings import ClientSettings
 
 _NO_MATCH = "Master could not resolve minions"
+_RUNS_SECONDS = 120
+_REFUSALS: Mapping[str, type[TmasterError]] = {
+    "AuthorizationError": AuthorizationError,
+    "BadTarget": NoMinions,
+    "NoSuchRun": NoSuchJob,
+    "StorageError": Unreachable,  # A cluster's database is away.
+}
 
 
 class MasterCommands:
@@ -20,11 +27,11 @@ class MasterCommands:
         self.settings = settings
         self._credentials = credentials
 
-    def publish(self, order: Order) -> Published:
+    def _job(self, order: Order) -> dict[str, Any]:
         options: dict[str, Any] = {"delimiter": order.delimiter}
         if metadata := {**order.metadata, **({"hold": order.hold} if order.hold else {})}:
             options["metadata"] = metadata
-        load: dict[str, Any] = {
+        return {
             "cmd": "publish",
             "tgt": order.target if isinstance(order.target, str) else list(order.target),
             "tgt_type": order.target_type if isinstance(order.target, str) else "list",
@@ -36,8 +43,10 @@ class MasterCommands:
             "key": "",
             "kwargs": options,
         }
-        proof = self._proof()
-        (load if "key" in proof else options).update(proof)
+
+    def publish(self, order: Order) -> Published:
+        load, proof = self._job(order), self._proof()
+        (load if "key" in proof else load["kwargs"]).update(proof)
         if self.settings.syndic_wait is not None:
             load["to"] = self.settings.timeout
         names = order.function if isinstance(order.function, str) else ",".join(order.function)
@@ -55,6 +64,29 @@ class MasterCommands:
         # With `wait` the result comes in the reply, so that it takes no access to the event socket.
         load = {"cmd": "runner", "fun": function, "kwarg": {"arg": list(args), "kwarg": dict(kwargs)}, "wait": True}
         return self._call(load, timeout)
+
+    def start_runner(self, function: str, args: Sequence[Any], kwargs: Mapping[str, Any], wait: str) -> tuple[str, Any]:
+        """The jid of what is under way, or else "" and the result. `wait` is `under way` or `unless run`."""
+        load = {"cmd": "runner", "fun": function, "kwarg": {"arg": list(args), "kwarg": dict(kwargs)}, "wait": wait}
+        reply = self._ask({**load, **self._proof()}, None, what := f"the runner function {function}")
+        return (reply["jid"], None) if "jid" in reply else ("", _value_of(reply, what))
+
+    def roll_out(self, order: Order, pace: Mapping[str, Any], timeout: float | None) -> str:
+        if jid := self.runs("start", job=self._job(order) | {"to": timeout}, pace=dict(pace)):
+            return str(jid)
+        raise NoMinions("no minion matches the target; nothing was sent")
+
+    def runs(self, action: str, **fields: Any) -> Any:
+        """The clear command of that name."""
+        proof = self._proof()
+        reply = request(self.settings, {"cmd": "runs", "action": action, **fields, **proof}, _RUNS_SECONDS)
+        if not isinstance(reply, dict) or not reply.keys() & {"return", "refusal"}:
+            raise CallFailed("the master knows no rollouts; is it salt-master rather than tmaster?")
+        if reply.get("refusal") == "AuthenticationError":
+            raise AuthenticationError(_refusal_of(proof))
+        if "refusal" in reply:
+            raise _REFUSALS.get(reply["refusal"], CallFailed)(reply["message"])
+        return reply["return"]
 
     def wheel(self, function: str, args: Sequence[Any], kwargs: Mapping[str, Any], timeout: float | None) -> Any:
         return self._call({"cmd": "wheel", "fun": function, "arg": list(args), "kwarg": dict(kwargs)}, timeout)
@@ -81,13 +113,7 @@ class MasterCommands:
 
     def _call(self, load: dict[str, Any], timeout: float | None) -> Any:
         what = f"the {load['cmd']} function {load['fun']}"
-        data = self._ask({**load, **self._proof()}, timeout, what).get("data")
-        if not isinstance(data, dict):
-            raise BadMessage(f"the master sent no result for {what}; is it salt-master rather than tmaster?")
-        value = data.get("return")
-        if not data.get("success", True):
-            raise CallFailed(value if isinstance(value, str) else f"{what} failed", value)
-        return value
+        return _value_of(self._ask({**load, **self._proof()}, timeout, what), what)
 
     def _ask(self, load: dict[str, Any], timeout: float | None, what: str) -> dict[str, Any]:
         reply = request(self.settings, load, timeout)
@@ -107,6 +133,15 @@ class MasterCommands:
         if str(name).endswith("AuthenticationError"):
             raise AuthenticationError(_refusal_of(self._proof()))
         raise CallFailed(str(message))
+
+
+def _value_of(reply: dict[str, Any], what: str) -> Any:
+    if not isinstance(data := reply.get("data"), dict):
+        raise BadMessage(f"the master sent no result for {what}; is it salt-master rather than tmaster?")
+    value = data.get("return")
+    if not data.get("success", True):
+        raise CallFailed(value if isinstance(value, str) else f"{what} failed", value)
+    return value
 
 
 def _refusal_of(proof: Mapping[str, str]) -> str:

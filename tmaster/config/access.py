@@ -218,6 +218,9 @@ class AccessConfig:
     running_functions: int = option(
         128, integer(1), "Runners at once, and as many wheel calls.", name="tmaster.limits.running_functions"
     )
+    open_runs: int = _live(
+        2000, integer(1), "Orchestrations and rollouts that have not ended.", name="tmaster.limits.runs"
+    )
     audit_file: Path | None = option(
         "audit.jsonl",
         maybe(path),

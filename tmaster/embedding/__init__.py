@@ -9,6 +9,7 @@ from tmaster.config.changes import Changes
 
 from .api import HeldJob, Ports
 from .keys import Key, Keys
+from .runs import Runs
 from .streams import Stream
 
-__all__ = ["Changes", "HeldJob", "Identity", "Key", "Keys", "Ports", "Stream"]
+__all__ = ["Changes", "HeldJob", "Identity", "Key", "Keys", "Ports", "Runs", "Stream"]

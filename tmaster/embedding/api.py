@@ -22,6 +22,7 @@ from .awaiting import as_coroutine_function
 from .jobs import Jobs
 from .keys import Keys, Preseeding
 from .lifetime import Lifetime
+from .runs import Runs
 from .streams import Stream, StreamSource
 
 USER = "embedded"  # In events, the job cache and the audit log.
@@ -49,6 +50,7 @@ class Api:
         self._lifetime = Lifetime()
         self._operator = system_operator(USER)
         self._jobs = Jobs(parts.access.operations, parts.jobs.waiter, parts.access.audit, self._operator)
+        self.runs = Runs(self._lifetime, parts.access.operations, parts.runs.control, self._operator)
         self.keys = Keys(self._lifetime, self._wheel)
         parts.access.functions.add_wheel("key.preseed", Preseeding(parts.keys.directory))
 

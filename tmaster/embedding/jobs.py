@@ -14,7 +14,7 @@ from tmaster.sansio.arguments import with_keywords
 from tmaster.sansio.targeting.target import Target
 from tmaster.sansio.wire.codec import pack, unpack
 
-_NO_MATCH = "no minion matches the target; nothing was sent"
+NO_MATCH = "no minion matches the target; nothing was sent"
 
 
 class Jobs:
@@ -27,9 +27,9 @@ class Jobs:
         self._operator = operator
 
     async def publish(self, order: Order) -> Published:
-        sent = await self._operations.publish(self._operator, _job_request(order))
+        sent = await self._operations.publish(self._operator, job_request(order))
         if sent.jid is None:
-            raise NoMinions(_NO_MATCH)
+            raise NoMinions(NO_MATCH)
         return Published(sent.jid, list(sent.minions), list(sent.missing), list(sent.away))
 
     async def follow(self, order: Order, timeout: float | None, on_result: Callable[[Result], object]) -> None:
@@ -38,9 +38,9 @@ class Jobs:
         def on_return(minion: str, data: dict[str, Any]) -> None:
             on_result(_result(minion, str(data.get("jid")), data))
 
-        job = await self._operations.gather(self._operator, _job_request(order), timeout, on_return=on_return)
+        job = await self._operations.gather(self._operator, job_request(order), timeout, on_return=on_return)
         if job.jid is None:
-            raise NoMinions(_NO_MATCH)
+            raise NoMinions(NO_MATCH)
         is_held = order.hold or order.metadata.get("hold")
         away = dict.fromkeys(job.away, Status.HELD if is_held else Status.AWAY)
         for result in _unanswered(job.jid, job.silent, job.missing, away):
@@ -54,7 +54,7 @@ class Jobs:
         return {minion: _result(minion, job.jid, data) for minion, data in returns.items()} | rest
 
 
-def _job_request(order: Order) -> access.JobRequest:
+def job_request(order: Order) -> access.JobRequest:
     if isinstance(order.args, str | bytes):
         raise BadMessage("a job's arguments are a list")
     is_list = not isinstance(order.target, str)

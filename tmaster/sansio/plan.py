@@ -1,4 +1,4 @@
-"""The plan of a batch: who gets the job next. `tmaster run -b`, the API and `salt --async -b` all follow it.
+"""The plan of a batch: who gets the job next. Rollouts, orchestrations, the API and `salt --async -b` follow it.
 
     pending --begin--> active --end--> ended
        ^------put_back----'
@@ -8,7 +8,7 @@
 2. `put_back` is only for a step that is known not to have been sent.
 3. No clock frees a slot. Only `end` does, once the minion has returned or the `FindJobWaiter` has given it up.
 4. A silent minion counts as a failure: it answered the ping before, so the job may have brought it down.
-5. A plan that is halted begins no more steps. Those who are at work still end.
+5. A plan that is halted or paused begins no steps. Those who are at work still end.
 
 There is no I/O, the time is an argument, and the fields are plain data, so that a plan can be stored and resumed.
 """
@@ -45,6 +45,7 @@ class Plan:
     ended: dict[str, int | None] = field(default_factory=dict)  # The retcode, or None for one that fell silent.
     resting: list[float] = field(default_factory=list)  # When each slot that is shut opens.
     halted: str = ""  # The reason.
+    is_paused: bool = False
 
     def __post_init__(self) -> None:
         self._failures = sum(retcode != 0 for retcode in self.ended.values())
@@ -61,7 +62,7 @@ class Plan:
     def begin(self, now: float, ready: Container[str] | None = None) -> list[str]:
         """The minions to send the job to now. With `ready`, all others keep their place for later."""
         self.resting = [moment for moment in self.resting if moment > now]
-        free = 0 if self.halted else max(int(self.size), 1) - len(self.active) - len(self.resting)
+        free = 0 if self.halted or self.is_paused else max(int(self.size), 1) - len(self.active) - len(self.resting)
         step = list(islice((minion for minion in self.pending if ready is None or minion in ready), max(free, 0)))
         for minion in step:
             self.pending.remove(minion)

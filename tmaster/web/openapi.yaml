@@ -339,6 +339,62 @@ paths:
           description: The job.
           content:
             application/json: {schema: {type: object, required: [jid, fun, arg, tgt, tgt_type, user, minions, returns]}}
+  /master/runs:
+    get:
+      summary: The orchestrations and rollouts that have not ended.
+      responses:
+        <<: *errors
+        "200": &object {description: The answer., content: {application/json: {schema: {type: object}}}}
+    post:
+      summary: Start a rollout. It needs the client local_batch, and answers with the jid.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [job, pace]
+              properties:
+                job: {type: object, description: "As for the client local: tgt, fun, arg and so on."}
+                pace:
+                  type: object
+                  required: [batch]
+                  properties:
+                    batch: {description: "A count or a percentage; or several, as a list or with commas."}
+                    max_failures: {description: A count or a percentage.}
+                    pause: {type: number}
+                    health: {type: array, description: A function and its arguments.}
+                    approve: {type: boolean}
+      responses: {<<: *errors, "202": *object}
+  /master/runs/{jid}:
+    get:
+      summary: A run's status, and its steps with what each needs.
+      parameters:
+        - *jid
+        - {name: result, in: query, description: "1 adds an orchestration's result.", schema: {type: integer}}
+      responses: {<<: *errors, "200": *object}
+    post:
+      summary: Steer a run, or cancel any job. The status is 409 if the run is not in a state for that.
+      parameters: [*jid]
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object, required: [action], properties: {action: {enum: [pause, resume, approve, halt, cancel]}}}
+      responses: {<<: *errors, "200": *object}
+  /master/runs/{jid}/news:
+    get:
+      summary: What has happened in a run. Ask again with the position of the answer, until is_over.
+      parameters:
+        - *jid
+        - {name: position, in: query, schema: {type: integer, minimum: 0}}
+        - {name: wait, in: query, description: Seconds to wait for news., schema: {type: integer, minimum: 0, maximum: 30}}
+      responses: {<<: *errors, "200": *object}
+  /master/runs/{jid}/step:
+    get:
+      summary: One step's result, as Salt gives it.
+      parameters: [*jid, {name: index, in: query, schema: {type: integer, minimum: 0}}]
+      responses: {<<: *errors, "200": *object}
   /master/load:
     get:
       summary: The master's load over the last hour.

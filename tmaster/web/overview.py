@@ -10,6 +10,7 @@ from typing import Any
 from tmaster import __version__
 from tmaster.access import Operations, View
 from tmaster.access.audit import AuditLog
+from tmaster.automation.runs.control import RunControl
 from tmaster.config.web import WebConfig
 from tmaster.errors import BadMessage
 from tmaster.fleet.jobs.cache import JobCache
@@ -201,7 +202,10 @@ class KeyOverview:
 
 
 class JobOverview:
-    def __init__(self, operations: Operations, cache: JobCache, audit: AuditLog, threads: Threads) -> None:
+    def __init__(
+        self, operations: Operations, cache: JobCache, runs: RunControl, audit: AuditLog, threads: Threads
+    ) -> None:
+        self._runs = runs
         self._operations = operations
         self._cache = cache
         self._audit = audit
@@ -229,7 +233,17 @@ class JobOverview:
 
     async def _show(self, request: Request) -> HttpReply:
         view, job = await self._operations.view(request.operator), await self._cache.load(request.parts["jid"])
+        run = await self._runs.summary(request.operator, request.parts["jid"])
         if job is None or not view.sees_job(job.load.get("user")):
+            if run:  # It may have outlasted its job, or be another user's that this one could steer.
+                facts = {
+                    "jid": run["jid"],
+                    "fun": run["fun"],
+                    "arg": run["args"],
+                    "tgt": run["target"],
+                    "user": run["user"],
+                }
+                return HttpReply(facts | {"tgt_type": None, "minions": [], "returns": {}, "run": run["kind"]})
             raise HttpError(404, "there is no such job, or the ACL hides it")
         self._audit.looked(request.operator, "read", jid=job.jid)
         returns = await self._cache.returns(job.jid)
@@ -237,7 +251,7 @@ class JobOverview:
         if (minion := request.query.get("minion")) is not None:
             returns, budget = {minion: returns[minion]} if minion in returns else {}, math.inf
         returns = await self._threads.run(_judged, returns, budget)
-        return HttpReply(_described(job) | {"minions": job.minions, "returns": returns})
+        return HttpReply(_described(job) | {"minions": job.minions, "returns": returns, "run": run and run["kind"]})
 
 
 def _described(job: StoredJob) -> Load:

@@ -10,6 +10,10 @@ TASKS: Mapping[str, str] = {
     "pillar.compare": "tmaster.worker.comparison_tasks:compare_with_salt",
     "tops": "tmaster.worker.pillar_tasks:master_tops",
     "render": "tmaster.worker.pillar_tasks:render_file",
+    "orchestration.compile": "tmaster.worker.orchestration.compiling:compile_orchestration",
+    "orchestration.prepare": "tmaster.worker.orchestration.steps:prepare_step",
+    "orchestration.state": "tmaster.worker.orchestration.steps:run_state",
+    "orchestration.functions": "tmaster.worker.orchestration.steps:call_functions",
     "site.log_handler": "tmaster.worker.module_tasks:deliver_logs",
     # One name for each kind, since each task has its own share of the workers.
     **{

@@ -39,6 +39,7 @@ class AccessArea(Area):
     functions: Functions
     logins: Logins
     audit: AuditLog
+    operators: OperatorCommands
 
 
 def build_access(
@@ -91,7 +92,9 @@ def build_access(
         audit=audit,
     )
     peer_commands = PeerCommands(base.config, operations, jobs.cache, stores.peers, stores.retention.cutoff, base.disk)
+    operators = OperatorCommands(operations, logins, origins, base.events)
     return AccessArea(
+        operators=operators,
         operations=operations,
         functions=functions,
         logins=logins,
@@ -103,7 +106,7 @@ def build_access(
             Chore("own-addresses", process.loop_interval, lambda _: base.disk.run(origins.scan)),
         ],
         minion_commands=peer_commands.commands(),
-        local_commands=OperatorCommands(operations, logins, origins, base.events).commands(),
+        local_commands=operators.commands(),
         reloaders=[
             lambda new: operations.reconfigure(new.access),
             lambda new: origins.reconfigure(new.access),

@@ -30,6 +30,7 @@ from .workers import WorkersArea
 class AutomationArea(Area):
     reactions: Reactions
     batches: Batches
+    custom_runners: CustomRunners
 
 
 def build_automation(
@@ -67,7 +68,8 @@ def build_automation(
     runners = ReactionRunners(reactions)
     runners.register(operations.functions)
     folders = module_folders(base.config.workers, process.state_dir / "site")
-    CustomRunners(workers.site, folders, base.config.workers.runner_seconds).register(operations.functions)
+    custom_runners = CustomRunners(workers.site, folders, base.config.workers.runner_seconds)
+    custom_runners.register(operations.functions)
     manage = ManageEvents(runners, operations, base.events, base.tasks)
     activity = ActivityLog(base.config.logs, base.events, base.reactor)
     batches = Batches(
@@ -76,6 +78,7 @@ def build_automation(
     area = AutomationArea(
         reactions=reactions,
         batches=batches,
+        custom_runners=custom_runners,
         services=[batches, activity],
         chores=[Chore("adopt-batches", INDEX_SECONDS, batches.adopt_indexed)],
         reloaders=[

@@ -52,6 +52,7 @@ class Cluster:
             minions=store.minions,
             jobs=store.jobs,
             batches=store.batches,
+            runs=store.runs,
             held=store.held,
             tokens=store.tokens,
             peers=store.peers,

@@ -24,6 +24,7 @@ class JobsArea(Area):
     cache: JobCache
     returns: Returns
     waiter: ReturnWaiter
+    senders: Senders
 
 
 def build_jobs(base: Base, stores: Stores, keys: KeyDirectory, owner_of: Callable[[str], str | None]) -> JobsArea:
@@ -41,6 +42,7 @@ def build_jobs(base: Base, stores: Stores, keys: KeyDirectory, owner_of: Callabl
         cache=cache,
         returns=returns,
         waiter=waiter,
+        senders=senders,
         services=[cache, waiter, senders],
         chores=[
             Chore("expire-jobs", process.loop_interval, cache.expire, once_per_cluster=True),

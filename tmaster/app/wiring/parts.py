@@ -22,6 +22,7 @@ from .keys import KeysArea
 from .minions import MinionsArea
 from .pillar import PillarArea
 from .ports import PortServices, build_ports
+from .runs import RunsArea
 from .web import WebArea
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ class Parts:
     delivery: DeliveryArea
     access: AccessArea
     pillar: PillarArea
+    runs: RunsArea
     web: WebArea
     ports: Sequence[PortServices]
     gateway: Gateway

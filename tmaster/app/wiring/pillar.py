@@ -1,18 +1,20 @@
 """Pillar, master tops and the rendering of single files."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from tmaster.access.worker_calls import WorkerCalls
 from tmaster.commands.requests.pillar import pillar_commands
 from tmaster.commands.runners.pillar import PillarRunners
 from tmaster.config.model import Config
-from tmaster.content.fileserver.server import split_url
+from tmaster.content.fileserver.server import FileServer, split_url
 from tmaster.content.pillar.cache import PillarCache
 from tmaster.content.pillar.embedded import EmbeddedPillars
 from tmaster.content.pillar.grains import GrainGuard
 from tmaster.content.pillar.service import PillarService
 from tmaster.errors import ConfigError, Problem
 from tmaster.runtime.tasks import Chore
+from tmaster.worker.render.sources import sls_name
 
 from .access import AccessArea
 from .base import Area, Base
@@ -50,6 +52,7 @@ def build_pillar(
     embedded = EmbeddedPillars(pool, base.sources)
     pool.serve("ext_pillar", embedded.answer)
     pool.serve("file", lambda asked: files.server.read(*split_url(asked["url"], asked["env"])))
+    pool.serve("sls_names", partial(_sls_names, files.server))
     pool.serve("git_trees", lambda asked: files.git_pillar.trees(**asked))
     if access:
         PillarRunners(service).register(access.functions)
@@ -67,3 +70,7 @@ def build_pillar(
 def check_pillar(config: Config) -> None:
     if config.pillar.pinned_grains and not config.minions.minion_data_cache:
         raise ConfigError([Problem("tmaster.pillar.pinned_grains needs minion_data_cache, which keeps the pins")])
+
+
+async def _sls_names(server: FileServer, env: str) -> list[str]:
+    return sorted(sls_name(path) for path in (await server.listing(env)).files if path.endswith(".sls"))

@@ -15,12 +15,14 @@ from tmaster.storage.files.jobs_batches import BatchFiles
 from tmaster.storage.files.key_files import FileKeyStore
 from tmaster.storage.files.minions import FileMinionStore
 from tmaster.storage.files.peers import FilePeerStore
+from tmaster.storage.files.runs import FileRunStore
 from tmaster.storage.files.tokens import FileTokenStore
 from tmaster.storage.held import HeldStore
 from tmaster.storage.jobs import JobStore
 from tmaster.storage.key_store import KeyStore
 from tmaster.storage.minions import MinionStore
 from tmaster.storage.peers import PeerStore
+from tmaster.storage.runs import RunStore
 from tmaster.storage.tokens import TokenStore
 
 from .base import Area, Base
@@ -32,6 +34,7 @@ class Stores:
     minions: MinionStore
     jobs: JobStore
     batches: BatchFiles
+    runs: RunStore
     held: HeldStore
     tokens: TokenStore
     peers: PeerStore
@@ -50,6 +53,7 @@ def file_stores(base: Base) -> Stores:
         minions=FileMinionStore(cachedir, state_dir),
         jobs=FileJobStore(cachedir, state_dir, process.hash_type, partial(wall_time, base.reactor), damage.note),
         batches=BatchFiles(cachedir, process.hash_type),
+        runs=FileRunStore(state_dir),
         held=FileHeldStore(state_dir),
         tokens=FileTokenStore(cachedir),
         peers=FilePeerStore(cachedir),

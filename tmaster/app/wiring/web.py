@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from twisted.internet.interfaces import IProtocolFactory
 
+from tmaster.automation.runs.control import RunControl
 from tmaster.config.model import Config
 from tmaster.runtime.clock import wall_time
 from tmaster.runtime.tasks import Chore
@@ -29,6 +30,7 @@ def build_web(
     jobs: JobsArea,
     delivery: DeliveryArea,
     access: AccessArea,
+    runs: RunControl,
     is_ready: Callable[[], list[str]],
 ) -> WebArea:
     """`is_ready` gives the reasons why the master is not."""
@@ -43,6 +45,7 @@ def build_web(
     from tmaster.web.pages import Pages
     from tmaster.web.resources import Endpoint, Responder
     from tmaster.web.run_page import RunPage
+    from tmaster.web.runs import RunRoutes
     from tmaster.web.salt_api import SaltApi
     from tmaster.web.server import HttpServer, WebPort
     from tmaster.web.sessions import Sessions
@@ -74,7 +77,8 @@ def build_web(
         *fleet.routes(),
         *key_overview.routes(),
         *RunPage(clients, operations, jobs.cache, delivery.presence, base.slow).routes(),
-        *JobOverview(operations, jobs.cache, audit, base.slow).routes(),
+        *RunRoutes(runs, clients).routes(),
+        *JobOverview(operations, jobs.cache, runs, audit, base.slow).routes(),
         *pages.routes(),
     ]
     responder = Responder(config, sessions, base.slow, clock, metrics)

@@ -1,6 +1,7 @@
 """The clear commands of operators' tools, with Salt's replies."""
 
 import dataclasses
+import enum
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -54,13 +55,22 @@ class PublishRequest:
         return cls(credentials, order, str(extra.get("user") or ""), optional(extra, "auth_list", list, []))
 
 
+class Wait(enum.Enum):
+    """When a runner's caller is answered. Only tmaster's own client sends `wait`."""
+
+    ON_BUS = False  # At once. A stock tool reads the result from the event socket.
+    RESULT = True
+    UNDER_WAY = "under way"
+    UNLESS_RUN = "unless run"  # With the result, or with the jid of a run to follow.
+
+
 @dataclass(frozen=True, slots=True)
 class FunctionRequest:
     credentials: PresentedCredentials
     fun: str
     args: list[Any] = dataclasses.field(repr=False)
     kwargs: Load = dataclasses.field(repr=False)
-    wait: bool
+    wait: Wait
 
     @classmethod
     def parse_runner(cls, load: Load) -> "FunctionRequest":
@@ -69,9 +79,8 @@ class FunctionRequest:
             args, kwargs = optional(inner, "arg", list, []), optional(inner, "kwarg", dict, {})
         else:
             args, kwargs = optional(load, "arg", list, []), inner
-        return cls(
-            PresentedCredentials.from_load(load), required(load, "fun", str), args, kwargs, load.get("wait") is True
-        )
+        wait = next((each for each in Wait if each.value == load.get("wait")), Wait.ON_BUS)
+        return cls(PresentedCredentials.from_load(load), required(load, "fun", str), args, kwargs, wait)
 
     @classmethod
     def parse_wheel(cls, load: Load) -> "FunctionRequest":
@@ -81,7 +90,7 @@ class FunctionRequest:
             envelope = _ENVELOPE | ({"key", "user"} if credentials.proof is Proof.KEY else set())
             loose = {name: value for name, value in load.items() if name not in envelope and str(name)[:2] != "__"}
             kwargs = loose | kwargs
-        return cls(credentials, required(load, "fun", str), optional(load, "arg", list, []), kwargs, True)
+        return cls(credentials, required(load, "fun", str), optional(load, "arg", list, []), kwargs, Wait.RESULT)
 
 
 class OperatorCommands:
@@ -106,7 +115,7 @@ class OperatorCommands:
         if isinstance(request, BadMessage):
             return _error("SaltInvocationError", str(request))
         try:
-            operator = await self._authenticate(request.credentials, address)
+            operator = await self.authenticate(request.credentials, address)
             if request.auth_list and operator.rights.unlimited:
                 # Under the syndic's own name, each limited user of the upper master would own all of root's jobs.
                 name = request.upper_user or "syndic:unknown"
@@ -138,20 +147,24 @@ class OperatorCommands:
         proof = request.credentials.proof
         name, failure = f"{proof.value.title()}AuthenticationError", f'Authentication failure of type "{proof.value}"'
         try:
-            operator = await self._authenticate(request.credentials, address)
+            operator = await self.authenticate(request.credentials, address)
         except AuthenticationError:
             ending = {Proof.PASSWORD: f" for user {request.credentials.username}.", Proof.TOKEN: ".", Proof.KEY: ""}
             return _error(name, f"{failure} occurred{ending[proof]}")
         asked = (operator, request.fun, request.args, request.kwargs)
         try:
-            started = self._operations.start_function(kind, *asked, on_bus=not request.wait)
+            started = self._operations.start_function(kind, *asked, on_bus=request.wait is Wait.ON_BUS)
         except AuthorizationError:
             return _error(name, f"{failure} occurred for user {operator.name}.")
         except BadMessage as error:
             return _error("SaltInvocationError", f"A command invocation error occurred: {error}")
         except LimitExceeded as error:
             return _error("SaltMasterError", str(error))
-        return (await started.finished).to_wire() if request.wait else {"tag": started.tag, "jid": started.jid}
+        ticket = {"tag": started.tag, "jid": started.jid}
+        if request.wait is Wait.UNDER_WAY or (request.wait is Wait.UNLESS_RUN and started.handed_over):
+            refusal = await started.under_way()
+            return refusal.to_wire() if refusal else ticket
+        return ticket if request.wait is Wait.ON_BUS else (await started.finished).to_wire()
 
     async def _login(self, address: str, request: tuple[PresentedCredentials, object]) -> Load | str:
         credentials, lifetime = request
@@ -171,7 +184,7 @@ class OperatorCommands:
         token = await self._logins.read_token(credentials.token)
         return token.to_wire() if token else {}
 
-    async def _authenticate(self, credentials: PresentedCredentials, address: str) -> Operator:
+    async def authenticate(self, credentials: PresentedCredentials, address: str) -> Operator:
         self._check_origin(credentials, address)
         return await self._operations.authenticate(credentials, address)
 

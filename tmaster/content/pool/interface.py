@@ -7,7 +7,7 @@ from typing import Any, Protocol
 from twisted.internet.defer import CancelledError, Deferred
 from twisted.logger import Logger
 
-from tmaster.errors import TmasterError
+from tmaster.errors import LimitExceeded, TmasterError
 from tmaster.sansio.wire.codec import pack
 from tmaster.worker.context import WorkerError, kind_of
 
@@ -18,6 +18,10 @@ _log = Logger()
 
 class DeadlinePassed(WorkerError):
     """A call ran for too long, and its worker was killed."""
+
+
+class QueueFull(LimitExceeded):
+    """A call was refused before it began."""
 
 
 class CallerLeft(WorkerError):

@@ -39,7 +39,7 @@ from tmaster.runtime.timer import Debouncer
 from tmaster.sansio.wire.codec import pack
 from tmaster.worker.context import WorkerError, error_of
 
-from .interface import CallerLeft, DeadlinePassed, Handler, answer
+from .interface import CallerLeft, DeadlinePassed, Handler, QueueFull, answer
 from .limits import PoolLimits
 from .process import Program, WorkerProcess
 from .queue import Line, Lines, QueuedTask
@@ -166,7 +166,7 @@ class WorkerPool(Service):
         else:
             count = self._lines.calls_of[task]
             if not for_minion and (count >= self._limits.waiting or self._lines.bytes_of[task] >= MAX_WAITING_BYTES):
-                raise LimitExceeded(f"{count} calls wait for a worker (tmaster.limits.worker_queue)")
+                raise QueueFull(f"{count} calls wait for a worker (tmaster.limits.worker_queue)")
             line = Line(name, 0, is_long, is_long and not for_minion, bool(was_slow), tried_newest=self._now)
             line.for_minion, line.is_spare = for_minion, is_spare
         return self._lines.line_like(line)

@@ -73,7 +73,7 @@ class JobCache(Service):
         self._threads = threads
         self._tasks = tasks
         self._clock = clock
-        self._keep_seconds = config.keep_seconds
+        self.keep_seconds = config.keep_seconds
         linger_seconds = _DATABASE_LINGER_SECONDS if jid_slot else _LINGER_SECONDS
         self._writes: Batcher[Write, bool] = Batcher(
             "the job cache", threads, store.write, linger=lambda: deferLater(clock, linger_seconds)
@@ -99,7 +99,7 @@ class JobCache(Service):
         await self._threads.run(self._store.close)
 
     def reconfigure(self, config: JobsConfig) -> None:
-        self._keep_seconds = config.keep_seconds
+        self.keep_seconds = config.keep_seconds
 
     def add_mirror(self, mirror: ExternalJobCache) -> None:
         self._mirrors.append(mirror)
@@ -112,9 +112,9 @@ class JobCache(Service):
         jid = jid_at(self._last_microsecond)
         return f"{jid}_{os.getpid()}" if self._config.unique_jid else jid
 
-    async def save(self, job: Job, minions: Collection[str], *, nocache: bool = False) -> None:
+    async def save(self, job: Job, minions: Collection[str], *, nocache: bool = False, replace: bool = True) -> None:
         """Saving a jid again, as batches do, adds to its minions. With `nocache` its returns are not kept."""
-        await self.save_load(job.jid, {**job.to_wire(), "cmd": "publish"}, minions, nocache=nocache)
+        await self.save_load(job.jid, {**job.to_wire(), "cmd": "publish"}, minions, nocache=nocache, replace=replace)
 
     async def save_load(
         self, jid: str, load: Load, minions: Collection[str], *, nocache: bool = False, replace: bool = True
@@ -149,15 +149,19 @@ class JobCache(Service):
         )
         return Deferred.fromCoroutine(self._mirror_return(written, returned)) if self._mirrors else written
 
-    def save_master_start(self, jid: str, fun: str, user: object) -> Deferred[bool]:
+    def save_master_start(self, jid: str, fun: str, user: object, metadata: object) -> Deferred[bool]:
         """The job that `save_master_result` will add to. External job caches get both together."""
-        load = job_behind({"jid": jid, "id": self._master_id, "fun": fun, "user": user})
+        load = job_behind({"jid": jid, "id": self._master_id, "fun": fun, "user": user, "metadata": metadata})
         return self._writes.add(JobWrite(jid, pack(load), [self._master_id], replace=False))
 
-    async def save_master_result(self, jid: str, data: Load) -> None:
-        """Stores a runner or wheel call as Salt does. `data` is that of its `ret` event."""
-        load = {"return": data} | {name: data[name] for name in ("fun", "user") if name in data}
-        await self.save_return(Return.of(_checked(jid), self._master_id, load), is_event=False)
+    async def save_master_result(self, jid: str, data: Load, round: int = 1) -> None:
+        """Stores a runner or wheel call as Salt does. `data` is that of its `ret` event.
+
+        A result is never replaced, so that of a run which was resumed stands beside the first.
+        """
+        load = {"return": data} | {name: data[name] for name in ("fun", "user", "metadata") if name in data}
+        name = self._master_id if round == 1 else f"{self._master_id}.{round}"
+        await self.save_return(Return.of(_checked(jid), name, load), is_event=False)
 
     async def load(self, jid: str) -> StoredJob | None:
         return await self._threads.run(self._store.job, jid) if is_jid(jid) else None
@@ -172,9 +176,9 @@ class JobCache(Service):
             return await self._threads.run(self._store.search, wanted)
 
     async def expire(self, now: float) -> None:
-        while self._keep_seconds:
+        while self.keep_seconds:
             async with self._scanning:
-                removed = await self._threads.run(self._store.expire, self._cutoff(self._keep_seconds), EXPIRY_SLICE)
+                removed = await self._threads.run(self._store.expire, self._cutoff(self.keep_seconds), EXPIRY_SLICE)
             self._expired.inc(by=removed)
             if removed < EXPIRY_SLICE:
                 return

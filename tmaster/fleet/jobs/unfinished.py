@@ -19,8 +19,8 @@ class UnfinishedRunners:
     def __init__(self, cache: JobCache, *, runner_returns: bool) -> None:
         self._cache = cache
         self._runner_returns = runner_returns
-        self._new: dict[str, tuple[str, object]] = {}  # The function and the user, by jid.
-        self._old: dict[str, tuple[str, object]] = {}  # Those that the last `record` found in `_new`.
+        self._new: dict[str, tuple[str, object, object]] = {}  # The function, the user and the metadata, by jid.
+        self._old: dict[str, tuple[str, object, object]] = {}  # Those that the last `record` found in `_new`.
 
     def reconfigure(self, *, runner_returns: bool) -> None:
         self._runner_returns = runner_returns
@@ -34,10 +34,10 @@ class UnfinishedRunners:
             fun = str(event.data.get("fun"))
             is_work = fun.startswith("runner.") and not fun.startswith(("runner.jobs.", "runner.master."))
             if is_work and is_jid(jid) and len(self._new) < _MAX_UNRECORDED:
-                self._new[jid] = fun, event.data.get("user")
+                self._new[jid] = fun, event.data.get("user"), event.data.get("metadata")
 
     async def record(self, now: float) -> None:
         """Call it every RECORD_SECONDS."""
         due, self._old, self._new = self._old, self._new, {}
-        for jid, (fun, user) in due.items():
-            await self._cache.save_master_start(jid, fun, user)
+        for jid, facts in due.items():
+            await self._cache.save_master_start(jid, *facts)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+PARENT = "parent_jid"  # In the `metadata` of a job that a run has started.
+
 
 @dataclass(frozen=True, slots=True)
 class Job:

@@ -30,6 +30,9 @@ class RecordKind(enum.StrEnum):
     HELD = "held"
     BATCH = "batch"
     PEER = "peer"
+    RUN = "run"  # One record of a run's log.
+    OPEN_RUN = "open-run"
+    ENDED_RUN = "ended-run"
 
 
 class Record(NamedTuple):
@@ -90,15 +93,32 @@ class Records:
             after = [kind.value, page[-1].name]
             page = self._select(f"kind = %s AND name > %s ORDER BY name LIMIT {_PAGE}", after) if page[1:] else []
 
+    def between(self, kind: RecordKind, first: str, last: str, size: int) -> list[Record]:
+        """In the order of their names: the first, and as many more as make about that many bytes."""
+        some = f"SELECT * FROM records WHERE kind = %s AND name BETWEEN %s AND %s ORDER BY name LIMIT {_PAGE}"
+        sized = f"SELECT *, sum(length(value)) OVER (ORDER BY name) - length(value) AS before FROM ({some}) AS one"
+        query = f"SELECT {_COLUMNS} FROM ({sized}) AS two WHERE before < %s ORDER BY name"
+        return list(map(self._record, self._database.query(query, [kind.value, first, last, size])))
+
+    def forget_logs(self, index: RecordKind, kind: RecordKind, before: float) -> None:
+        """The old records of `index`, each with those of `kind` that are named `NAME/...`."""
+        self._database.query(
+            "WITH old AS (DELETE FROM records WHERE kind = %s AND value IS NOT NULL AND position < %s RETURNING name)"
+            " DELETE FROM records USING old"
+            " WHERE kind = %s AND records.name BETWEEN old.name || '/' AND old.name || '/~'",
+            [index.value, int(before * 1e6), kind.value],
+        )
+
     def count(self, kind: RecordKind) -> int:
         return int(self._database.query("SELECT count(value) FROM records WHERE kind = %s", [kind.value])[0][0])
 
     def changes(self, after: int) -> Iterator[list[Record]]:
-        """Oldest first. The minion data that this master wrote is left out, as it is large."""
+        """Oldest first. The minion data that this master wrote is left out, as it is large, and so are runs."""
         last: tuple[int, str, str] = (after + 1, "", "")
         while True:
             page = self._select(
                 "(position, kind, name) > (%s, %s, %s) AND (run <> %s OR kind <> 'minion' OR value IS NULL)"
+                " AND kind NOT IN ('run', 'open-run', 'ended-run')"
                 f" ORDER BY position, kind, name LIMIT {_PAGE}",
                 [*last, self._database.run],
             )

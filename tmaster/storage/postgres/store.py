@@ -18,6 +18,7 @@ from .key_tables import KeyReplica, SharedKeyStore, key_name
 from .log import Log
 from .minions import SharedMinionStore
 from .records import RecordKind, Records
+from .runs import SharedRunStore
 from .secrets import MasterKeyFiles, SharedSecretStore
 from .tokens import SharedPeerStore, SharedTokenStore, TokenReplica
 
@@ -46,6 +47,7 @@ class SharedStore:
         self.tokens = SharedTokenStore(self.token_replica)
         self.peers = SharedPeerStore(self.records)
         self.held = SharedHeldStore(self.records)
+        self.runs = SharedRunStore(self.records)
         self.batches = SharedBatchFiles(self.records, process.cachedir, process.hash_type, is_leader)
 
     def prune_records(self, jobs_before: float) -> None:

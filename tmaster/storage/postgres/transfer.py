@@ -12,10 +12,12 @@ from tmaster.errors import StorageError
 from tmaster.sansio.wire.codec import pack
 from tmaster.sansio.wire.names import is_minion_id
 from tmaster.storage.files.held import FileHeldStore
+from tmaster.storage.files.runs import FileRunStore
 from tmaster.storage.files.secrets import FileSecretStore
 from tmaster.storage.jobs import JobFilter, JobWrite, ReturnWrite, Write
 from tmaster.storage.key_store import KeyState
 from tmaster.storage.minions import Document
+from tmaster.storage.runs import copy_runs
 
 from .held import record_of
 from .minions import document_name
@@ -35,6 +37,7 @@ def upload_state(store: SharedStore) -> Progress:
     yield from _upload(store, "minion data", _documents(store))
     held, _ = FileHeldStore(store.process.state_dir).load()
     yield from _upload(store, "held jobs", map(record_of, held))
+    yield "runs", copy_runs(FileRunStore(store.process.state_dir), store.runs)
 
 
 def upload_jobs(store: SharedStore) -> Progress:
@@ -51,7 +54,11 @@ def upload_jobs(store: SharedStore) -> Progress:
 
 
 def drop_superseded_files(store: SharedStore) -> None:
-    """On its own again, this master must not take up an old AES key, or send a held job a second time."""
+    """On its own again, this master must not take up an old AES key, or send a held job or a step again."""
+    runs = FileRunStore(store.process.state_dir)
+    for jid in runs.jids(is_open=True):
+        if store.runs.read(jid, 0).records:
+            runs.drop(jid)
     FileSecretStore(store.process.cachedir, store.process.state_dir).drop()
     files = FileHeldStore(store.process.state_dir)
     if held := files.load()[0]:
@@ -64,6 +71,7 @@ def download_held(store: SharedStore) -> Progress:
     held, _ = store.held.load()
     files.save(held)
     yield "held jobs", len(held)
+    yield "runs", copy_runs(store.runs, FileRunStore(store.process.state_dir))
 
 
 def download_jobs(store: SharedStore) -> Progress:

@@ -148,7 +148,7 @@ class Compiler:
             if not isinstance(parent, dict) or parent.get(last) is None:
                 continue
             try:
-                parent[last] = self._decrypted(parent[last], renderer or self._config.decrypt_pillar_default)
+                parent[last] = self.decrypted(parent[last], renderer or self._config.decrypt_pillar_default)
             except MemoryError:
                 raise
             except Exception as error:  # noqa: BLE001 (it may be the site's renderer)
@@ -157,7 +157,7 @@ class Compiler:
                 earlier = pillar.get("_errors")
                 pillar["_errors"] = [*(earlier if isinstance(earlier, list) else ()), message]
 
-    def _decrypted(self, value: Any, renderer: str) -> Any:
+    def decrypted(self, value: Any, renderer: str) -> Any:
         allowed = self._config.decrypt_pillar_renderers
         if allowed and renderer not in allowed:
             choices = ", ".join(allowed)

@@ -66,6 +66,8 @@ class Helper:
                 .filters
             )
             return salt("utils.decorators.jinja").JinjaFilter.salt_jinja_filters.get(name) or filters[name]
+        if kind == "state":
+            return state_function(self.loaders.opts_for(order), name)
         if kind == "compiler":
             return functools.partial(compile_with_salt, self.opts)
         functions = self.loaders.get(order, context)
@@ -129,6 +131,22 @@ class Helper:
         if order.get("job") and not retcode and isinstance(result, dict) and "data" in result:
             retcode = 0 if salt("utils.state").check_result(result["data"]) else 1
         return {"return": result, "retcode": retcode}
+
+
+def state_function(opts: dict[str, Any], name: str) -> Any:
+    """It takes a chunk, and whether this is a dry run."""
+    forget_loaded_modules()
+
+    def run(low: dict[str, Any], test: bool) -> Any:
+        state = salt("state").State({**opts, "test": test}, initial_pillar=opts["pillar"] or None)
+        if name not in state.states:
+            cause = state.states.missing_fun_string(name)
+            reason = f"State '{name}' was not found in SLS '{low['__sls__']}'\nReason: {cause}\n"
+            return None if low["fun"] == "mod_watch" else {"result": False, "changes": {}, "comment": reason}
+        state._mod_init(low)
+        return state.call({key: value for key, value in low.items() if key != "__watched__"}, [], {})
+
+    return run
 
 
 def compile_with_salt(

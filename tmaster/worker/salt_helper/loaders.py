@@ -44,7 +44,7 @@ class Loaders:
         return functions
 
     def make(self, order: Mapping[str, Any], context: dict[str, Any]) -> Any:
-        opts, lazy = self._opts_for(order), salt("loader.lazy")
+        opts, lazy = self.opts_for(order), salt("loader.lazy")
         forget_loaded_modules()
         # Salt would copy its 600 options in depth for each loader, and these are this call's own already.
         lazy.copy = SimpleNamespace(copy=copy.copy, deepcopy=copy.copy)
@@ -75,7 +75,7 @@ class Loaders:
         }
         return loaders[kind]()
 
-    def _opts_for(self, order: Mapping[str, Any]) -> dict[str, Any]:
+    def opts_for(self, order: Mapping[str, Any]) -> dict[str, Any]:
         """The options of execution modules on the master, with a minion's grains or else the master's own."""
         if not self._minion_opts:
             defaults = salt("config").minion_config(self._opts["conf_file"], role="master")

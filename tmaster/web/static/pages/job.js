@@ -3,12 +3,13 @@ import { fill, h, throttled } from "../dom.js";
 import { commandLine, count, link, moment, names, oneLine, timeOfJob } from "../format.js";
 import { PAGE_SIZE, alertBox, empty, heading, pager, searchBox, tabs, withinTotal } from "../parts/controls.js";
 import { whileInView } from "../parts/live.js";
+import { planCard, steer } from "../parts/plan.js";
 import { OUTCOMES, resultOf, resultRow } from "../parts/result.js";
 
 const FEW = 3; // Up to so many minions, every result starts open.
 const KEPT_CHARACTERS = 64_000_000; // Of returns that arrive live. Later ones are fetched when they are opened.
 
-function jobHeading(job, mayPublish) {
+function jobHeading(job, mayPublish, onCancel) {
   const fact = (label, value) => value && h("span", {}, `${label} `, h("b", {}, value));
   const target =
     oneLine(names(job.tgt), 80) + (job.tgt_type && job.tgt_type !== "glob" ? ` (${names(job.tgt_type)})` : "");
@@ -21,7 +22,13 @@ function jobHeading(job, mayPublish) {
   const again = link("run", { again: job.jid });
   const isRepeatable = mayPublish && typeof job.fun === "string" && !/^(runner|wheel)\./.test(job.fun);
   const title = [names(job.fun), " ", h("span.dim", {}, oneLine(commandLine(job.arg), 100))];
-  return heading(title, h("span.facts", {}, facts), isRepeatable && h("a.button", { href: again }, "Run again"));
+  const isOpen = !job.run && job.minions.some((minion) => !(minion in job.returns));
+  return heading(
+    title,
+    h("span.facts", {}, facts),
+    isOpen && h("button", { onclick: onCancel }, "Cancel job"),
+    isRepeatable && !job.run && h("a.button", { href: again }, "Run again"),
+  );
 }
 
 function progress(groups, total) {
@@ -42,7 +49,7 @@ export function jobPage({ session, query: { jid = "" }, signal }) {
     h("div"),
     h("div"),
   ];
-  const foot = h("div");
+  const [foot, plan, returns] = [h("div"), h("div"), h("div")];
   const view = { outcome: "all", search: "", offset: 0 };
   const results = new Map();
   const rows = new WeakMap(); // By result, so that what is open stays open.
@@ -98,7 +105,9 @@ export function jobPage({ session, query: { jid = "" }, signal }) {
       for (const [minion, stored] of Object.entries(job.returns)) note(minion, stored);
       for (const minion of job.minions) note(minion, null);
       alert.textContent = "";
-      fill(head, jobHeading(job, session.may.publish));
+      fill(head, jobHeading(job, session.may.publish, () => steer(jid, "cancel", alert)));
+      if (job.run && !plan.hasChildNodes()) fill(plan, planCard(jid, signal));
+      returns.hidden = job.run === "orchestration";
       draw();
     } catch (error) {
       alert.textContent = error.message;
@@ -125,5 +134,6 @@ export function jobPage({ session, query: { jid = "" }, signal }) {
     listen(`salt/job/${jid}/ret/`, viewing, { onEvent, onOpen: load, onLost: () => hasAsked || load() }),
   );
   const search = searchBox("Search by minion", "", (text) => change({ search: text.trim().toLowerCase() }));
-  return [head, alert, meter, h("div.toolbar", {}, search, filters), h("div.card", {}, list, foot)];
+  fill(returns, meter, h("div.toolbar", {}, search, filters), h("div.card", {}, list, foot));
+  return [head, alert, plan, returns];
 }

@@ -3,6 +3,7 @@ import { fill, h } from "../dom.js";
 import { commandLine, link, moment, names, oneLine, timeOfJob } from "../format.js";
 import { PAGE_SIZE, alertBox, empty, heading, searchBox, table } from "../parts/controls.js";
 import { keepCurrent } from "../parts/live.js";
+import { statusBadge } from "../parts/plan.js";
 
 function row({ jid, fun, arg, tgt, user }) {
   return h(
@@ -14,6 +15,18 @@ function row({ jid, fun, arg, tgt, user }) {
     h("td.mono", {}, oneLine(names(tgt), 60)),
     h("td", {}, names(user)),
     h("td.mono.dim", {}, jid),
+  );
+}
+
+function runRow({ jid, fun, args, user, status, done, total }) {
+  return h(
+    "tr",
+    {},
+    h("td", {}, statusBadge(status)),
+    h("td", {}, h("a.id", { href: link("job", { jid }), "data-key": `run ${jid}` }, names(fun))),
+    h("td.mono", {}, oneLine(commandLine(args), 60)),
+    h("td", {}, `${done} of ${total}`),
+    h("td", {}, names(user)),
   );
 }
 
@@ -49,9 +62,16 @@ export function jobsPage({ query, remember, signal }) {
       limit: PAGE_SIZE,
     });
   const refresh = keepCurrent({ seconds: 3, signal, alert, load, draw });
+  const open = h("div");
+  const drawRuns = ({ runs }) => {
+    const rows = runs.slice(-PAGE_SIZE).map(runRow);
+    fill(open, rows.length > 0 && h("div.card.run", {}, table("runs", ["Open runs", "Function", "Arguments", "Done", "User"], rows)));
+  };
+  keepCurrent({ seconds: 3, signal, alert: alertBox(), load: () => get("master/runs"), draw: drawRuns });
   return [
     heading("Jobs", "From the job cache, the latest first"),
     alert,
+    open,
     h(
       "div.toolbar",
       {},
