@@ -69,9 +69,9 @@ class RunnerTests(AutomationCase):
 
     def test_without_salt_the_error_names_the_runner_and_the_remedy(self):
         self.start()
-        outcome = self.runner("state.orchestrate", "rollout")
+        outcome = self.runner("queue.insert", "rollout")
         self.assertFalse(outcome.success)
-        self.assertRegex(outcome.value, "'state.orchestrate' is not available.*tmaster.salt_helper.enabled")
+        self.assertRegex(outcome.value, "'queue.insert' is not available.*tmaster.salt_helper.enabled")
 
     def test_the_file_server_beats_an_old_copy_and_changes_count_at_once(self):
         write(self.folder / "var/cache/salt/master/extmods/runners/r.py", "def get(): return 'synced'")

@@ -163,7 +163,7 @@ class CheckTests(SynchronousTestCase):
         )
 
     def test_reactions_and_the_schedule(self):
-        files = {"states/react.sls": "a:\n  runner.jobs.list_jobs: []\nb:\n  runner.state.orchestrate:\n    - mods: x"}
+        files = {"states/react.sls": "a:\n  runner.jobs.list_jobs: []\nb:\n  runner.queue.insert:\n    - mods: x"}
         for number, action in enumerate(("wheel.key.accept", "caller.file.touch", "caller.pkg.install")):
             files["states/react.sls"] += f"\nid{number}:\n  {action}: []"
         root = site_with(
@@ -176,7 +176,7 @@ class CheckTests(SynchronousTestCase):
         self.assertEqual(self.check(root), 0)
         self.assert_reported(
             "native runner jobs.list_jobs",
-            "needs Salt runner state.orchestrate (states/react.sls:4)",
+            "needs Salt runner queue.insert (states/react.sls:4)",
             "native wheel function key.accept",
             "native function file.touch",
             "needs Salt function pkg.install",

@@ -31,7 +31,7 @@ class CompletionTests(SynchronousTestCase):
 
     def test_commands_flags_and_values(self):
         self.assertEqual(self.complete("ru"), ["run", "runner"])
-        self.assertEqual(self.complete("-c x jobs h"), ["held"])
+        self.assertEqual(self.complete("-c x jobs h"), ["halt", "held"])
         self.assertEqual(self.complete("run --ho"), ["--hold"])
         self.assertEqual(self.complete("key --state p"), ["pending"])
         self.assertEqual(self.complete("run -t 5 -g web test.p"), ["test.ping"])

@@ -62,11 +62,8 @@ class JobsTests(Case):
         self.functions["jobs.master"] = list
         self.assertIn("no job '1'", self.command("jobs", "show", "1").err)
 
-    def test_held_jobs_are_listed_and_cancelled(self):
+    def test_held_jobs_are_listed(self):
         self.assertRegex(self.command("jobs", "held").out, rf"{JID} +ann +cmd.run +2d \d+h +away")
-        self.functions["held.cancel"] = lambda jid: jid == JID
-        self.assertEqual(self.command("jobs", "cancel", JID), (0, f"Cancelled {JID}\n", ""))
-        self.assertEqual(self.command("jobs", "cancel", "1").status, 1)
 
 
 class MinionsTests(Case):

@@ -1,4 +1,3 @@
-import io
 import json
 import os
 import signal
@@ -8,8 +7,6 @@ import sys
 from twisted.trial.unittest import SynchronousTestCase
 
 import tmaster as package
-from tmaster.cli.main import main
-from tmaster.cli.terminal import Terminal
 
 from ..client.scripted import NO_ANSWER, ScriptedMaster, closed_port, failure, ok, write_config
 from .support import HOSTILE, tmaster, unsafe_in
@@ -92,12 +89,6 @@ class RunTests(Case):
         self.assertEqual((status, out, self.master.published), (0, "- a\n- b\n", []))
         self.assertIn("Not connected: b", err)
 
-    def test_a_batch_stops_at_a_failure(self):
-        self.master.answers["web1"] = failure("no")
-        status, _, err = self.command("*", "cmd.run", "-b", "1", "--failhard")
-        self.assertEqual(status, 1)
-        self.assertRegex(err, "2 skipped +web2, web3")
-
     def test_exit_statuses(self):
         self.assertEqual(self.command("-L", "nobody", "test.ping").status, 2)
         self.master.refusals = {"publish": "AuthorizationError"}
@@ -109,7 +100,8 @@ class RunTests(Case):
 
     def test_flags_that_would_do_nothing_are_refused(self):
         for flags in (
-            "--max-failures 1", "--async -b 1", "--async -t 0", "--hold 1h -b 1", "--hold 0", "--hold soon", "-b 0",
+            "--max-failures 1", "--async -s", "--approve", "--async -t 0",
+            "--hold 1h -b 1", "--hold 0", "--hold soon", "-b 0",
             "-b 1 --max-failures x", "--username ann", "--metadata 1", "-G -E", "--state-verbose=perhaps",
         ):  # fmt: skip
             self.assertEqual(self.command("*", "cmd.run", *flags.split()).status, 64, flags)
@@ -130,50 +122,8 @@ class RunTests(Case):
         self.assertRegex(err, r"[0-2]/3 .* waiting for web.*\r\x1b\[K")
         self.assertNotIn("\x1b", self.command("*", "cmd.run", "--no-color", screen=True).out)
 
-    def test_a_closed_pipe_stops_a_batch_and_says_so(self):
-        class Closed(io.StringIO):
-            def write(self, text):
-                raise BrokenPipeError
-
-        err = io.StringIO()
-        status = main(["run", "-c", self.master.config, "*", "cmd.run", "-b1"], Terminal(io.StringIO(), Closed(), err))
-        self.assertEqual((status, len(self.master.published)), (141, 2))
-        self.assertIn("Never started on web2, web3", err.getvalue())
-
 
 class EarlyEndTests(Case):
-    def test_a_refused_step_was_never_started(self):
-        self.master.on_publish = lambda _, load: load["tgt"] == ["web1"] and self.master.refusals.update(publish="No")
-        status, out, err = self.command("*", "cmd.run", "-sb1")
-        self.assertEqual((status, out), (1, "web1:\n    same\n"))
-        self.assertIn("Never started on web2, web3.", err)
-
-    def interrupt_at(self, minion, number):
-        self.addCleanup(signal.signal, number, signal.signal(number, signal.SIG_DFL))
-        self.master.on_publish = lambda _, load: load["tgt"] == [minion] and signal.raise_signal(number)
-
-    def test_a_batch_prints_what_it_has_and_starts_no_more(self):
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            self.interrupt_at("web2", number)
-            status, out, err = self.command("*", "cmd.run", "-b1", "--static", "--out=json")
-            self.assertEqual((status, json.loads(out)), (128 + number, {"web1": "same", "web2": "same"}))
-            self.assertIn("Never started on web3.", err)
-
-    def test_the_results_reach_a_file_after_the_terminal_has_closed(self):
-        class Gone(io.StringIO):
-            def write(self, text):
-                raise OSError("Input/output error")
-
-        self.interrupt_at("web1", signal.SIGHUP)
-        out = io.StringIO()
-        status = main(["run", "-c", self.master.config, "*", "cmd.run", "-gb1"], Terminal(io.StringIO(), out, Gone()))
-        self.assertEqual((status, out.getvalue()), (129, "web1:\n    same\n"))
-
-    def test_under_nohup_it_goes_on(self):
-        self.interrupt_at("web1", signal.SIGHUP)
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
-        self.assertEqual(self.command("*", "cmd.run", "-b1").status, 0)
-
     def test_a_runner_says_that_it_goes_on(self):
         self.addCleanup(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.SIG_DFL))
         self.master.functions["state.orch"] = lambda: signal.raise_signal(signal.SIGTERM)

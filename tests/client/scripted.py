@@ -141,6 +141,9 @@ class ScriptedMaster:
             return {"error": {"name": name, "message": "refused"}}
         return getattr(self, f"_{load['cmd']}")(load)
 
+    def _runs(self, load):
+        return {"refusal": "NoSuchRun", "message": "there is none"}
+
     def _publish(self, load):
         listed = load["tgt"] if load["tgt_type"] == "list" else self.answers
         minions = [minion for minion in listed if minion in self.answers]

@@ -131,65 +131,6 @@ class EventSocketTests(FollowingMixin, SynchronousTestCase):
             self.assertRaises(Unreachable, list, events)
 
 
-class BatchTests(SynchronousTestCase):
-    def setUp(self):
-        self.master = ScriptedMaster(self)
-        self.master.answers = {name: ok(name) for name in "abcde"}
-        self.client = Client(self.master.config)
-
-    def windows(self):
-        return ["".join(load["tgt"]) for load in self.master.published if load["fun"] == "cmd.run"]
-
-    def test_it_moves_in_windows(self):
-        for size, windows in ((2, ["ab", "cd", "e"]), ("60%", ["abc", "de"]), ("1%", list("abcde"))):
-            self.master.requests.clear()
-            self.assertEqual([result.value for result in self.client.batch(JOB, size)], list("abcde"))
-            self.assertEqual(self.windows(), windows)
-
-    def test_a_slow_minion_keeps_its_slot_and_no_other(self):
-        self.master.answers["a"] = STILL_AT_WORK
-        self.assertTrue(all(result.ok for result in self.client.batch(JOB, 2)))
-        self.assertEqual(self.windows()[:3], ["ab", "c", "d"])
-
-    def test_a_minion_that_misses_a_question_keeps_its_slot(self):
-        asked = []
-
-        def answer_the_last_question(jid, load):
-            asked.extend(load["tgt"] * (load["fun"] == "saltutil.find_job"))
-            if load["fun"] == "cmd.run":
-                self.master.away = ["a"] if load["tgt"] == ["a"] else []  # The job has cut its connection.
-            elif len(asked) == 3:
-                self.master.give_return(load["arg"][0], "a", ok("at last"))
-
-        self.master.on_publish = answer_the_last_question
-        self.assertEqual([result.value for result in self.client.batch(JOB, 1)], ["at last", *"bcde"])
-
-    def test_it_stops_past_the_threshold(self):
-        self.master.answers |= {"a": failure(1), "c": failure(1)}
-        for limit, reached in ((0, "a"), (1, "abc"), ("20%", "abc"), (2, "abcde"), (None, "abcde")):
-            self.master.requests.clear()
-            found = statuses(self.client.batch(JOB, 1, max_failures=limit))
-            self.assertEqual("".join(self.windows()), reached)
-            self.assertEqual({name for name in found if found[name] is Status.SKIPPED}, set("abcde") - set(reached))
-
-    def test_only_those_who_answer_the_ping_get_the_job(self):
-        self.master.answers["b"], self.master.away = NO_ANSWER, ["c"]
-        found = statuses(self.client.batch(JOB, 5, max_failures=0))
-        self.assertEqual((found["b"], found["c"], self.windows()), (Status.SILENT, Status.AWAY, ["ade"]))
-
-    def test_a_pause_keeps_the_slot_shut(self):
-        with self.client.batch(JOB, 1, pause=10**6) as batch:
-            results = [result for _ in range(10) for result in batch.poll(0)]
-        self.assertEqual(([result.minion for result in results], self.windows()), (["a"], ["a"]))
-        self.assertEqual([job.minions for job in batch.jobs], [["a"]])
-
-    def test_nonsense_is_refused_before_anything_is_sent(self):
-        for size in (0, "0%", "-1", "many", "nan%", "1.5"):
-            self.assertRaises(ValueError, self.client.batch, JOB, size)
-        self.assertRaises(ValueError, self.client.batch, JOB._replace(hold=5), 1)
-        self.assertEqual(self.master.requests, [])
-
-
 class RequestTests(SynchronousTestCase):
     def setUp(self):
         self.master = ScriptedMaster(self)

@@ -80,6 +80,7 @@ LOCAL_REQUESTS = [
     ("publish", JOB | {"jid": JID, "to": 1, "user": "root", "key": "x", "kwargs": {}}),
     ("runner", {"fun": "test.arg", "arg": [], "kwarg": {}, "wait": True}),
     ("wheel", {"fun": "key.list", "match": "all"}),
+    ("runs", {"action": "start", "jid": "1", "position": 0, "job": {"tgt": "*", "fun": "a.b"}, "pace": {"batch": 1}}),
     ("mk_token", {"eauth": "x", "username": "a", "password": "b", "token_expire": 1}),
     ("get_token", {"token": "ab"}),
     ("_auth", {"id": "b", "pub": "x", "nonce": "n", "token": "", "enc_algo": "OAEP-SHA1", "autosign_grains": {}}),

@@ -29,7 +29,7 @@ class JobRequest:
     extras: Mapping[str, Any] = field(default_factory=dict)  # Only the keys of EXTRAS count.
     timeout: float | None = None  # Tells syndics how long the caller waits.
     nocache: bool = False
-    is_wave: bool = False  # It only adds minions to the job that `announce` has stored.
+    whole_target: Target | None = None  # Of a job that goes out in waves. The job cache shows this one.
 
     def __post_init__(self) -> None:
         names = self.fun if isinstance(self.fun, list) else [self.fun]

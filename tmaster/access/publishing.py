@@ -88,7 +88,8 @@ class JobSubmitter:
         async def record() -> None:
             self._record(operator, order, allowed, job.jid)
             # Saved before it is announced: a syndic looks a job up as soon as it hears of it.
-            await self._cache.save(job, resolved.minions, nocache=order.nocache, replace=not order.is_wave)
+            stored = self._job(operator, order, order.whole_target) if order.whole_target else job
+            await self._cache.save(stored, resolved.minions, nocache=order.nocache)
             self._announce(job, resolved)
 
         is_narrowed = allowed.is_confined and not self._order_masters  # Lower masters apply the ACL themselves.
@@ -131,7 +132,7 @@ class JobSubmitter:
 
     async def announce(self, operator: Operator, order: JobRequest) -> None:
         """Lists a job that will go out in waves, with its whole target. Each wave is checked as it is published."""
-        await self._cache.save(self._job(operator, order, order.target), [], replace=False)
+        await self._cache.save(self._job(operator, order, order.target), [])
 
     async def visible_targets(self, operator: Operator, order: JobRequest) -> Resolved:
         """Whom the job would reach if the fleet were only what the operator sees."""

@@ -18,7 +18,7 @@ MINION_COMMANDS = """
     _master_opts _master_tops _mine _mine_delete _mine_flush _mine_get _minion_event _pillar _register_resources
     _return _serve_file _symlink_list _syndic_return minion_pub minion_publish minion_runner pub_ret revoke_auth
 """
-LOCAL_COMMANDS = "get_token mk_token ping publish runner wheel"
+LOCAL_COMMANDS = "get_token mk_token ping publish runner runs wheel"
 
 
 def clear(version=3, **load):

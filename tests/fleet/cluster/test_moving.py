@@ -31,7 +31,7 @@ class MovingTests(ClusterCase):
         old.close()
         (folder,) = old.service.config.process.cachedir.glob("jobs/*/*/web")
         no_text = shutil.copytree(folder, folder.with_name(os.fsdecode(b"\xff")))
-        counts = ["keys: 2", "tokens: 0", "minion data: 4", "held jobs: 0", "jobs: 1"]
+        counts = ["keys: 2", "tokens: 0", "minion data: 4", "held jobs: 0", "runs: 0", "jobs: 1"]
         self.assertEqual(self.store_command("import", old), (0, counts))
 
         shutil.rmtree(no_text)

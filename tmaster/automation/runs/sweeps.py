@@ -40,7 +40,7 @@ class Sweeper:
     def __init__(self, run: RunContext, step: int, order: JobRequest, pace: Pace) -> None:
         self._run = run
         self._step = step
-        self._order = dataclasses.replace(order, is_wave=True)
+        self._order = dataclasses.replace(order, whole_target=order.target)
         self._pace = pace
         self._progress = run.state.progress[step]
         self._news: list[dict[str, Any]] = []  # Returns that are not yet in the log.

@@ -112,9 +112,9 @@ class JobCache(Service):
         jid = jid_at(self._last_microsecond)
         return f"{jid}_{os.getpid()}" if self._config.unique_jid else jid
 
-    async def save(self, job: Job, minions: Collection[str], *, nocache: bool = False, replace: bool = True) -> None:
+    async def save(self, job: Job, minions: Collection[str], *, nocache: bool = False) -> None:
         """Saving a jid again, as batches do, adds to its minions. With `nocache` its returns are not kept."""
-        await self.save_load(job.jid, {**job.to_wire(), "cmd": "publish"}, minions, nocache=nocache, replace=replace)
+        await self.save_load(job.jid, {**job.to_wire(), "cmd": "publish"}, minions, nocache=nocache)
 
     async def save_load(
         self, jid: str, load: Load, minions: Collection[str], *, nocache: bool = False, replace: bool = True
