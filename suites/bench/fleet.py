@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import AsyncIterator, Iterator
 from functools import lru_cache
 from time import monotonic
@@ -77,6 +77,10 @@ class Minion(MinionClient):
         listed = None if self._reading or keys is None else _listed_in(envelope, keys.key)
         if listed is None or self.id in listed:
             super().published(envelope)
+
+    def forget_jobs(self) -> None:
+        """A stock minion passes over a jid that it has had. From now on this one runs it again, so that it shows."""
+        self._jids = deque(maxlen=0)
 
     def ignore_jobs(self) -> None:
         """It still receives each publish. Opening it is work for a real minion's own machine, not for this one."""

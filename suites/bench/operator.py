@@ -102,4 +102,4 @@ class Operator(Protocol):
 
 
 def result_of(function: object) -> object:
-    return highstate() if function == "state.highstate" else True
+    return highstate() if function == "state.highstate" else {} if function == "saltutil.find_job" else True

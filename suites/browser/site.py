@@ -13,6 +13,7 @@ from pathlib import Path
 from suites.harness import equal
 from suites.harness.process import Process
 from suites.harness.stock import CHECKOUT
+from suites.harness.trees import write_tree
 from tests.waiting import block_until
 
 PASSWORD = "sesame"
@@ -30,6 +31,17 @@ DIFF = """\
 +    ssl_protocols TLSv1.2 TLSv1.3;
      include /etc/nginx/conf.d/*.conf;
 """
+
+STATES = {
+    "deploy.sls": {
+        "drain": {"salt.function": [{"name": "test.ping"}, {"tgt": "web01*"}]},
+        HOSTILE: {"test.succeed_with_changes": [{"parallel": True}]},
+        "upgrade": {"salt.function": [{"name": "state.apply"}, {"tgt": "web0*"}, {"require": ["drain"]}]},
+        "roll_back": {"salt.function": [{"name": "test.ping"}, {"tgt": "web01*"}, {"onfail": ["upgrade"]}]},
+        "wait": {"salt.wait_for_event": [{"name": "never"}, {"id_list": ["a"]}]},
+        "open_up": {"test.nop": [{"require": ["upgrade"]}]},
+    }
+}
 
 
 @contextlib.contextmanager
@@ -97,7 +109,7 @@ def config(folder):
         "transport": "tcp",
         "publish_port": 0,
         "ret_port": 0,
-        "file_roots": {"base": []},
+        "file_roots": {"base": [str(write_tree(folder / "states", STATES))]},
         "pillar_roots": {"base": []},
         "external_auth": {"file": {"^filename": str(folder / "passwords"), **rights}},
         "netapi_enable_clients": clients,

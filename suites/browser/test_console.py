@@ -89,6 +89,35 @@ class Console(SynchronousTestCase):
         expect(page.locator(".rows > details")).to_have_count(100)
         self.assertLess(page.locator("*").count(), 1500)
 
+    def test_an_orchestration_is_a_live_graph_with_failures_first(self):
+        page = self.open()
+        started = self.api("/", {"client": "runner_async", "fun": "state.orchestrate", "arg": ["deploy"]})
+        go(page, "Jobs")
+        page.locator(f'[data-key="run {started.json()["return"][0]["jid"]}"]').click()
+        expect(page.locator(".plan .node", has_text="wait").first).to_contain_text("Running")
+        expect(page.locator(".plan .edge")).to_have_count(3)
+        failure = page.locator(".card.run > .rows > details").first
+        expect(failure.locator("> summary")).to_contain_text("upgrade")
+        expect(failure.locator("details").first).to_contain_text("Failed")
+        page.locator(".plan .node", has_text="drain").click()
+        expect(page.locator("details[open]", has_text="drain").first).to_contain_text("web01.fra")
+        page.screenshot(path="/tmp/run.png")
+        page.get_by_role("button", name="Pause").click()
+        page.get_by_role("button", name="Resume").click()
+        page.get_by_role("button", name="Cancel").click()
+        page.get_by_role("button", name="Kill it").click()
+        expect(page.get_by_role("button", name="Resume from the failure")).to_be_visible()
+        self.assertNoMarkup()
+
+    def test_a_rollouts_stage_is_approved(self):
+        page = self.open()
+        body = {"job": {"tgt": "web0[12]*", "fun": "test.ping"}, "pace": {"batch": 1, "approve": True}}
+        page.goto(f"{self.url}/console/#/job?jid={self.api('/master/runs', body).json()['jid']}")
+        expect(page.locator(".plan .node").last).to_contain_text("To approve")
+        page.screenshot(path="/tmp/rollout.png")
+        page.get_by_role("button", name="Approve the next stage").click()
+        expect(page.locator(".plan .node.good")).to_have_count(2)
+
     def test_returns_show_as_they_arrive(self):
         page = self.open()
         prepare_job(page, "web01*", "test.ping")

@@ -12,7 +12,7 @@ from twisted.internet.task import react
 from suites.harness.process import run
 from suites.harness.stock import LINES, stock_program
 
-from . import corruption, disks, kills, peers, process, returns, slow_pillars
+from . import corruption, disks, kills, peers, process, returns, rollouts, slow_pillars
 from .rig import REFUSALS, Plan
 
 Fault = Callable[[Plan], Coroutine[Any, Any, str]]
@@ -30,6 +30,8 @@ FAULTS: dict[str, Fault] = {
     "deaf_listener": peers.deaf_listener,
     "large_returns": returns.large_returns,
     "slow_pillars": slow_pillars.slow_pillars,
+    "rollout": rollouts.rollout,
+    "waiting_runs": rollouts.waiting_runs,
     "kills": kills.kills,
 }
 ON_BOTH_TRANSPORTS = ("descriptors", "silent_link", "outage", "large_returns")
@@ -55,7 +57,7 @@ def parse() -> argparse.Namespace:
 def transports(name: str, options: argparse.Namespace) -> tuple[str, ...]:
     if options.transport:
         return (options.transport,)
-    is_one_enough = name == "kills" or (options.short and name not in ON_BOTH_TRANSPORTS)
+    is_one_enough = name in ("kills", "rollout", "waiting_runs") or (options.short and name not in ON_BOTH_TRANSPORTS)
     return ("zeromq",) if is_one_enough else ("zeromq", "tcp")
 
 

@@ -134,7 +134,9 @@ def show(client: Client, view: dict[str, Any], args: argparse.Namespace, termina
         report.summarise(clean(f"Rollout {jid}: {view['fun']} by {view['user']}, {view['status']}"), silent="no return")
     else:
         printer.print_call(view["result"], failed=view["status"] != "succeeded")
-        terminal.note(terminal.paint_note(clean(f"\nOrchestration {jid} by {view['user']}: {view['status']}"), "bold"))
+        terminal.note(
+            "\n" + terminal.paint_note(clean(f"Orchestration {jid} by {view['user']}: {view['status']}"), "bold")
+        )
         for step in view["steps"]:
             terminal.note(f"  {_line(terminal, step['status'], clean(step['id']))}")
     for sentence in _advice(view):

@@ -63,7 +63,7 @@ class Channel:
         self._input = os.fdopen(FROM_MASTER, "rb")
         self._output = os.fdopen(TO_MASTER, "wb")
         self._sending = threading.RLock()
-        self._asking = threading.Lock()
+        self._asking = threading.RLock()  # Packing the master's grains may first have to ask for them.
         self._pid = os.getpid()
         self._memory = os.open("/proc/self/statm", os.O_RDONLY) if os.path.exists("/proc/self/statm") else None
 

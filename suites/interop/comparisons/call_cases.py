@@ -35,8 +35,8 @@ OWN = {
     ),
 }
 
-# These change what both masters would share here, or need a Vault. The groups `switching` and `vault` compare them.
-ELSEWHERE = r"runner (saltutil\.sync_\w+|cache\.(store|fetch|list|flush)|vault\.\w+)"
+# These change what both masters would share here, or need a Vault. Groups of their own compare them.
+ELSEWHERE = r"runner (saltutil\.sync_\w+|cache\.(store|fetch|list|flush)|(vault|state)\.\w+)"
 
 BEFORE_3008 = ["3006", "3007"]
 YES_NO = [True, False]

@@ -11,7 +11,7 @@ from tmaster.client import Order, Rollout
 from tmaster.errors import StorageError
 
 from ...content.pillar.site import write
-from ...support import FleetCase
+from ...support import FleetCase, accepted, connected
 
 NO_SALT = {"salt_helper": {"enabled": False}}
 
@@ -105,7 +105,8 @@ class CrashProperty:
                 append(store, *args, **kwargs)
             raise StorageError("the master is dead")
 
-        self.leader.advance(12)  # The minions are back from the last crash.
+        while len(connected(self.leader)) < len(accepted(self.leader)):  # Since the last crash.
+            self.leader.advance(1)
         patch = self.patch(self.store, "append", append_or_die)
         jid = self.leader.wait(jid_of(self.leader.service.runs))
         for _ in range(4):
@@ -113,7 +114,14 @@ class CrashProperty:
             self.leader.advance(chance.choice((0.1, 1, 3)))
             self.restart(lambda: fuse.__setitem__(0, chance.randrange(5)))
         patch.restore()
-        return self.leader.wait(self.leader.service.runs.wait(jid), 900)
+        view = self.leader.wait(self.leader.service.runs.wait(jid), 900)
+        # A minion passes over a jid that it has had, so its marks alone would not show a second publish.
+        events = (
+            data for master in self.masters for data in master.fired("salt/job/*/new") if data["fun"] == "mark.it"
+        )
+        sent = {(data["_stamp"], data["arg"][0], minion) for data in events for minion in data["minions"]}
+        self.assertEqual(len(sent), len({each[1:] for each in sent}), seed)
+        return view
 
     def test_no_step_is_sent_twice_and_one_in_doubt_is_cleaned_up_after(self):
         fleet = self.crash_site("ab")
