@@ -101,7 +101,6 @@ class Console(SynchronousTestCase):
         expect(failure.locator("details").first).to_contain_text("Failed")
         page.locator(".plan .node", has_text="drain").click()
         expect(page.locator("details[open]", has_text="drain").first).to_contain_text("web01.fra")
-        page.screenshot(path="/tmp/run.png")
         page.get_by_role("button", name="Pause").click()
         page.get_by_role("button", name="Resume").click()
         page.get_by_role("button", name="Cancel").click()
@@ -114,7 +113,6 @@ class Console(SynchronousTestCase):
         body = {"job": {"tgt": "web0[12]*", "fun": "test.ping"}, "pace": {"batch": 1, "approve": True}}
         page.goto(f"{self.url}/console/#/job?jid={self.api('/master/runs', body).json()['jid']}")
         expect(page.locator(".plan .node").last).to_contain_text("To approve")
-        page.screenshot(path="/tmp/rollout.png")
         page.get_by_role("button", name="Approve the next stage").click()
         expect(page.locator(".plan .node.good")).to_have_count(2)
 

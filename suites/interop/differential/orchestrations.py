@@ -16,7 +16,7 @@ ON_THE_MASTER: list[tuple[str, dict[str, Any]]] = [
     ("test.configurable_test_state", {"changes": False, "result": False, "comment": "no", "warnings": "careful"}),
     ("test.show_notification", {"text": "hello"}),
     ("test.check_pillar", {"present": ["plan:release", "absent"], "integer": "word", "verbose": True}),
-    ("test.nop", {"name": "__slot__:salt:pillar.get(word) ~ !"}),
+    ("test.nop", {"name": "__slot__:salt:hashutil.md5_digest(abc) ~ !"}),
     ("cmd.run", {"name": "echo out; echo err >&2"}),
     ("cmd.run", {"name": "echo $A; exit 3", "env": [{"A": "b"}], "cwd": "SCRATCH"}),
     ("cmd.run", {"name": "true", "creates": "/"}),

@@ -50,7 +50,7 @@ def steady(value: Any) -> Any:
 
 def differences(ours: Any, salts: Any, where: str) -> list[str]:
     if isinstance(ours, dict) and isinstance(salts, dict):
-        keys = {**ours, **salts}
+        keys = salts if "/no_|-" in where else {**ours, **salts}  # Salt's result of an unknown state lacks fields.
         return [
             one
             for key in keys

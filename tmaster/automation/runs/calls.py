@@ -73,11 +73,13 @@ async def run_state(run: RunContext, index: int, low: Low) -> Result:
     if state.progress[index].is_sent and low["state"] != "test":
         return unknown()
     await run.record({"is": "sent", "step": index})
-    watched = []
-    for kind, other in state.steps[index].needs if state.gate(index) is Gate.WATCHED else ():
-        if kind.startswith("watch") and (outcome := state.progress[other].outcome) and outcome.has_changes:
-            watched.append("{state}: {__id__}".format_map(state.steps[other].low))
-    return dict(await run.in_worker("orchestration.state", low=low, watched=watched))
+    watched = [
+        "{state}: {__id__}".format_map(state.steps[other].low)
+        for kind, other in state.steps[index].needs
+        if kind == "watch" and (outcome := state.progress[other].outcome) and outcome.has_changes
+    ]
+    is_watching = state.gate(index) is Gate.WATCHED
+    return dict(await run.in_worker("orchestration.state", low=low, watched=watched if is_watching else None))
 
 
 async def _nested(run: RunContext, index: int) -> tuple[Any, bool] | None:

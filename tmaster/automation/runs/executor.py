@@ -118,8 +118,8 @@ class Executor:
                     raise
                 result = await self._kill(index) if progress.began and not progress.outcome else None
             if result is not None:
-                is_unknown, data = result.pop("is_unknown", False), self._stamped(index, result)
-                entry = {"is": "ended", "step": index, "data": data, "is_unknown": is_unknown}
+                facts = {name: result.pop(name, False) for name in ("is_unknown", "ran_twice")}
+                entry = {"is": "ended", "step": index, "data": self._stamped(index, result), **facts}
                 await run.record(entry, only_if=lambda: not progress.outcome)
         finally:
             del self._steps[index]

@@ -117,7 +117,11 @@ class RunLog:
             return
         news = {"is": "created"} if entry["is"] == "created" else news_of(self.state, entry)
         if news is not None:
-            data = {name: value for name, value in news.items() if name not in ("is", "at", "data", "stages", "jid")}
+            data = {
+                name: value
+                for name, value in news.items()
+                if name not in ("is", "at", "data", "stages", "jid", "ran_twice")
+            }
             if entry["is"] in ("began", "ended"):
                 progress = self.state.progress[entry["step"]]
                 data |= {"status": status_of(self.state, progress), "step_jid": progress.jid}

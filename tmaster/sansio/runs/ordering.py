@@ -18,6 +18,7 @@ _WEIGHTS = (
     *("onfail", "onfail_any", "onfail_all", "require", "require_any", "onchanges", "onchanges_any"),
     *("watch", "watch_any"),
 )
+_WITHOUT_WATCH = ("file", "http", "salt")  # They have no `mod_watch`.
 _LAST = 1_000_000
 # Arguments for the engine, which no state function is given.
 _GLOBAL = frozenset(
@@ -90,7 +91,9 @@ def _needs(lows: list[Low]) -> list[list[tuple[str, int]]]:
                 raise BadStates(f"An orchestration may have {MAX_REQUISITES} requisites")
             for other in (one for one in found if one != index or len(found) == 1):  # A glob may match the step itself.
                 needer, needed = (other, index) if kind in REVERSED else (index, other)
-                needs[needer][kind.removesuffix("_in"), needed] = None
+                own = kind.removesuffix("_in")
+                own = own.replace("watch", "require") if lows[needer]["state"] in _WITHOUT_WATCH else own
+                needs[needer][own, needed] = None
     if errors:
         raise BadStates(*errors)
     return [sorted(each, key=lambda need: REQUISITES.index(need[0])) for each in needs]

@@ -175,6 +175,8 @@ class RunState:
                 progress.is_running, progress.retry_at, progress.sweep, progress.seen = False, entry["until"], None, []
                 progress.failed_attempts.append(entry["comment"])
             case "ended":
+                if entry["ran_twice"]:  # Salt gives `mod_watch` a number of its own.
+                    self._number(progress)
                 self._end(index, outcome_of(entry), position)
             case _ if progress.sweep:
                 progress.sweep.apply(entry)

@@ -121,6 +121,7 @@ class _Files:
             return {}
         if not isinstance(data, dict):
             self._errors.append(f"SLS {sls} does not render to a dictionary")
+            self._errors += [f"Error when rendering state with contents: {data}"] if isinstance(data, list) else []
             return {}
         own = {key: value for key, value in data.items() if key not in ("include", "extend", "exclude")}
         high = declarations(own, sls, env, self._errors)

@@ -74,7 +74,8 @@ def _managed(scope: RenderScope, name: str, /, contents: Any, mode: Any = None, 
         changes = {"newfile": name} if scope.opts["test"] else {"diff": "New file"}
     elif (before := path.read_bytes().decode(errors="replace")) != text:
         changes["diff"] = "".join(difflib.unified_diff(before.splitlines(True), text.splitlines(True)))
-    if wanted_mode is not None and (stat.S_IMODE(old.st_mode) != wanted_mode if old else not scope.opts["test"]):
+    # Salt reports a new file's mode unless it is that of its own temporary file.
+    if wanted_mode not in (None, stat.S_IMODE(old.st_mode) if old else 0o600) and (old or not scope.opts["test"]):
         changes["mode"] = f"{wanted_mode:04o}"
     if not changes:
         return result_of(
@@ -166,9 +167,8 @@ def _query(
     _only(options, _REQUEST_OPTIONS)
     if (match is None and status is None) or status_type != "string" or match_type not in ("string", "pcre"):
         raise LeftToSalt("tmaster's version takes a `match`, or one `status`")
-    if scope.opts["test"]:
-        return result_of(None, f"{name} would be asked (TEST MODE)")
-    data, found = scope.salt["http.query"](name, text=True, status=True, **options), {}
+    data = {} if scope.opts["test"] else scope.salt["http.query"](name, text=True, status=True, **options)
+    found = {}
     if match is not None:
         pattern = re.escape(str(match)) if match_type == "string" else str(match)
         label = f'Match {"text" if match_type == "string" else "pattern"} "{match}"'
@@ -176,6 +176,8 @@ def _query(
     if status is not None:
         found[f"Status {status}"] = str(data.get("status")) == str(status)
     comment = " ".join(f"{label} was {'found' if is_found else 'not found'}." for label, is_found in found.items())
+    if scope.opts["test"]:
+        return result_of(None, f"{comment} (TEST MODE)") | {"data": data}
     return result_of(all(found.values()), comment) | {"data": data}
 
 

@@ -22,7 +22,6 @@ from .compiling import master_scope
 STATES: Mapping[str, Callable[..., Result]] = {**test_states.STATES, **host_states.STATES}
 _SLOT = re.compile(r"__slot__:salt:([\w.]+)\((.*)\)(?:\.([^~]+?))?\s*(?:~\s*(.*))?$", re.DOTALL)
 _OF_COMMANDS = ("cwd", "runas", "env", "timeout", "success_retcodes", "shell", "prepend_path", "umask", "root")
-_WITHOUT_WATCH = ("file", "http", "salt")
 _ONLY_IN_SALT = ("check_cmd", "provider", "no_log", "runas_password")
 
 
@@ -32,17 +31,17 @@ def prepare_step(context: Context, order: dict[str, Any]) -> dict[str, Any]:
     low = order["low"]
     verdicts = [_CONDITIONS[name](scope, low) for name in _CONDITIONS if name in low]
     if any(skips for skips, _ in verdicts):
-        comment = verdicts[0][1] if len(verdicts) == 1 else [text for _, text in verdicts]
-        return {"result": result_of(True, "") | {"comment": comment, "skip_watch": True}}
+        return {"result": result_of(True, "\n".join(text for _, text in verdicts)) | {"skip_watch": True}}
     return {"low": _filled(scope, low)}
 
 
 def run_state(context: Context, order: dict[str, Any]) -> Result:
-    """`watched` names the steps whose changes it watches, if any had some."""
+    """`watched` is None unless a step that it watches has changes, and names those under `watch` itself."""
     scope, low = master_scope(context, order, order["pillar"]), order["low"]
     result = _call(scope, low, low["fun"], {})
-    if order["watched"] and not result["changes"] and low["state"] not in _WITHOUT_WATCH:
-        return _call(scope, low, "mod_watch", {"sfun": low["fun"], "__watched__": order["watched"]}) or result
+    if order["watched"] is not None and not result["changes"]:
+        if reaction := _call(scope, low, "mod_watch", {"sfun": low["fun"], "__watched__": order["watched"]}):
+            return reaction | {"ran_twice": True}
     return result
 
 

@@ -109,7 +109,7 @@ function graph(nodes, open) {
       },
       svg("title", {}, `${node.title}: ${STATUSES[node.status][1]}`),
       svg("rect", { width: WIDTH, height: HEIGHT, rx: 7 }),
-      svg("text", { x: 10, y: 18 }, oneLine(node.title, 17)),
+      svg("text", { x: 10, y: 18 }, oneLine(node.title, 14)),
       svg("text", { x: 10, y: 35, class: "note" }, STATUSES[node.status][1]),
     );
   const size = {
@@ -142,7 +142,8 @@ function returnsOf(jid, node) {
     const { ret } = result?.changes ?? {};
     if (!ret || !["salt.state", "salt.function"].includes(node.function)) return result && valueView(result.changes);
     const results = Object.entries(ret).map(([minion, value]) => [minion, resultOf({ verdict: verdictOf(value), return: value })]);
-    results.sort(([, one], [, other]) => ORDER.indexOf(one.outcome) - ORDER.indexOf(other.outcome));
+    const rank = ([, { outcome }]) => ORDER.indexOf(outcome);
+    results.sort((one, other) => rank(one) - rank(other) || one[0].localeCompare(other[0]));
     return h("div.rows", {}, inParts(results, ([minion, each]) => resultRow(minion, each, results.length === 1)));
   };
   get(`master/runs/${encodeURIComponent(jid)}/step`, { index: node.index }).then(
@@ -159,7 +160,7 @@ function row(run, node, isOpen) {
   const content = () => [
     node.comment && h("pre", {}, node.comment),
     minionsOf(node),
-    hasJob && h("p", {}, h("a", { href: link("job", { jid: node.jid }) }, `Its job ${node.jid}`)),
+    hasJob && h("p", {}, h("a.id", { href: link("job", { jid: node.jid }) }, `Its job ${node.jid}`)),
     run.kind === "orchestration" && "comment" in node && returnsOf(run.jid, node),
   ].filter(Boolean);
   return disclosure(summary, content, isOpen);
