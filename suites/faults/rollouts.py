@@ -43,6 +43,7 @@ async def rollout(plan: Plan) -> str:
             await rig.master.stop(signal.SIGKILL)
             await rig.master.start()
         await deferToThread(list, client.news(jid))
+        await rig.fleet.operator.listen()
         [stage] = (await deferToThread(client.plan, jid))["steps"][0]["stages"]
         found = {minion: status for status, minions in stage["minions"].items() for minion in minions}
         equal(found.keys(), {minion.id for minion in crowd}, "the minions that are reported")
@@ -58,6 +59,8 @@ async def rollout(plan: Plan) -> str:
 async def waiting_runs(plan: Plan) -> str:
     rig, count = Rig(plan), SHORT_WAITING if plan.is_short else WAITING
     (rig.master.states / "wait.sls").write_text(WAIT)
+    top = rig.master.pillars / "top.sls"  # The master has none of the grains that its files need.
+    top.write_text(top.read_text().replace("'*'", "'minion-*'"))
 
     async def open_runs() -> list[dict[str, Any]]:
         return list(await deferToThread(client.open_runs))
@@ -69,6 +72,7 @@ async def waiting_runs(plan: Plan) -> str:
         await rig.master.stop(signal.SIGKILL)
         await rig.master.start()
         await rig.shows("runs_open", lambda value: value == count)
+        await rig.fleet.operator.listen()
         await rig.master.settle()
         waiting = rig.master.footprint()
         equal((len(await open_runs()), waiting.processes), (count, 1), "the open runs, and the master's processes")

@@ -53,7 +53,7 @@ ON_MINIONS: list[tuple[str, dict[str, Any]]] = [
     ("salt.function", {"name": "test.echo", "tgt": "role:web", "tgt_type": "grain", "arg": "words"}),
     ("salt.function", {"name": "test.false", "tgt": "db", "fail_minions": "db"}),
     ("salt.function", {"name": "cmd.run", "tgt": "db", "arg": ["exit 3"], "kwarg": {"cwd": "/"}}),
-    ("salt.function", {"name": "test.ping", "tgt": "web", "subset": 1, "fail_function": "hashutil.md5_digest"}),
+    ("salt.function", {"name": "test.ping", "tgt": "web", "subset": 1, "fail_function": "slsutil.boolstr"}),
     ("salt.function", {"name": "test.ping", "tgt": "nobody"}),
 ]
 FILES = {

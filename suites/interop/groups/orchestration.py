@@ -130,6 +130,16 @@ def mistakes_and_the_other_entry_points(site: Site) -> None:
 
 
 @group.scenario()
+def a_broken_pillar_of_the_master_stops_it(site: Site) -> None:
+    top = (site.master.pillars / "top.sls").read_text()
+    write_tree(site.master.pillars, {"top.sls": {"base": {"*_master": ["absent"]}}})
+    try:
+        compare(site, {}, [("state.orch", ["quiet"], {}), ("state.orch", ["quiet"], {"pillar": {"a": 1}})])
+    finally:
+        write_tree(site.master.pillars, {"top.sls": top})
+
+
+@group.scenario()
 def a_killed_master_goes_on_with_a_stock_minion(site: Site) -> None:
     trace, gate, client = site.lab.dir / "trace", site.lab.dir / "gate", Client(site.master.config_dir)
     commands = {"one": f"echo one >> {trace}; until [ -e {gate} ]; do sleep 0.2; done", "two": f"echo two >> {trace}"}

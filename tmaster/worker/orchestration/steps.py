@@ -1,9 +1,10 @@
 """What a step does on the master's own machine: its slots, its conditions, and any state that is not `salt.*`."""
 
+import contextlib
 import inspect
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tmaster.errors import TmasterError
@@ -25,6 +26,18 @@ _OF_COMMANDS = ("cwd", "runas", "env", "timeout", "success_retcodes", "shell", "
 _ONLY_IN_SALT = ("check_cmd", "provider", "no_log", "runas_password")
 
 
+@contextlib.contextmanager
+def _naming_the_cause() -> Iterator[None]:
+    """The operator reads it in the step's comment."""
+    try:
+        yield
+    except (TmasterError, MemoryError):
+        raise
+    except Exception as error:  # noqa: BLE001 (it may be the site's code, or the disk)
+        raise TmasterError(f"{type(error).__name__}: {error}") from None
+
+
+@_naming_the_cause()
 def prepare_step(context: Context, order: dict[str, Any]) -> dict[str, Any]:
     """The `low` with its slots filled, or the `result` of a step that a condition skips."""
     scope = master_scope(context, order, order["pillar"])
@@ -35,16 +48,18 @@ def prepare_step(context: Context, order: dict[str, Any]) -> dict[str, Any]:
     return {"low": _filled(scope, low)}
 
 
+@_naming_the_cause()
 def run_state(context: Context, order: dict[str, Any]) -> Result:
     """`watched` is None unless a step that it watches has changes, and names those under `watch` itself."""
     scope, low = master_scope(context, order, order["pillar"]), order["low"]
     result = _call(scope, low, low["fun"], {})
-    if order["watched"] is not None and not result["changes"]:
-        if reaction := _call(scope, low, "mod_watch", {"sfun": low["fun"], "__watched__": order["watched"]}):
-            return reaction | {"ran_twice": True}
-    return result
+    if order["watched"] is None or result["changes"]:
+        return result
+    reaction = _call(scope, low, "mod_watch", {"sfun": low["fun"], "__watched__": order["watched"]})
+    return reaction | {"ran_twice": True} if reaction else result
 
 
+@_naming_the_cause()
 def call_functions(context: Context, order: dict[str, Any]) -> list[bool]:
     """For `fail_function`: whether it is content with each of the `values`."""
     function = master_scope(context, order, order["pillar"]).salt[order["function"]]
@@ -76,7 +91,7 @@ def _is_replaced(scope: RenderScope, module: str) -> bool:
     return os.path.exists(f"{scope.opts['extension_modules']}/states/{module}.py")
 
 
-def _tried(scope: RenderScope, low: Low, keyword: str) -> Any:
+def _tried(scope: RenderScope, low: Low, keyword: str) -> Iterator[bool]:
     """Whether each command or function succeeds, as far as it is asked."""
     excluded = _listed(low.get("cmd_opts_exclude", []))
     options = {name: low[name] for name in _OF_COMMANDS if low.get(name) is not None and name not in excluded}
