@@ -133,7 +133,14 @@ def show(client: Client, view: dict[str, Any], args: argparse.Namespace, termina
         report.finish()
         report.summarise(clean(f"Rollout {jid}: {view['fun']} by {view['user']}, {view['status']}"), silent="no return")
     else:
-        printer.print_call(view["result"], failed=view["status"] != "succeeded")
+        has_succeeded = view["status"] == "succeeded"
+        if printer.is_data:  # As the job cache has a runner's result, and with the plan beside it.
+            stored = {name: view[name] for name in ("fun", "jid", "user", "status", "steps")} | {
+                "fun_args": view["args"]
+            }
+            printer.print_data({view["master"]: stored | {"return": view["result"], "success": has_succeeded}})
+        else:
+            printer.print_call(view["result"], failed=not has_succeeded)
         terminal.note(
             "\n" + terminal.paint_note(clean(f"Orchestration {jid} by {view['user']}: {view['status']}"), "bold")
         )

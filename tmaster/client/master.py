@@ -81,7 +81,7 @@ class MasterCommands:
         proof = self._proof()
         reply = request(self.settings, {"cmd": "runs", "action": action, **fields, **proof}, _RUNS_SECONDS)
         if not isinstance(reply, dict) or not reply.keys() & {"return", "refusal"}:
-            raise CallFailed("the master knows no rollouts; is it salt-master rather than tmaster?")
+            raise NoSuchJob("the master knows no runs; is it salt-master, or a tmaster that awaits its restart?")
         if reply.get("refusal") == "AuthenticationError":
             raise AuthenticationError(_refusal_of(proof))
         if "refusal" in reply:

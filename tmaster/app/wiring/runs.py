@@ -44,6 +44,7 @@ def build_runs(
         events=base.events,
         clock=base.reactor,
         connected=delivery.presence.connected,
+        away=delivery.dispatcher.away,
         is_leader=is_leader,
         is_shared=config.cluster.database is not None,
         is_syndic=jobs.senders.is_syndic,

@@ -10,14 +10,13 @@ from tmaster.errors import BadMessage, LimitExceeded
 from tmaster.sansio.arguments import parse_arguments
 from tmaster.sansio.runs.highdata import Low
 from tmaster.sansio.runs.judging import Result, result_of
-from tmaster.sansio.runs.ordering import arguments_of
+from tmaster.sansio.runs.ordering import FROM_FILES, arguments_of
 from tmaster.sansio.runs.requisites import Gate
 
 from .context import RunContext
 from .results import result_of_run
 
 UNKNOWN = "The master stopped during this step, so its outcome is unknown."
-NESTED = ("state.orchestrate", "state.orch", "state.sls")
 # Salt takes them for the engine's, and gives them to no runner.
 _NOT_FOR_RUNNERS = ("saltenv", "runas", "umask", "check_cmd", "full_return")
 
@@ -32,7 +31,8 @@ async def call_runner(run: RunContext, index: int, low: Low) -> Result:
     if run.state.spec["test"]:
         return result_of(None, f"{kind.title()} function '{name}' would be executed.")
     found = await _nested(run, index) or (await _stored(run, progress.jid) if progress.is_sent else None)
-    if found is None and progress.is_sent and name not in NESTED:  # A nested run that has no log has done nothing.
+    native = run.parts.operations.functions.find(kind, name)
+    if found is None and progress.is_sent and not (native and native.durable):  # A run without a log has done nothing.
         return unknown()
     if found is None:
         await run.record({"is": "sent", "step": index})
@@ -91,7 +91,7 @@ async def _nested(run: RunContext, index: int) -> tuple[Any, bool] | None:
         await run.patiently(lambda: run.runs.resume(child, run.operator.name))
         await run.record({"is": "sent", "step": index})
     await run.runs.ended(child)
-    return await run.patiently(lambda: result_of_run(child, run.parts.master_id)), child.state.has_succeeded
+    return await run.patiently(lambda: result_of_run(child)), child.state.has_succeeded
 
 
 async def _stored(run: RunContext, jid: str) -> tuple[Any, bool] | None:
@@ -109,7 +109,7 @@ async def _call(run: RunContext, kind: Kind, name: str, low: Low, jid: str) -> t
     native, env = operations.functions.find(kind, name), low.get("saltenv") or low["__env__"]
     if "saltenv" in native.signature.parameters if native else env != "base":
         kwargs["saltenv"] = env
-    if name in NESTED:
+    if name in FROM_FILES:
         kwargs["orchestration_jid"] = run.orchestration_jid
     run.fire_arguments({"type": kind, "name": name, "args": masked(args), "kwargs": masked(kwargs)})
 

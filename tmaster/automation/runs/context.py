@@ -54,6 +54,7 @@ class Surroundings:
     events: EventBus
     clock: IReactorTime
     connected: Callable[[], Set[str]]
+    away: Callable[[list[str]], list[str]]  # Those of them that are known not to be connected.
     is_leader: Callable[[], bool]
     is_shared: bool  # Other masters write to the same logs.
     is_syndic: Callable[[str], bool]  # It has a key and matches targets, but runs no jobs.

@@ -17,7 +17,6 @@ from tmaster.sansio.runs.sweep import Pace
 from tmaster.sansio.runs.view import news_of, summary_of, view_of
 from tmaster.sansio.targeting import Target
 
-from .calls import NESTED
 from .cancelling import JobCanceller
 from .context import Surroundings, stored_operator
 from .jobs import rollout_order
@@ -86,7 +85,7 @@ class RunControl:
         log = await self._visible(operator, jid)
         view = view_of(log.state) | {"position": log.end, "may_steer": await self._may_start(operator, log)}
         if with_result and log.state.spec["kind"] == "orchestration":
-            view["result"] = await result_of_run(log, self._parts.master_id)
+            view["result"] = await result_of_run(log)
         return view
 
     async def step(self, operator: Operator, jid: str, index: int) -> dict[str, Any] | None:
@@ -149,9 +148,7 @@ class RunControl:
             ]
 
         nested = [
-            one.jid
-            for step, one in zip(state.steps, state.progress, strict=True)
-            if one.is_running and step.low["name"] in NESTED
+            one.jid for step, one in zip(state.steps, state.progress, strict=True) if one.is_running and step.is_nested
         ]
         await (self._runs.resume(log, user) if action == "resume" else log.append(entries))
         for jid in nested:

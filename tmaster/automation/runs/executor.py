@@ -89,7 +89,7 @@ class Executor:
         """A nested run is cancelled by itself, and its step then ends with it."""
         state = self._run.state
         doomed = list(self._steps.keys() - self._killed) if state.cancelled and state.cancelled["kill"] else []
-        doomed = [index for index in doomed if state.steps[index].low["name"] not in calls.NESTED]
+        doomed = [index for index in doomed if not state.steps[index].is_nested]
         self._killed.update(doomed)
         for index in doomed:
             self._steps[index].cancel()
@@ -180,7 +180,7 @@ class Executor:
         progress, jid = state.progress[index], run.parts.cache.new_jid()
         if state.spec["kind"] == "rollout" and not progress.jid:
             jid = run.log.jid
-        elif progress.jid and not progress.began and state.steps[index].low["name"] in calls.NESTED:
+        elif progress.jid and not progress.began and state.steps[index].is_nested:
             child = await run.patiently(lambda: run.runs.find(progress.jid))
             jid = progress.jid if child else jid  # It is resumed too.
 
@@ -225,6 +225,7 @@ class Executor:
     def _stamped(self, index: int, result: Result) -> Result:
         run = self._run
         low, progress = run.state.steps[index].low, run.state.progress[index]
+        result = result_of(False, "") | result  # A site's own state may leave any of these out.
         if progress.failed_attempts:
             result["comment"] = "\n".join([*progress.failed_attempts, str(result["comment"] or "")])
         began = progress.began or run.now
@@ -237,7 +238,7 @@ class Executor:
         run, state, parts = self._run, self._run.state, self._run.parts
         spec, has_succeeded = state.spec, state.has_succeeded
         if spec["kind"] == "orchestration":
-            value = await run.patiently(lambda: result_of_run(run.log, parts.master_id))
+            value = await run.patiently(lambda: result_of_run(run.log))
             data = {"fun": spec["fun"], "jid": run.log.jid, "user": spec["user"], "fun_args": spec["shown_args"]}
             data |= {"return": value, "success": has_succeeded} | ({} if has_succeeded else {"retcode": 1})
             await parts.operations.conclude_function(data, spec["parent"] or "", state.rounds)

@@ -127,7 +127,7 @@ async def _send(run: RunContext, index: int, order: JobRequest, subset: Any) -> 
     await run.until_back(expected)
     if run.state.cancelled:
         return Harvest()
-    await run.record({"is": "sent", "step": index, "away": sorted(set(expected) - run.parts.connected())})
+    await run.record({"is": "sent", "step": index, "away": run.parts.away(expected)})
     gathered = await run.patiently(lambda: operations.gather(run.operator, order, order.timeout))
     silent = [one for one in (*gathered.silent, *gathered.missing) if one not in gathered.returns]
     return Harvest(dict(gathered.returns), [one for one in silent if not run.parts.is_syndic(one)])

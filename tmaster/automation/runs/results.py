@@ -14,15 +14,15 @@ async def step_results(log: RunLog, only: int | None = None) -> dict[int, dict[s
     return dict(sorted(found.items(), key=lambda item: item[1]["__run_num__"]))
 
 
-async def result_of_run(log: RunLog, master_id: str) -> dict[str, Any]:
+async def result_of_run(log: RunLog) -> dict[str, Any]:
     """What `state.orchestrate` returns. `state.orchestrate_single` and `_high` return only its `data`."""
     state = log.state
     results = {state.steps[index].key: result for index, result in (await step_results(log)).items()}
-    data = {state.spec.get("master_id", master_id): state.errors or results}
+    data = {state.spec["master_id"]: state.errors or results}
     if (state.compiled or {}).get("in_salt") and results:
         whole = next(iter(results.values()))["changes"].get("return")
         if isinstance(whole, dict):
             return whole
-    if state.spec.get("order", {}).get("high") is not None:
+    if "high" in state.spec["order"]:
         return data
     return {"data": data, "outputter": "highstate", "retcode": int(not state.has_succeeded)}

@@ -9,8 +9,8 @@ from tmaster.access.functions import BadArguments, Fallback, FunctionCall, Funct
 from tmaster.config import schema
 from tmaster.config.model import Config
 from tmaster.errors import TmasterError
+from tmaster.sansio.runs.ordering import FROM_FILES, ORCHESTRATING
 
-from .calls import NESTED
 from .context import Surroundings, stored_operator
 from .control import RunControl
 from .executor import IN_SALT
@@ -29,7 +29,7 @@ class StateRunners:
         self._salts = salts
 
     def register(self, functions: Functions) -> None:
-        for name in NESTED:
+        for name in FROM_FILES:
             functions.add_runner(name, self.orchestrate, durable=True)
         functions.add_runner("state.orchestrate_single", self.orchestrate_single, durable=True)
         functions.add_runner("state.orchestrate_high", self.orchestrate_high, durable=True)
@@ -108,7 +108,7 @@ class StateRunners:
 
     async def in_salt(self, call: FunctionCall, function: str, keyword: str, given: Mapping[str, Any]) -> Any:
         """The one step of a run whose files need Salt's own engine."""
-        if not call.operator.parent or function not in (*NESTED, "state.orchestrate_single", "state.orchestrate_high"):
+        if not call.operator.parent or function not in ORCHESTRATING:
             raise BadArguments("Only a run calls this.")
         call.name = function
         try:
@@ -156,7 +156,7 @@ class StateRunners:
                 f"the master is stopping. The run goes on when it is back: tmaster jobs show {jid}"
             ) from None
         call.retcode = int(not log.state.has_succeeded)
-        return await result_of_run(log, parts.master_id)
+        return await result_of_run(log)
 
 
 def _listed(value: Any) -> list[Any]:

@@ -12,6 +12,8 @@ from .highdata import REQUISITES, REVERSED, BadStates, Low
 
 MAX_STEPS = 5000
 MAX_REQUISITES = 500_000
+FROM_FILES = ("state.orchestrate", "state.orch", "state.sls")
+ORCHESTRATING = (*FROM_FILES, "state.orchestrate_single", "state.orchestrate_high")  # The runners that start a run.
 
 # An oddity of 3008: a step borrows no order through a requisite that stands earlier here than one it has seen.
 _WEIGHTS = (
@@ -43,6 +45,10 @@ class Step:
     @property
     def key(self) -> str:
         return "_|-".join(str(self.low[part]) for part in ("state", "__id__", "name", "fun"))
+
+    @property
+    def is_nested(self) -> bool:
+        return self.function == "salt.runner" and self.low["name"] in ORCHESTRATING
 
     @property
     def is_parallel(self) -> bool:

@@ -24,7 +24,12 @@ def summary_of(state: RunState) -> dict[str, Any]:
 def view_of(state: RunState) -> dict[str, Any]:
     steps = [_step(state, *pair) for pair in zip(state.steps, state.progress, strict=True)]
     cancelled_by = state.cancelled["by"] if state.cancelled else None
-    return summary_of(state) | {"errors": state.errors, "cancelled_by": cancelled_by, "steps": steps}
+    return summary_of(state) | {
+        "master": state.spec["master_id"],
+        "errors": state.errors,
+        "cancelled_by": cancelled_by,
+        "steps": steps,
+    }
 
 
 def news_of(state: RunState, entry: Entry) -> dict[str, Any] | None:

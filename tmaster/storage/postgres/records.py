@@ -109,6 +109,10 @@ class Records:
             [index.value, int(before * 1e6), kind.value],
         )
 
+    def names(self, kind: RecordKind) -> list[str]:
+        query = "SELECT name FROM records WHERE kind = %s AND value IS NOT NULL ORDER BY name"
+        return [name for (name,) in self._database.query(query, [kind.value])]
+
     def count(self, kind: RecordKind) -> int:
         return int(self._database.query("SELECT count(value) FROM records WHERE kind = %s", [kind.value])[0][0])
 

@@ -23,7 +23,7 @@ class SharedRunStore:
         return Page([(position + place, one.value or b"") for place, one in enumerate(found)], position + len(found))
 
     def jids(self, *, is_open: bool) -> list[str]:
-        return [record.name for record in self._records.every(_INDEXES[is_open]) if record.value is not None]
+        return self._records.names(_INDEXES[is_open])
 
     def expire(self, before: float) -> None:
         self._records.forget_logs(RecordKind.ENDED_RUN, RecordKind.RUN, before)
