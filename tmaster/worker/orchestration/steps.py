@@ -13,7 +13,7 @@ from tmaster.sansio.runs.highdata import Low
 from tmaster.sansio.runs.judging import Result, result_of
 from tmaster.sansio.runs.ordering import arguments_of
 
-from ..context import Context
+from ..context import Context, NeedsSalt
 from ..render.errors import LeftToSalt
 from ..render.lookup import traverse
 from ..render.scope import RenderScope
@@ -94,16 +94,25 @@ def _is_replaced(scope: RenderScope, module: str) -> bool:
 def _tried(scope: RenderScope, low: Low, keyword: str) -> Iterator[bool]:
     """Whether each command or function succeeds, as far as it is asked."""
     excluded = _listed(low.get("cmd_opts_exclude", []))
-    options = {name: low[name] for name in _OF_COMMANDS if low.get(name) is not None and name not in excluded}
+    options = {name: low[name] for name in _OF_COMMANDS if low.get(name) and name not in excluded}
     for test in _listed(low[keyword]):
         if isinstance(test, dict) and "fun" in test:
             given = {name: value for name, value in test.items() if name not in ("fun", "args", "get_return")}
             value = scope.salt[test["fun"]](*_filled(scope, test.get("args", [])), **_filled(scope, given))
             yield bool(traverse(value, test["get_return"], None) if test.get("get_return") else value)
         elif isinstance(test, str):
-            yield scope.salt["cmd.retcode"](test, python_shell=True, **options) == 0
+            yield _succeeds(scope, test, options)
         else:  # Salt would run the step regardless.
             raise TmasterError(f"`{keyword}` takes commands, or maps with a `fun`, and not {test!r}")
+
+
+def _succeeds(scope: RenderScope, command: str, options: Mapping[str, Any]) -> bool:
+    try:
+        return bool(scope.salt["cmd.retcode"](command, python_shell=True, **options) == 0)
+    except NeedsSalt:
+        raise
+    except TmasterError:  # As in Salt, one that takes too long or cannot start has failed.
+        return False
 
 
 def _onlyif(scope: RenderScope, low: Low) -> tuple[bool, str]:
