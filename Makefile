@@ -5,10 +5,15 @@ export PATH := $(BIN):$(PATH)
 
 .PHONY: run test demo interop cluster browser faults fuzz fuzz-api lint docs
 
-run: .venv/has-all
+run: .venv/has-all state/console.conf
 	@mkdir -p state/states state/pillar
-	@cat packaging/first-steps.txt
+	@sed "s/PASSWORD/$$(cut -d: -f2 state/passwords)/" packaging/first-steps.txt
 	@"$(BIN)/twistd" --nodaemon --pidfile= tmaster -c master.conf
+
+state/console.conf:
+	@mkdir -p state
+	@umask 077; $(PYTHON) -c 'import secrets; print("admin:" + secrets.token_hex(12))' > state/passwords
+	@cp packaging/console.conf $@
 
 test: .venv/has-test
 	"$(BIN)/trial" $(or $(ARGS),tmaster)

@@ -30,6 +30,7 @@ from tmaster.app.wiring.minions import build_minions
 from tmaster.app.wiring.parts import Parts, Substitutes
 from tmaster.app.wiring.pillar import build_pillar
 from tmaster.app.wiring.ports import PortServices, connect_ports, keep_addresses, known_addresses
+from tmaster.app.wiring.record import build_record
 from tmaster.app.wiring.runs import build_runs
 from tmaster.app.wiring.status import build_status
 from tmaster.app.wiring.stores import build_retention, file_stores
@@ -120,6 +121,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
     pillar = build_pillar(base, workers, files, minions, access)
     vault = build_vault(base, keys, minions, delivery, pillar, access, workers)
     functions = build_functions(base, keys, minions, jobs, delivery, files, pillar, access, workers)
+    record = build_record(base, stores, keys, minions, jobs, delivery, pillar, access)
     status = build_status(base, keys, access, ports)
 
     # What the master does by itself.
@@ -132,9 +134,26 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
 
     # The ways in.
     bus = build_bus(base) if substitutes.event_sockets else Area()
-    web = build_web(base, keys, minions, jobs, delivery, access, runs.control, partial(_why_not_ready, ports, cluster))
+    web = build_web(
+        base, keys, minions, jobs, delivery, access, runs.control, record, partial(_why_not_ready, ports, cluster)
+    )
     state = [build_retention(stores), keys, minions, jobs, keep_addresses(base, addresses)]
-    areas = [*state, files, workers, delivery, access, pillar, vault, functions, status, runs, automation, bus, web]
+    areas = [
+        *state,
+        files,
+        workers,
+        delivery,
+        access,
+        pillar,
+        vault,
+        functions,
+        record,
+        status,
+        runs,
+        automation,
+        bus,
+        web,
+    ]
     gateway, authentications = build_gateway(base, keys, delivery, addresses, areas)
     receiver, shared = (
         cluster.connect(minions, delivery, access, automation.batches, gateway) if cluster else (gateway, Area())
@@ -146,6 +165,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
     tree = [
         OrderedService("threads", *thread_pools),
         OrderedService("storage", *(cluster.joining if cluster else ()), *_services(*state)),
+        *record.services,
         OrderedService("content", *_services(files, workers, pillar, vault)),
         key_rotation,
         # Above all that publishes, so that the job of a last reaction still goes out at a stop.
@@ -169,6 +189,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
         access=access,
         pillar=pillar,
         runs=runs,
+        record=record,
         web=web,
         ports=ports,
         gateway=gateway,

@@ -161,3 +161,16 @@ class SharedStateTests(ClusterCase):
         stored = b"".join(value for (value,) in sql("SELECT value FROM records WHERE value IS NOT NULL"))
         for secret in (b"PRIVATE KEY", b"in-the-grains", a.parts.keys.fleet.current.key.encode()):
             self.assertNotIn(secret, stored)
+
+
+class RecordTests(ClusterCase):
+    def test_each_master_knows_what_the_other_saw(self):
+        a, b = self.start()
+        self.enrol(a, "web").functions["state.apply"] = lambda: 1 / 0
+        self.enrol(b, "db").functions["state.apply"] = dict
+        b.publish("*", "state.apply")
+        self.advance(2.5)
+        a.stop()
+        self.assertEqual(list(b.runner("record.minions", "failed")), ["web"])
+        [job] = b.runner("record.jobs")
+        self.assertEqual((job["reached"], job["failed"], job["succeeded"]), (2, 1, 1))

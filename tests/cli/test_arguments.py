@@ -1,8 +1,7 @@
 from twisted.trial.unittest import SynchronousTestCase
 
-from tmaster.cli.parser import UsageError
-from tmaster.cli.run import split_arguments
-from tmaster.sansio.arguments import parse_arguments, parse_value, to_words, with_keywords
+from tmaster.errors import BadMessage
+from tmaster.sansio.arguments import parse_arguments, parse_value, split_arguments, to_words, with_keywords
 
 
 class ArgumentTests(SynchronousTestCase):
@@ -57,4 +56,4 @@ class ArgumentTests(SynchronousTestCase):
         self.assertEqual(split_arguments(3, ["ls,,hello"], ",", ()), [["ls"], [], ["hello"]])
         self.assertEqual(split_arguments(2, ["a,b", ",", "x=1"], ",", ()), [["a,b"], [{"x": 1, "__kwarg__": True}]])
         self.assertEqual(split_arguments(2, [], ",", ()), [[], []])
-        self.assertRaises(UsageError, split_arguments, 2, ["a"], ",", ())
+        self.assertRaises(BadMessage, split_arguments, 2, ["a"], ",", ())

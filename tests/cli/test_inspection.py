@@ -49,7 +49,7 @@ class JobsTests(Case):
     def test_the_masters_own_calls_do_not_crowd_out_jobs(self):
         lines = self.command("jobs").out.splitlines()
         self.assertEqual((len(lines), unsafe_in(lines[1])), (2, []))
-        self.assertRegex(lines[1], rf'^{JID}  2026-01-0. .* ann +\* +cmd.run "ls -l" .* cwd=/$')
+        self.assertRegex(lines[1], rf'^{JID}  2026-01-0. .* ann +\* +- +cmd.run "ls -l" .* cwd=/$')
         self.assertEqual(len(json.loads(self.command("jobs", "--all", "-n3", "--out=json").out)), 3)
         self.assertEqual(self.command("jobs", "--function", "state.*").err, "No jobs.\n")
 

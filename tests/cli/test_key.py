@@ -106,7 +106,7 @@ class RunningMasterTests(SynchronousTestCase):
     def setUp(self):
         self.master = ScriptedMaster(self)
         self.listed = {"id": "web", "state": "minions_pre", "fingerprint": "aa:bb", "address": None, "first_seen": 0}
-        self.master.functions["key.details"] = lambda: [self.listed]
+        self.master.functions["key.details"] = lambda match: [self.listed]
 
     def test_the_master_is_told_which_key_was_meant(self):
         calls = []

@@ -49,7 +49,7 @@ class RealMasterTests(SynchronousTestCase):
         self.assertEqual(self.command("run", "w*", "--preview"), "- web\n")
         jid = self.command("run", "w*", "test.ping", "--async").split()[-1]
         self.master.advance(1)
-        self.assertRegex(self.command("jobs"), rf"\n{jid} .* w\* +test.ping\n$")
+        self.assertRegex(self.command("jobs"), rf"\n{jid} .* w\* +1 succeeded +test.ping\n$")
         self.assertEqual(self.command("jobs", "show"), "web:\n    True\n")
 
     def start_runner(self, function):

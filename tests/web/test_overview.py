@@ -1,7 +1,7 @@
 from prometheus_client.parser import text_string_to_metric_families
 
 from tmaster.client.minion import KeyPending
-from tmaster.web import overview
+from tmaster.web.overview import jobs
 
 from .site import WebCase
 
@@ -13,18 +13,32 @@ class Minions(WebCase):
     def test_search_state_and_pages(self):
         self.serve("web1", "web2", "db1")
         self.master.wait(self.minions["web2"].close())
-        self.assertEqual(self.get("/master/minions")["counts"], {"all": 3, "connected": 2, "away": 1})
+        self.assertEqual(
+            {name: n for name, n in self.get("/master/minions")["counts"].items() if n},
+            {"all": 3, "connected": 2, "away": 1},
+        )
         for query, ids in {
             "limit=2": ["db1", "web1"],
             "limit=2&offset=2": ["web2"],
             "state=away": ["web2"],
             "search=WEB&state=connected": ["web1"],
             "search=role:w*+2": ["web2"],
-            "search=127.0": ["db1", "web1"],
+            "search=127.0": ["db1", "web1", "web2"],
+            "search=w*1": ["web1"],
+            "search=*.0.1+[d]b?": ["db1"],
         }.items():
             self.assertEqual(self.ids(query), ids, query)
         self.assertEqual(self.get("/master/minions/db1")["grains"], {"id": "db1", "role": "db"})
         self.assertEqual(self.master.fired("salt/job/*"), [])
+
+    def test_a_grains_value_may_have_blanks(self):
+        self.serve()
+        for id, os in {"stream": "CentOS", "a": "CentOS Stream", "b": "CentOS Stream"}.items():
+            self.master.enrol(id, grains={"os": os})
+        for search in ("os:CentOS+Stream", "os:%22CentOS+Stream%22", "%27os:centos+str*"):
+            self.assertEqual(self.ids(f"search={search}"), ["a", "b"], search)
+        self.assertEqual(self.ids("search=os:CentOS+Stream+b"), ["b"])
+        self.assertEqual(self.ids("search=os:CentOS+eam"), ["stream"])
 
     def test_the_acl_hides_minions_and_grains_also_from_a_search(self):
         self.serve("web1", "db1")
@@ -100,7 +114,7 @@ class Jobs(WebCase):
         self.assertEqual([job["jid"] for job in self.get(f"/master/jobs?before={other}")["jobs"]], [own])
 
     def test_failures_get_their_place_first_and_the_rest_is_fetched_apart(self):
-        self.patch(overview, "RETURNS_BYTES", 150)
+        self.patch(jobs, "RETURNS_BYTES", 150)
         self.serve("web1", "web2")
         self.minions["web2"].functions["test.echo"] = lambda text: 1 / 0
         path = f"/master/jobs/{self.start_job(self.admin, 'x' * 100)}"
@@ -110,7 +124,7 @@ class Jobs(WebCase):
         self.assertEqual(self.get(f"{path}?minion=web1")["returns"]["web1"]["return"], "x" * 100)
 
     def test_a_result_that_is_left_out_still_tells_of_its_changes(self):
-        self.patch(overview, "RETURNS_BYTES", 0)
+        self.patch(jobs, "RETURNS_BYTES", 0)
         self.serve("web1", "web2")
         for minion, changes in zip(self.minions.values(), ({}, {"diff": "+"}), strict=True):
             minion.functions["test.echo"] = lambda _, changes=changes: {"a_|-b": {"result": True, "changes": changes}}

@@ -53,3 +53,10 @@ class RunAgain(WebCase):
         for path in ("/master/preview", "/master/run"):
             self.assertRefused(self.call("POST", path, {"again": jid}, intern), 404)
             self.assertRefused(self.call("POST", path, {"tgt": "web1", "fun": "cmd.run"}, intern), 401)
+
+    def test_lists_and_several_functions_are_read_as_by_salt(self):
+        self.serve("web1", "db1")
+        job = {"tgt": "web1, db1 web1", "tgt_type": "list", "fun": "test.ping,test.echo", "words": [",a"]}
+        self.assertEqual(self.call("POST", "/master/run", job, self.admin).json["minions"], ["db1", "web1"])
+        [sent] = self.master.fired("salt/job/*/new")
+        self.assertEqual((sent["fun"], sent["arg"]), (["test.ping", "test.echo"], [[], ["a"]]))

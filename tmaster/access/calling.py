@@ -32,6 +32,7 @@ _ONLY_LOOK = frozenset(
     (
         *("runner.master.status", "runner.master.minions", "runner.master.preview", "runner.held.list"),
         *("runner.pillar.diff", "wheel.key.details"),
+        *(f"runner.record.{name}" for name in ("minions", "minion", "jobs", "job", "states", "health")),
     )
 )
 _WITHHELD = (

@@ -32,6 +32,7 @@ _POLLED = {
         *(f"jobs.{name}" for name in ("active", "exit_success", "last_run", "list_job", "list_jobs", "master")),
         *("jobs.list_jobs_filter", "jobs.lookup_jid", "jobs.print_job", "held.list", "cluster.status"),
         *(f"manage.{name}" for name in ("alived", "joined", "list_not_state", "list_state", "not_present", "present")),
+        *(f"record.{name}" for name in ("minions", "minion", "jobs", "job", "states", "health")),
         *("batch.list_active", "batch.status", "master.minions", "master.preview", "master.status"),
     },
     "wheel": {"key.details", "key.finger", "key.list", "key.list_all", "minions.connected"},

@@ -27,6 +27,7 @@ class View:
         self.members = members
         self._own_jids: dict[str, None] = earlier._own_jids if earlier else {}
         self.sees_keys = self.may_call("wheel", "key.list_all")
+        self.sees_fingerprints = self.sees_keys and self.may_call("wheel", "key.finger")
         self.sees_all_jobs = self.may_call("runner", "jobs.list_job")
         self.sees_all_events = self.may_call("runner", "state.event")
         self.sees_all_minions = ANY_TARGET in operator.rights.targets() or self.sees_keys
@@ -46,6 +47,10 @@ class View:
 
     def sees_grains(self, minion: str) -> bool:
         return self.may_run("grains.items", minion) or self.may_call("runner", "cache.grains")
+
+    def sees_states(self, minion: str) -> bool:
+        """How its last state runs went."""
+        return self.sees_all_jobs or self.may_run("state.apply", minion) or self.may_run("state.highstate", minion)
 
     def sees_job(self, user: object) -> bool:
         """A job with its arguments and returns, by the `user` who started it."""

@@ -104,7 +104,10 @@ def _candidates(before: list[str], current: str) -> Iterable[str]:
 def _names(command: str, positionals: list[str], config: str | None) -> Iterable[str]:
     if command == "key":
         return _ids(config, ["pending"] if positionals[0] in ("accept", "reject") else FOLDERS)
-    if (command, len(positionals)) in (("run", 0), ("minions", 0), ("pillar", 1)):
+    if (command, len(positionals)) in (("run", 0), ("minions", 0), ("pillar", 1)) or (command, positionals) == (
+        "minions",
+        ["show"],
+    ):
         return _ids(config, ["accepted"])
     return _EVERYDAY_FUNCTIONS.split() if (command, len(positionals)) == ("run", 1) else ()
 

@@ -1,7 +1,6 @@
 """`tmaster jobs`"""
 
 import argparse
-import calendar
 import contextlib
 import time
 from collections.abc import Iterator
@@ -14,10 +13,10 @@ from tmaster.errors import AuthorizationError, TmasterError
 from tmaster.sansio.find_job import FIND_JOB
 
 from . import exits, runs
-from .output.data import as_json
 from .output.printer import ReturnPrinter, print_value
-from .output.text import Cell, fold_names, local_time, natural_order, plural, print_table, shorten, span
-from .parser import UsageError, count, refuse_flags
+from .output.summaries import call_line, functions_in, outcome_counts, print_jobs, short_target, started
+from .output.text import Cell, fold_names, natural_order, print_table, span
+from .parser import UsageError, count, duration, refuse_flags
 from .report import JobReport
 from .session import ALL_FORMATS, add_common_flags, connect
 from .terminal import Terminal, clean
@@ -26,12 +25,13 @@ _LISTED = 20
 _FOLLOW_SECONDS = 1
 _DONE = {"pause": "Paused", "resume": "Resumed", "approve": "Approved", "halt": "Halted", "cancel": "Cancelled"}
 _SEARCHED_AT_MOST = 10_000
-_TARGET_WIDTH = 30
+_FILTERS = ("minion", "user", "since", "failed")
 _MASTERS_OWN = ("runner.", "wheel.")
 _NO_RESULT = "no result"
 
 _EXAMPLES = """examples:
   tmaster jobs -n 50 --function 'state.*'
+  tmaster jobs --minion web1 --since 1d
   tmaster jobs show                  # the latest job
   tmaster jobs show 20260102030405678901 --group
   tmaster jobs show 20260102030405678901 --follow
@@ -48,6 +48,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("jids", metavar="JID", nargs="*", help="the id of a job")
     add("-n", "--count", type=count, metavar="N", help=f"list: the latest N jobs ({_LISTED})")
     add("--function", metavar="GLOB", help="list: only jobs of these functions")
+    add("--minion", metavar="ID", help="list: only jobs that reached this minion, with its outcome")
+    add("--user", metavar="NAME", help="list: only this user's jobs")
+    add("--since", type=duration, metavar="TIME", help="list: only jobs of the last 90m or 2d, and all of those")
+    add("--failed", action="store_true", help="list: only jobs that failed somewhere")
     add("--all", action="store_true", help="list: also calls of runners and the wheel")
     add("-g", "--group", action="store_true", help="show: print identical answers once")
     add("-f", "--follow", action="store_true", help="show: wait for its end, and tell of each step on the way")
@@ -56,7 +60,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace, terminal: Terminal) -> int:
     if args.action != "list":
-        refuse_flags(args, ("count", "function", "all"), "goes with list")
+        refuse_flags(args, ("count", "function", "all", *_FILTERS), "goes with list")
     if args.action != "show":
         refuse_flags(args, ("group", "follow", "state_output", "state_verbose"), "goes with show")
     if args.action in _DONE and not args.jids:
@@ -67,24 +71,46 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
 
 
 def _list(client: Client, args: argparse.Namespace, terminal: Terminal) -> int:
-    jobs = _latest(client, args.count or _LISTED, args.function or "*", with_masters_own=args.all)
+    is_filtered = any(getattr(args, name) is not None and getattr(args, name) is not False for name in _FILTERS)
+    jobs = _recorded(client, args) if is_filtered else _cached(client, args)
     if args.out:
-        print_value(terminal, jobs, args.out)
+        print_value(terminal, list(map(_as_salt_lists, jobs)), args.out)
     elif jobs:
-        rows: list[list[Cell]] = [
-            [
-                (job["JID"], "cyan"),
-                _started(job["JID"]),
-                str(job.get("User", "")),
-                _target(job.get("Target", "")),
-                _call(job.get("Function"), job.get("Arguments")),
-            ]
-            for job in jobs
-        ]
-        print_table(terminal, ("jid", "started", "user", "target", "function"), rows, cut=True)
+        print_jobs(terminal, jobs)
     else:
         terminal.note("No jobs.")
+    if len(jobs) == _SEARCHED_AT_MOST:
+        terminal.note(f"These are only the latest {_SEARCHED_AT_MOST:,}.")
     return exits.OK
+
+
+def _recorded(client: Client, args: argparse.Namespace) -> list[dict[str, Any]]:
+    since, limit = (None, _LISTED) if args.since is None else (int(args.since), _SEARCHED_AT_MOST)
+    asked = {"minion": args.minion, "user": args.user and [args.user], "failed": args.failed, "function": args.function}
+    limit = min(args.count or limit, _SEARCHED_AT_MOST)
+    return list(reversed(client.runner("record.jobs", **asked, since=since, runners=args.all, limit=limit)))
+
+
+def _cached(client: Client, args: argparse.Namespace) -> list[dict[str, Any]]:
+    """These may come from an external job cache, and need only the right `@jobs`. The record adds their outcomes."""
+    jobs, known = _latest(client, args.count or _LISTED, args.function or "*", with_masters_own=args.all), {}
+    with contextlib.suppress(AuthorizationError, CallFailed):
+        if jids := [job["JID"] for job in jobs]:
+            known = {job["jid"]: job for job in client.runner("record.jobs", jids=jids, limit=len(jids))}
+    return [
+        {"user": job.get("User"), "arg": job.get("Arguments")}
+        | known.get(job["JID"], {})
+        | {"jid": job["JID"], "fun": job.get("Function"), "target": job.get("Target", ""), "listed": job}
+        | ({"arg": job["Arguments"]} if job.get("Arguments") else {})
+        for job in jobs
+    ]
+
+
+def _as_salt_lists(job: dict[str, Any]) -> dict[str, Any]:
+    names = {"JID": "jid", "Function": "fun", "Arguments": "arg", "Target": "target", "User": "user"}
+    listed = job.get("listed") or {name: job[ours] for name, ours in names.items()}
+    more = {name.capitalize(): job[name] for name in ("origin", "parent", "verdict") if name in job}
+    return listed | more | {"Outcome": outcome_counts(job)}
 
 
 def _latest(client: Client, wanted: int, pattern: str, *, with_masters_own: bool) -> list[dict[str, Any]]:
@@ -95,7 +121,7 @@ def _latest(client: Client, wanted: int, pattern: str, *, with_masters_own: bool
         found = [
             job
             for job in sorted(jobs, key=lambda job: job["JID"])
-            if any(fnmatchcase(name, pattern) for name in _functions(job.get("Function")))
+            if any(fnmatchcase(name, pattern) for name in functions_in(job.get("Function")))
             and (with_masters_own or not _is_call(job))
         ]
         if len(found) >= wanted or len(jobs) < asked or asked >= _SEARCHED_AT_MOST:
@@ -112,7 +138,13 @@ def _show(client: Client, args: argparse.Namespace, terminal: Terminal) -> int:
         if args.follow:
             runs.follow(client, jid, terminal)
         return runs.show(client, client.plan(jid), args, terminal)
-    job, silent = _look_up(client, jid)
+    try:
+        job, silent = _look_up(client, jid)
+    except NoSuchJob:
+        with contextlib.suppress(AuthorizationError, CallFailed):
+            if summary := client.runner("record.job", jid=jid):
+                return _show_summary(summary, args, terminal)
+        raise
     while args.follow and _is_under_way(client, jid, job, silent):
         job, silent = _look_up(client, jid)
     printer = ReturnPrinter(args, client.settings.opts, terminal)
@@ -124,12 +156,24 @@ def _show(client: Client, args: argparse.Namespace, terminal: Terminal) -> int:
         for result in _results(client, jid, job):
             report.add(result)
         report.finish()
-    call = shorten(_call(job.get("Function"), job.get("Arguments")), 60)
-    origin = f"on {_target(job.get('Target', ''))} by {job.get('User')}, {_started(jid)}"
+    call = call_line(job.get("Function"), job.get("Arguments"), longest_word=60)
+    origin = f"on {short_target(job.get('Target', ''))} by {job.get('User')}, {started(jid)}"
     report.summarise(clean(f"Job {jid}: {call} {origin}"), silent=silent)
     if silent is _NO_RESULT:
         terminal.note("This master is not running it: it was killed, unless `salt-run` or another master runs it.")
     return report.exit_status
+
+
+def _show_summary(job: dict[str, Any], args: argparse.Namespace, terminal: Terminal) -> int:
+    if args.out:
+        print_value(terminal, job, args.out)
+    else:
+        print_jobs(terminal, [job])
+        for verdict in outcome_counts(job):
+            names = fold_names(name for name, own in job["minions"].items() if (own or "no_return") == verdict)
+            terminal.print(f"  {verdict.replace('_', ' '):<14}{', '.join(names)}")
+    terminal.note("Its returns have left the job cache.")
+    return exits.FAILED if job["failed"] or job["no_return"] else exits.OK
 
 
 def _look_up(client: Client, jid: str) -> tuple[dict[str, Any], str]:
@@ -145,7 +189,7 @@ def _look_up(client: Client, jid: str) -> tuple[dict[str, Any], str]:
                     return facts | job, "still running"
             job, silent = client.runner("jobs.list_job", jid), _NO_RESULT  # It may have ended just now.
     if "Function" not in job and not job["Result"]:
-        raise TmasterError(f"there is no job {jid!r}; it may have expired")
+        raise NoSuchJob(f"there is no job {jid!r}; it may have expired")
     return job, "no return yet" if job["Result"] or not _is_call(job) else silent
 
 
@@ -185,7 +229,7 @@ def _held(client: Client, args: argparse.Namespace, terminal: Terminal) -> int:
             [
                 (job["jid"], "cyan"),
                 str(job["user"]),
-                ",".join(_functions(job["fun"])),
+                ",".join(functions_in(job["fun"])),
                 span(job["expires"] - time.time()),
                 ", ".join(fold_names(job["minions"])),
             ]
@@ -208,7 +252,7 @@ def _open_runs(client: Client, args: argparse.Namespace, terminal: Terminal) -> 
                 str(one["user"]),
                 one["status"],
                 f"{one['done']}/{one['total']}",
-                _call(one["fun"], one["args"]),
+                call_line(one["fun"], one["args"]),
             ]
             for one in found
         ]
@@ -241,39 +285,6 @@ def _steer(client: Client, args: argparse.Namespace, terminal: Terminal) -> int:
     if args.out:
         print_value(terminal, done, args.out)
     return exits.OK if all(done.values()) else exits.FAILED
-
-
-def _functions(function: object) -> list[str]:
-    return [str(name) for name in function] if isinstance(function, list) else [str(function)]
-
-
-def _target(target: object) -> str:
-    if not isinstance(target, list):
-        return shorten(str(target), _TARGET_WIDTH)
-    names = ",".join(fold_names(map(str, target)))
-    return names if len(names) <= _TARGET_WIDTH else plural(len(target), "minion")
-
-
-def _call(function: object, arguments: object) -> str:
-    words = [",".join(_functions(function))]
-    for argument in arguments if isinstance(arguments, list) else ():
-        if isinstance(argument, dict) and argument.get("__kwarg__"):
-            words += (f"{name}={_word(value)}" for name, value in argument.items() if name != "__kwarg__")
-        else:
-            words.append(_word(argument))
-    return " ".join(words)
-
-
-def _word(value: object) -> str:
-    return value if isinstance(value, str) and value and " " not in value else as_json(value, one_line=True)
-
-
-def _started(jid: str) -> str:
-    """A jid begins with the UTC time, unless the caller chose its own."""
-    try:
-        return local_time(calendar.timegm(time.strptime(jid[:14], "%Y%m%d%H%M%S")))
-    except (ValueError, OverflowError):
-        return "-"
 
 
 _ACTIONS = {"list": _list, "show": _show, "held": _held, "runs": _open_runs, **dict.fromkeys(_DONE, _steer)}

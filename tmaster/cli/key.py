@@ -83,9 +83,15 @@ def _act(keyring: Keyring, args: argparse.Namespace, terminal: Terminal) -> int:
     if args.master:
         print_value(terminal, keyring.master_fingerprints(), args.out)
         return exits.OK
-    keys = sorted(keyring.list_keys(), key=lambda key: (list(FOLDERS).index(key.state), natural_order(key.id)))
+    keys = sorted(
+        keyring.list_keys(args.ids or ["*"]), key=lambda key: (list(FOLDERS).index(key.state), natural_order(key.id))
+    )
     if args.action in _DONE:
-        return _change(keyring, _select_for_change(keys, args), args, terminal)
+        chosen = _select_for_change(keys, args)
+        ids = {key.id for key in chosen} if args.action == "accept" else set()
+        for other in (key for key in set(keys).difference(chosen) if key.id in ids and key.state != "denied"):
+            terminal.note(f"This replaces the {other.state} key of {clean(other.id)}.")
+        return _change(keyring, chosen, args, terminal)
     chosen = _select(keys, args, args.state or list(FOLDERS))
     if args.out:
         print_value(terminal, [key._asdict() for key in chosen], args.out)
@@ -146,7 +152,7 @@ def _change(keyring: Keyring, keys: list[ListedKey], args: argparse.Namespace, t
             terminal.note("Nothing was changed.")
             return exits.FAILED
         # What the operator agreed to is the keys shown, not whatever has come to stand under their ids.
-        current = {key[:3] for key in keyring.list_keys()}
+        current = {key[:3] for key in keyring.list_keys([key.id for key in keys])}
         keys = [key for key in keys if key[:3] in current]
     changed = keyring.change(args.action, keys) if keys else []
     if args.out:

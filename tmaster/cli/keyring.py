@@ -1,11 +1,13 @@
 """Minions' keys for `tmaster key`: through the master, or in its files while it is down."""
 
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple, Protocol
 
 from tmaster.client import Client
 from tmaster.client.settings import ClientSettings, read_option
 from tmaster.config import schema
 from tmaster.errors import StorageError
+from tmaster.sansio.targeting.patterns import has_wildcard
 
 FOLDERS = {"pending": "minions_pre", "denied": "minions_denied", "rejected": "minions_rejected", "accepted": "minions"}
 _STATES = {folder: state for state, folder in FOLDERS.items()}
@@ -20,7 +22,8 @@ class ListedKey(NamedTuple):
 
 
 class Keyring(Protocol):
-    def list_keys(self) -> list[ListedKey]: ...
+    def list_keys(self, patterns: list[str]) -> list[ListedKey]:
+        """At least those whose id is one of these, or matches one."""
 
     def master_fingerprints(self) -> dict[str, str]: ...
 
@@ -32,7 +35,9 @@ class MasterKeyring:
     def __init__(self, client: Client) -> None:
         self._client = client
 
-    def list_keys(self) -> list[ListedKey]:
+    def list_keys(self, patterns: list[str]) -> list[ListedKey]:
+        # The master bounds the length of globs, and ids may look like globs.
+        match = patterns if sum(len(each) for each in patterns if has_wildcard(each)) < 1000 else ["*"]
         return [
             ListedKey(
                 key["id"],
@@ -41,7 +46,7 @@ class MasterKeyring:
                 key["address"],
                 key["first_seen"],
             )
-            for key in self._client.wheel("key.details")
+            for key in self._client.wheel("key.details", match=match)
         ]
 
     def master_fingerprints(self) -> dict[str, str]:
@@ -55,10 +60,10 @@ class MasterKeyring:
         options: dict[str, Any] = {}
         if action != "delete":
             options = {f"include_{key.state}": True for key in keys if key.state != "pending"}
-        if action == "accept":
+        if len({key.id for key in keys}) == len(keys):  # To delete every key of an id, none needs telling apart.
             options["fingerprints"] = {key.id: key.fingerprint for key in keys}
         self._client.wheel(f"key.{action}_dict", match=match, **options)
-        now = {key[:3] for key in self.list_keys()}
+        now = {key[:3] for key in self.list_keys([key.id for key in keys])}
         if action == "delete":
             return [key for key in keys if key[:3] not in now]
         return [key for key in keys if (key.id, f"{action}ed", key.fingerprint) in now]
@@ -76,10 +81,11 @@ class FileKeyring:
         if not self._pki_dir.is_dir():
             raise StorageError(f"the master is not running, and it has no keys yet: there is no {self._pki_dir}")
 
-    def list_keys(self) -> list[ListedKey]:
+    def list_keys(self, patterns: list[str]) -> list[ListedKey]:
+        ids, globs = set(patterns), [each for each in patterns if has_wildcard(each)]
         return [
             ListedKey(key.minion, _STATES[key.state.value], self._fingerprint(key.pem), key.address, key.first_seen)
-            for key in self._store.records()
+            for key in self._store.records(lambda _, id: id in ids or any(fnmatchcase(id, glob) for glob in globs))
         ]
 
     def master_fingerprints(self) -> dict[str, str]:

@@ -18,7 +18,8 @@ from .terminal import Terminal, discard
 COMMANDS = {
     "run": "Run a function on minions",
     "key": "List, accept, reject and delete minions' keys",
-    "minions": "List the accepted minions, and who is connected",
+    "minions": "List minions: who is connected, has failed, drifted or gone missing",
+    "states": "List the states that fail most, always change, or take longest",
     "jobs": "List jobs and their returns; list and cancel held jobs",
     "events": "Follow the event bus",
     "runner": "Call a runner on the master",

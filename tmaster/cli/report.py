@@ -5,7 +5,7 @@ from collections.abc import Collection
 from typing import Any
 
 from tmaster.client import Result, Status
-from tmaster.sansio.verdict import value_of
+from tmaster.sansio.verdict import Verdict, value_of, verdict_of
 
 from . import exits
 from .output.data import canonical
@@ -59,6 +59,7 @@ class JobReport:
         self._static = static
         self._hide_absent = hide_absent
         self._kept: list[Result] = []
+        self._would_change: set[str] = set()  # They are among those that succeeded.
         self._started = time.monotonic()
         self.minions: dict[Status, list[str]] = {status: [] for status in Status}
 
@@ -79,6 +80,8 @@ class JobReport:
 
     def add(self, result: Result) -> None:
         self.minions[result.status].append(result.minion)
+        if result.ok and verdict_of({"return": result.value, "retcode": 0}) is Verdict.WOULD_CHANGE:
+            self._would_change.add(result.minion)
         if not result.answered:
             if self._hide_absent:
                 return
@@ -127,14 +130,19 @@ class JobReport:
     def summarise(self, heading: str, *, silent: str = Status.SILENT.value) -> None:
         paint = self._terminal.paint_note
         words = {status: status.value for status in Status} | {Status.SILENT: silent}
-        labels = {status: f"{len(names):,} {words[status]}" for status, names in self.minions.items() if names}
-        margin = max(map(len, labels.values()), default=0) + 2
+        groups = [(words[status], _COLORS[status], names) for status, names in self.minions.items()]
+        groups[:1] = [
+            ("succeeded", "green", [name for name in self.minions[Status.SUCCEEDED] if name not in self._would_change]),
+            ("would change", "yellow", list(self._would_change)),
+        ]
+        labelled = [(f"{len(names):,} {word}", color, names) for word, color, names in groups if names]
+        margin = max((len(label) for label, _, _ in labelled), default=0) + 2
         lines = ["", paint(heading, "bold")]
-        for status, label in labels.items():
-            names = ", ".join(fold_names(self.minions[status]))
-            if status is Status.SUCCEEDED:  # The others are all named: someone has to look at them.
+        for label, color, minions in labelled:
+            names = ", ".join(fold_names(minions))
+            if color == "green":  # The others are all named: someone has to look at them.
                 names = shorten(names, max((self._terminal.width or 120) - margin - 3, 20))
-            lines.append(f"  {paint(label.ljust(margin), _COLORS[status])}{names}")
+            lines.append(f"  {paint(label.ljust(margin), color)}{names}")
         self._terminal.note("\n".join(lines))
 
     def _print(self, name: str, result: Result) -> None:

@@ -2,13 +2,11 @@
 
 import argparse
 import shlex
-from collections.abc import Collection, Sequence
-from typing import Any
 
 from tmaster.client import Client, NoMinions, Order, Rollout, Status
 from tmaster.client.following import Run
-from tmaster.errors import TmasterError
-from tmaster.sansio.arguments import parse_arguments, parse_value, with_keywords
+from tmaster.errors import BadMessage, TmasterError
+from tmaster.sansio.arguments import parse_arguments, parse_value, split_arguments, with_keywords
 
 from . import exits
 from .output.printer import ReturnPrinter, print_value
@@ -144,29 +142,13 @@ def _order_of(args: argparse.Namespace) -> Order:
             hint = "; if the shell expanded the target, put it in quotes" if args.words else ""
             raise UsageError(f"{function!r} is not of the form module.function{hint}")
     if len(functions) > 1:
-        return order._replace(
-            function=functions, args=split_arguments(len(functions), args.words, args.args_separator, verbatim)
-        )
+        try:
+            lists = split_arguments(len(functions), args.words, args.args_separator, verbatim)
+        except BadMessage as error:
+            raise UsageError(str(error)) from None
+        return order._replace(function=functions, args=lists)
     positional, keywords = parse_arguments(args.words, verbatim)
     return order._replace(args=positional, kwargs=keywords)
-
-
-def split_arguments(functions: int, words: Sequence[str], separator: str, verbatim: Collection[str]) -> list[list[Any]]:
-    """One list of arguments for each function. Lone separators divide them, or failing that those inside words."""
-    stand_alone = words.count(separator) == functions - 1
-    groups: list[list[str]] = [[]]
-    for word in words:
-        if separator not in word or (stand_alone and word != separator):
-            groups[-1].append(word)
-            continue
-        first, *others = ([part] if part else [] for part in word.split(separator))
-        groups[-1] += first
-        groups += others
-    if not words:
-        groups *= functions
-    if len(groups) != functions:
-        raise UsageError(f"{functions} functions need {functions} lists of arguments with {separator!r} between them")
-    return [with_keywords(*parse_arguments(group, verbatim)) for group in groups]
 
 
 def _roll_out(client: Client, order: Order, args: argparse.Namespace, terminal: Terminal) -> int:

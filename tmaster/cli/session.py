@@ -11,7 +11,7 @@ from .parser import refuse_flags
 from .terminal import Terminal
 
 FORMATS = ("nested", "json", "yaml")
-ALL_FORMATS = ("nested", "highstate", "json", "yaml")
+ALL_FORMATS = ("nested", "highstate", "json", "yaml", "txt", "profile")
 
 
 def add_config_flag(parser: argparse.ArgumentParser) -> None:

@@ -1,10 +1,10 @@
 """Salt's flags for the kind of a target."""
 
 import argparse
-import re
 from typing import Any
 
 from tmaster.client import Client
+from tmaster.sansio.arguments import listed_ids
 
 _KINDS = (
     ("-E", "--pcre", "a regular expression on ids"),
@@ -32,7 +32,7 @@ def add_target_flags(parser: argparse.ArgumentParser) -> None:
 
 def target_of(args: argparse.Namespace) -> str | list[str]:
     target: str = args.target
-    return list(dict.fromkeys(re.findall(r"[^,\s]+", target))) if args.kind == "list" else target
+    return listed_ids(target) if args.kind == "list" else target
 
 
 def preview(client: Client, args: argparse.Namespace) -> dict[str, Any]:

@@ -20,6 +20,7 @@ from .network import NetworkConfig
 from .pillar import PillarConfig
 from .pki import KeysConfig
 from .process import ProcessConfig
+from .record import RecordConfig
 from .schema import Option, options_of
 from .vault.options import VaultConfig
 from .web import WebConfig
@@ -34,6 +35,7 @@ class Config:
     keys: KeysConfig
     bus: BusConfig
     jobs: JobsConfig
+    record: RecordConfig
     minions: MinionsConfig
     access: AccessConfig
     files: FilesConfig

@@ -10,6 +10,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
+from tmaster.errors import BadMessage
 from tmaster.sansio.salt_yaml import YamlError, load_yaml
 
 _KEYWORD = re.compile(r"(?!\d)(\w[\w.-]*)=(?!=)(.*)\n?")
@@ -68,6 +69,31 @@ def split_keywords(arg: Iterable[Any]) -> tuple[list[Any], dict[str, Any]]:
             args.append(value)
     kwargs.pop("__kwarg__", None)
     return args, kwargs
+
+
+def split_arguments(
+    functions: int, words: Sequence[str], separator: str = ",", verbatim: Collection[str] = ()
+) -> list[list[Any]]:
+    """One list of arguments for each function. Lone separators divide them, or failing that those inside words."""
+    stand_alone = words.count(separator) == functions - 1
+    groups: list[list[str]] = [[]]
+    for word in words:
+        if separator not in word or (stand_alone and word != separator):
+            groups[-1].append(word)
+            continue
+        first, *others = ([part] if part else [] for part in word.split(separator))
+        groups[-1] += first
+        groups += others
+    if not words:
+        groups *= functions
+    if len(groups) != functions:
+        raise BadMessage(f"{functions} functions need {functions} lists of arguments with {separator!r} between them")
+    return [with_keywords(*parse_arguments(group, verbatim)) for group in groups]
+
+
+def listed_ids(text: str) -> list[str]:
+    """A list target, as `salt -L` reads it."""
+    return list(dict.fromkeys(re.findall(r"[^,\s]+", text)))
 
 
 def to_words(arg: Iterable[Any]) -> list[str]:

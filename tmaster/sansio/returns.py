@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, Self
 
 from tmaster.errors import BadMessage
 
-from .verdict import retcode_of
+from .summaries import APPLYING, StateRun, state_run, verdict_word
+from .verdict import retcode_of, verdict_of
 from .wire.codec import pack
 from .wire.fields import Load, optional, unambiguous
 from .wire.loads import pack_return
@@ -34,9 +35,11 @@ class Return(NamedTuple):
     minion: str
     packed_value: bytes
     fields: Load  # The rest of its event, unchecked: `fun`, `retcode`, `out` and so on.
-    has_failed: bool
+    retcode: int  # As its verdict has it.
     state_counts: dict[str, int]  # How many failed, changed and were unchanged.
     failed_states: list[FailedState]  # Those for which Salt fires events.
+    state_run: StateRun | None
+    verdict: str
 
     @classmethod
     def parse(cls, load: Load) -> Self:
@@ -49,8 +52,16 @@ class Return(NamedTuple):
         for name in _NOT_PASSED_ON:
             if name in fields:
                 del fields[name]
-        counts, failed = _read_states(load) if isinstance(load["return"], (dict, list)) else ({}, [])
-        return cls(jid, minion, pack_return(load), fields, bool(retcode_of(load)), counts, failed)
+        counts, failed, run = _read_states(load) if isinstance(load["return"], (dict, list, str)) else ({}, [], None)
+        retcode, is_plain = retcode_of(load), not isinstance(load["return"], (dict, list))
+        verdict = (
+            verdict_word(retcode, run) if is_plain or (run and isinstance(load["fun"], str)) else verdict_of(load).value
+        )
+        return cls(jid, minion, pack_return(load), fields, retcode, counts, failed, run, verdict)
+
+    @property
+    def has_failed(self) -> bool:
+        return self.retcode != 0
 
     def by(self, minion: str) -> "Return":
         return Return(self.jid, minion, *self[2:])
@@ -72,37 +83,44 @@ def check_return(load: Load) -> Load:
     return unambiguous(load)
 
 
-def _read_states(load: Load) -> tuple[dict[str, int], list[FailedState]]:
+def _read_states(load: Load) -> tuple[dict[str, int], list[FailedState], StateRun | None]:
     failed = changed = unchanged = 0
     announced: list[FailedState] = []
-    runs = list(_state_runs(load))
-    for fun, states, retcode in runs:
-        for key, state in states.items():
-            if type(state) is not dict or "result" not in state:
-                continue
-            if state["result"] is False:
-                failed += 1
-                if retcode and fun in _ANNOUNCES_FAILED_STATES and len(announced) < _MAX_FAILED_STATES:
-                    announced.append(FailedState(fun, key, state | {"retcode": retcode if type(retcode) is int else 1}))
-            elif state.get("changes"):
-                changed += 1
-            else:
-                unchanged += 1
-    return {"failed": failed, "changed": changed, "unchanged": unchanged} if runs else {}, announced
+    last, has_states = None, False
+    for fun, args, states, retcode in _state_runs(load):
+        run = state_run(fun, args, states)
+        last = run if fun in APPLYING else last
+        if isinstance(states, dict):
+            has_states, both = True, len(set(run.failed).union(run.changed))
+            failed, changed, unchanged = (
+                failed + len(run.failed),
+                changed + both - len(run.failed),
+                unchanged + len(run.keys) - both,
+            )
+            for place in run.failed if retcode and fun in _ANNOUNCES_FAILED_STATES else ():
+                if len(announced) < _MAX_FAILED_STATES:
+                    state = states[run.keys[place]] | {"retcode": retcode if type(retcode) is int else 1}
+                    announced.append(FailedState(fun, run.keys[place], state))
+    return {"failed": failed, "changed": changed, "unchanged": unchanged} if has_states else {}, announced, last
 
 
-def _state_runs(load: Load) -> Iterator[tuple[str, Load, object]]:
-    """The function, result and retcode of each `state.*` call. A multi-function job has them by name or in order."""
-    fun, result, retcode = load.get("fun"), load["return"], load.get("retcode")
-    calls = [(fun, result, retcode)]
+def _state_runs(load: Load) -> Iterator[tuple[str, object, object, object]]:
+    """The function, arguments, result and retcode of each `state.*` call. Several come by name or in order."""
+    fun, args, result, retcode = (
+        load.get("fun"),
+        load.get("fun_args", load.get("arg")),
+        load["return"],
+        load.get("retcode"),
+    )
+    calls = [(fun, args, result, retcode)]
     if isinstance(fun, list):
         names = enumerate(fun[:_MAX_FUNCTIONS])
-        calls = [(name, _part(result, name, at), _part(retcode, name, at)) for at, name in names]
+        calls = [(name, *(_part(whole, name, at) for whole in (args, result, retcode))) for at, name in names]
         if isinstance(result, dict):  # A name that is repeated still has one result.
             calls = list({call[0]: call for call in calls if isinstance(call[0], str)}.values())
-    for name, states, code in calls:
-        if isinstance(name, str) and name.startswith("state.") and isinstance(states, dict):
-            yield name, states, code
+    for name, *rest in calls:
+        if isinstance(name, str) and name.startswith("state."):
+            yield name, *rest
 
 
 def _part(whole: object, name: object, position: int) -> Any:

@@ -11,10 +11,13 @@ An *answer* is the data of a return's event, or its entry in the job cache. A mi
 """
 
 import enum
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 Answer = Mapping[str, Any]
+
+_TEST_WORD = re.compile(r"test=(?i:true|yes|on|1)")
 
 
 class Verdict(enum.Enum):
@@ -30,6 +33,8 @@ def verdict_of(answer: Answer) -> Verdict:
     if retcode_of(answer):
         return Verdict.FAILED
     found = set(map(verdict_of_state, _states(_unwrapped(answer))))
+    if Verdict.CHANGED in found and asks_for_dry_run(answer.get("fun"), answer.get("fun_args")):
+        return Verdict.WOULD_CHANGE  # Some states give a plain True with what they would do.
     return next((each for each in (Verdict.WOULD_CHANGE, Verdict.CHANGED) if each in found), Verdict.SUCCEEDED)
 
 
@@ -48,6 +53,15 @@ def retcode_of(answer: Answer) -> int:
     if False in _each(answer.get("success")):
         return 1
     return int("retcode" not in answer and Verdict.FAILED in map(verdict_of_state, _states(answer)))
+
+
+def asks_for_dry_run(fun: object, args: object) -> bool:
+    """`salt-call` reports its words unread, and a schedule its keywords as a plain map."""
+    words = (
+        f"test={each.get('test')}" if isinstance(each, dict) else each
+        for each in (args if isinstance(args, list) else ())
+    )
+    return fun == "state.test" or any(isinstance(word, str) and _TEST_WORD.fullmatch(word) for word in words)
 
 
 def value_of(answer: Answer) -> Any:

@@ -3,9 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
+from tmaster.sansio.wire.codec import pack
 from tmaster.sansio.wire.fields import Load
+
+_LISTED_BYTES = 2048
 
 
 class JobWrite(NamedTuple):
@@ -48,6 +52,15 @@ class StoredJob:
     endtime: str = ""
 
     @property
+    def arguments(self) -> Any:
+        """Salt gives a runner's job none. They are in its event, with the keywords as a plain map."""
+        event = self.load.get("return")
+        given = (event if isinstance(event, dict) else self.load).get("fun_args")
+        if not (str(self.load.get("fun")).startswith(("runner.", "wheel.")) and isinstance(given, list) and given):
+            return self.load.get("arg")
+        return [*given[:-1], given[-1] | {"__kwarg__": True}] if isinstance(given[-1], dict) else given
+
+    @property
     def metadata(self) -> Any:
         kwargs = self.load.get("kwargs")
         return self.load.get("metadata", kwargs.get("metadata") if isinstance(kwargs, dict) else None)
@@ -86,6 +99,27 @@ def names_in(value: object) -> tuple[str, ...]:
     return tuple(item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str))
 
 
+def abridged(value: Any) -> Any:
+    """For a list of jobs. Each item is cut by itself, so that a long one does not hide `test=True`."""
+    if len(pack(value)) <= _LISTED_BYTES:
+        return value
+
+    def short(item: Any) -> Any:
+        return item if len(pack(item)) <= _LISTED_BYTES // 8 else "…"
+
+    def short_keywords(item: dict[Any, Any]) -> Any:
+        return {
+            name: short(item[name])
+            for name in (*islice(item, 8), "test", "__kwarg__")
+            if name in item and short(name) == name
+        }
+
+    if not isinstance(value, list):
+        return "…"
+    items = value if len(value) <= 8 else [*value[:6], "…", value[-1]]
+    return [short_keywords(item) if isinstance(item, dict) and "__kwarg__" in item else short(item) for item in items]
+
+
 def _any_match(names: Sequence[str], globs: Sequence[str]) -> bool:
     return not globs or any(fnmatchcase(name, glob) for name in names for glob in globs)
 
@@ -101,7 +135,13 @@ class JobStore(Protocol):
 
     def job(self, jid: str) -> StoredJob | None: ...
 
-    def returns(self, jid: str) -> dict[str, Load]:
+    def summaries(self, jids: Sequence[str]) -> list[StoredJob]:
+        """Those that are there, without their minions."""
+
+    def returned(self, jid: str) -> list[str]:
+        """The minions that have a return, sorted."""
+
+    def returns(self, jid: str, minions: Sequence[str] | None = None) -> dict[str, Load]:
         """By minion: `return`, and `retcode`, `success` and `out` where the return had them."""
 
     def search(self, wanted: JobFilter) -> list[StoredJob]:

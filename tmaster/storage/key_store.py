@@ -1,6 +1,7 @@
 """The store of minions' public keys."""
 
 import enum
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -24,6 +25,9 @@ class KeyRecord:
     address: str | None  # Where its first authentication came from, if tmaster saw that.
 
 
+KeyChooser = Callable[[KeyState, str], object]
+
+
 class KeyStore(Protocol):
     """Stock `salt-key` changes the same keys at any time."""
 
@@ -38,7 +42,7 @@ class KeyStore(Protocol):
     def read(self, state: KeyState, minion: str) -> tuple[bytes, int] | None:
         """The PEM and its stamp."""
 
-    def records(self) -> list[KeyRecord]: ...
+    def records(self, wanted: KeyChooser | None = None) -> list[KeyRecord]: ...
 
     def write(self, state: KeyState, minion: str, pem: str, address: str | None = None) -> None: ...
 

@@ -14,7 +14,7 @@ from tmaster.config.web import WebConfig
 from tmaster.runtime.metrics import SECONDS_BUCKETS, Counter, Gauge, Histogram, Labels, Metrics
 
 from .exchange import HttpError, HttpReply, Request, Route
-from .sessions import Sessions, presented_token
+from .sessions import Sessions
 
 SAMPLE_SECONDS = 5
 KEPT_SAMPLES = 720
@@ -146,7 +146,7 @@ class Monitoring:
 
     async def _scrape(self, request: Request) -> HttpReply:
         expected = self._config.metrics_token
-        if not (expected and hmac.compare_digest(presented_token(request).encode(), expected.encode())):
+        if not (expected and hmac.compare_digest(self._sessions.token_in(request).encode(), expected.encode())):
             await self._admit(await self._sessions.authenticate(request))
         text = "".join(exposition(self._metrics))
         return HttpReply(text.encode(errors="replace"), content_type="text/plain; version=0.0.4; charset=utf-8")

@@ -75,6 +75,8 @@ paths:
               schema: {type: object, required: [return, eauth], properties: {eauth: {$ref: "#/components/schemas/Names"}}}
     post:
       summary: Log in. The token also comes as the header X-Auth-Token and the cookie session_id.
+      parameters:
+        - {name: console, in: query, description: 1 gives the cookie a name of this master's own., schema: {enum: [0, 1]}}
       security: []
       requestBody: &password
         required: true
@@ -223,14 +225,15 @@ paths:
           content: {application/json: {schema: {type: object, required: [user, master, clients, may]}}}
   /master/minions:
     get:
-      summary: Accepted minions by id, with their presence and some cached grains.
+      summary: Minions by id, with their presence, their health and some cached grains.
       parameters:
         - *limit
         - &offset {name: offset, in: query, schema: {type: integer, minimum: 0, maximum: 1000000000}}
-        - {name: state, in: query, schema: {enum: [all, connected, away]}}
+        - {name: state, in: query, schema: {enum: [all, connected, away, failed, drifted, unseen, blocked]}}
+        - {name: unseen, in: query, description: Seconds (a week)., schema: {type: integer, minimum: 0, maximum: 10000000000}}
         - name: search
           in: query
-          description: Up to 8 words. Each is part of the id, the start of the address, or GRAIN:GLOB.
+          description: Up to 8 words. Each is part of the id, the start of the last address, a glob on either, or GRAIN:GLOB.
           schema: {type: string, examples: ["os:Deb* web"]}
       responses:
         <<: *errors
@@ -303,7 +306,7 @@ paths:
                 type: object
                 required: [keys, total, counts]
                 properties:
-                  keys: {type: array, items: {type: object, required: [id, fingerprint, address, first_seen]}}
+                  keys: {type: array, items: {type: object, required: [id, fingerprint, address, first_seen, others]}}
                   total: {type: integer}
                   counts: *counts
   /master/jobs:
@@ -339,6 +342,48 @@ paths:
           description: The job.
           content:
             application/json: {schema: {type: object, required: [jid, fun, arg, tgt, tgt_type, user, minions, returns]}}
+  /master/jobs/{jid}/find:
+    post:
+      summary: Why each minion that owes a return has not given it. Connected ones are sent saltutil.find_job.
+      description: The map silent says away, held, at_work or lost. A minion that did not answer is left out.
+      parameters: [*jid]
+      responses:
+        <<: *errors
+        "200": {description: The reasons., content: {application/json: {schema: {type: object, required: [silent]}}}}
+  /master/health:
+    get:
+      summary: How many minions meet each condition, now and over time.
+      parameters:
+        - {name: seconds, in: query, description: Of history (a day)., schema: {type: integer, minimum: 1, maximum: 10000000000}}
+      responses:
+        <<: *errors
+        "200":
+          description: The history is null unless the user sees all keys and all jobs.
+          content: {application/json: {schema: {type: object, required: [counts, history, is_filling]}}}
+  /master/record/jobs:
+    get:
+      summary: Summaries of jobs, the latest first. Give next as before for the following page.
+      parameters:
+        - *limit
+        - *before
+        - {name: minion, in: query, description: Adds that minion's verdict and retcode., schema: {type: string}}
+        - {name: user, in: query, schema: {type: string}}
+        - &since {name: since, in: query, description: "Seconds, or a time such as 2d.", schema: {type: string, examples: [2d]}}
+        - {name: failed, in: query, schema: {type: boolean}}
+        - {name: runners, in: query, schema: {type: boolean, default: true}}
+        - {name: function, in: query, description: "With * and ?.", schema: {type: string}}
+        - {name: target, in: query, description: "With * and ?.", schema: {type: string}}
+        - {name: jid, in: query, description: "With * and ?.", schema: {type: string}}
+      responses:
+        <<: *errors
+        "200": {description: A page., content: {application/json: {schema: {type: object, required: [jobs, next]}}}}
+  /master/record/states:
+    get:
+      summary: The states that fail most, change on every run, or take longest.
+      parameters: [*limit, *since, {name: order, in: query, schema: {enum: [failed, changed, slow]}}]
+      responses:
+        <<: *errors
+        "200": {description: The states., content: {application/json: {schema: {type: object, required: [states]}}}}
   /master/runs:
     get:
       summary: The orchestrations and rollouts that have not ended.
@@ -435,6 +480,11 @@ components:
         id: {type: string}
         connected: {type: boolean}
         address: {type: [string, "null"]}
+        last_seen: {type: [number, "null"]}
+        last_address: {type: [string, "null"]}
+        obstacle: {enum: [pending, denied, rejected, pillar, null]}
+        last_run: {type: [object, "null"]}
+        last_dry_run: {type: [object, "null"]}
         grains: {type: [object, "null"], description: Null if none are cached or the ACL hides them.}
     Password:
       type: object

@@ -20,7 +20,15 @@ from tmaster.errors import BadMessage
 from tmaster.fleet.jobs.cache import JobCache
 from tmaster.fleet.minions.presence import Presence
 from tmaster.runtime.threads import Threads
-from tmaster.sansio.arguments import listed, parse_arguments, split_keywords, to_words, with_keywords
+from tmaster.sansio.arguments import (
+    listed,
+    listed_ids,
+    parse_arguments,
+    split_arguments,
+    split_keywords,
+    to_words,
+    with_keywords,
+)
 from tmaster.sansio.wire.fields import Load, optional
 
 from .chunks import JobChunk
@@ -72,13 +80,17 @@ class RunPage:
         return HttpReply(typed | {"words": await self._threads.run(to_words, low["arg"])})
 
     async def _read(self, request: Request) -> tuple[Load, JobRequest]:
-        low = only_map(request.data)
-        if "words" in low:
-            if "arg" in low or "kwarg" in low:
-                raise BadMessage("field 'words' stands in place of 'arg' and 'kwarg'")
-            low = low | {"arg": await self._threads.run(_as_arg, optional(low, "words", list, []))}
-        if again := optional(low, "again", str, ""):
-            low = await self._stored(request.operator, again) | low
+        given = only_map(request.data)
+        if "words" in given and ("arg" in given or "kwarg" in given):
+            raise BadMessage("field 'words' stands in place of 'arg' and 'kwarg'")
+        again = optional(given, "again", str, "")
+        low = (await self._stored(request.operator, again) if again else {}) | given
+        if low.get("tgt_type") == "list" and isinstance(low.get("tgt"), str):
+            low["tgt"] = listed_ids(low["tgt"])
+        if "words" in given:
+            if isinstance(fun := low.get("fun"), str) and "," in fun:
+                low["fun"] = [name.strip() for name in fun.split(",")]
+            low["arg"] = await self._threads.run(_as_arg, optional(given, "words", list, []), low.get("fun"))
         return low, job_request(low)
 
     async def _stored(self, operator: Operator, jid: str) -> Load:
@@ -105,7 +117,9 @@ def _repeated(load: Load) -> Load:
     return low | {"arg": arg, "tgt": [load["id"]], "tgt_type": "list"}
 
 
-def _as_arg(words: list[Any]) -> list[Any]:
+def _as_arg(words: list[Any], fun: object = None) -> list[Any]:
+    if isinstance(fun, list):
+        return split_arguments(len(fun), list(map(str, words)))
     return with_keywords(*parse_arguments(words))
 
 

@@ -1,5 +1,6 @@
 """Logging in and out. A session is a Salt token, so it outlasts a restart and holds on every master of a cluster."""
 
+import hashlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -13,15 +14,31 @@ from .exchange import HttpError, HttpReply, Request, Route
 COOKIE = "session_id"
 
 
-def presented_token(request: Request) -> str:
-    """A header counts before the cookie."""
-    scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-    cookies = (pair.strip().partition("=") for pair in request.headers.get("cookie", "").split(";"))
-    return (
-        request.headers.get("x-auth-token")
-        or (bearer.strip() if scheme.lower() == "bearer" else "")
-        or next((value for name, _, value in cookies if name == COOKIE), "")
-    )
+class Cookies:
+    """Browsers send a host's cookies to all its ports. So the console's has a name of its own for each master."""
+
+    def __init__(self, realm: Callable[[], str]) -> None:
+        self._realm = realm
+
+    @property
+    def console_name(self) -> str:
+        return f"tmaster_{hashlib.sha256(self._realm().encode()).hexdigest()[:12]}"
+
+    def token_in(self, request: Request) -> str:
+        """A header counts before a cookie."""
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        cookies = _cookies_in(request)
+        return (
+            request.headers.get("x-auth-token")
+            or (bearer.strip() if scheme.lower() == "bearer" else "")
+            or cookies.get(self.console_name)
+            or cookies.get(COOKIE, "")
+        )
+
+
+def _cookies_in(request: Request) -> dict[str, str]:
+    pairs = (pair.strip().partition("=") for pair in reversed(request.headers.get("cookie", "").split(";")))
+    return {name: value for name, _, value in pairs}
 
 
 def credentials_in(fields: Mapping[str, Any]) -> PresentedCredentials:
@@ -47,10 +64,12 @@ def require_rights(operator: Operator) -> None:
 
 
 class Sessions:
-    def __init__(self, logins: Logins, on_logout: Callable[[str], object]) -> None:
+    def __init__(self, logins: Logins, cookies: Cookies, on_logout: Callable[[str], object]) -> None:
         """`on_logout` gets the token."""
         self._logins = logins
+        self._cookies = cookies
         self._on_logout = on_logout
+        self.token_in = cookies.token_in
 
     def routes(self) -> list[Route]:
         return [
@@ -60,7 +79,7 @@ class Sessions:
         ]
 
     async def authenticate(self, request: Request) -> Operator:
-        if not (token := presented_token(request)):
+        if not (token := self.token_in(request)):
             raise AuthenticationError("this needs a login")
         return await self._logins.authenticate(PresentedCredentials(token=token), request.address)
 
@@ -76,14 +95,18 @@ class Sessions:
         operator = await self._logins.authenticate(PresentedCredentials(token=token.token), request.address)
         login = {"token": token.token, "start": token.start, "expire": token.expire, "user": token.name}
         login |= {"eauth": token.eauth, "perms": _sorted(operator.rights.entries) or {}}
-        cookie = _cookie(request, token.token, token.expire - token.start)
+        name = self._cookies.console_name if request.count("console", 0, 0, 1) else COOKIE
+        cookie = _cookie(request, name, token.token, token.expire - token.start)
         return HttpReply({"return": [login]}, headers={"X-Auth-Token": token.token, "Set-Cookie": cookie})
 
     async def _log_out(self, request: Request) -> HttpReply:
-        token = presented_token(request)
+        token = self.token_in(request)
         await self._logins.revoke_token(token, request.address)
         self._on_logout(token)
-        return HttpReply({"return": "Your token has been cleared"}, headers={"Set-Cookie": _cookie(request, "", 0)})
+        name = own if _cookies_in(request).get(own := self._cookies.console_name) == token else COOKIE
+        return HttpReply(
+            {"return": "Your token has been cleared"}, headers={"Set-Cookie": _cookie(request, name, "", 0)}
+        )
 
 
 def _sorted(entries: Iterable[Any]) -> list[Any]:
@@ -92,6 +115,6 @@ def _sorted(entries: Iterable[Any]) -> list[Any]:
     return [unique[key] for key in sorted(unique)]
 
 
-def _cookie(request: Request, value: str, seconds: float) -> str:
+def _cookie(request: Request, name: str, value: str, seconds: float) -> str:
     is_secure = request.is_secure or request.headers.get("x-forwarded-proto") == "https"
-    return f"{COOKIE}={value}; Path=/; Max-Age={seconds:.0f}; HttpOnly; SameSite=Strict{'; Secure' * is_secure}"
+    return f"{name}={value}; Path=/; Max-Age={seconds:.0f}; HttpOnly; SameSite=Strict{'; Secure' * is_secure}"

@@ -25,7 +25,7 @@ from tmaster.sansio.wire.events import trim
 
 from .exchange import HttpReply, Outflow, Request, Route
 from .formats import to_json
-from .sessions import presented_token
+from .sessions import Cookies
 
 REVIEW_SECONDS = 10
 _RETURN = re.compile(r"salt/job/[^/]+/ret/")
@@ -49,6 +49,7 @@ class EventStreams:
         max_event_size: int,
         operations: Operations,
         logins: Logins,
+        cookies: Cookies,
         audit: AuditLog,
         events: EventBus,
         clock: IReactorTime,
@@ -58,6 +59,7 @@ class EventStreams:
         self._max_event_size = max_event_size
         self._operations = operations
         self._logins = logins
+        self._cookies = cookies
         self._audit = audit
         self._events = events
         self._clock = clock
@@ -90,7 +92,7 @@ class EventStreams:
             self._close(reader)
 
     async def _open(self, request: Request) -> HttpReply:
-        token = await self._logins.read_token(presented_token(request))
+        token = await self._logins.read_token(self._cookies.token_in(request))
         if token is None:
             raise AuthenticationError("authentication failed")
         view, prefix = await self._operations.view(request.operator), request.query.get("tag", "")

@@ -24,6 +24,7 @@ class Cases:
 
 # Salt has none of these.
 OWN = {
+    *(f"runner record.{name}" for name in ("health", "job", "jobs", "minion", "minions", "states")),
     *(f"runner master.{name}" for name in ("functions", "minions", "preview", "reload", "status")),
     *(
         "runner held.cancel",

@@ -110,3 +110,18 @@ class KeyPairTests(KeyTestCase):
         self.assert_refused("'id_'", "wheel", "key.gen_accept", "../x")
         self.assert_refused("'keysize'", "wheel", "key.gen", keysize=1_000_000)
         self.assertEqual(sorted((self.folder / "etc").rglob("*")), before)
+
+
+class ShownKeyTests(KeyTestCase):
+    def test_only_the_key_that_was_shown_is_rejected_or_deleted(self):
+        for action in ("reject", "delete"):
+            self.wheel(f"key.{action}_dict", {"minions_pre": ["web2"]}, fingerprints={"web2": "00"})
+            self.assertEqual(self.wheel("key.name_match", "web2"), {"minions_pre": ["web2"]})
+        self.assertEqual(self.wheel("key.delete_dict", {"minions_pre": ["web2"]}, fingerprints={"web2": FINGER}), {})
+
+    def test_a_rejected_twin_gives_way_only_to_a_key_that_was_shown(self):
+        both = {"minions": ["web3"], "minions_rejected": ["web3"]}
+        for shown, after in ((None, both), ({"web3": FINGER}, {"minions": ["web3"]})):
+            (self.pki_dir / "minions_denied/web3").write_text(PEM)
+            denied = {"minions_denied": ["web3"]}
+            self.assertEqual(self.wheel("key.accept_dict", denied, include_denied=True, fingerprints=shown), after)

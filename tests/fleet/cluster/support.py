@@ -19,6 +19,8 @@ NAMES = ("a", "b", "c")
 _EMPTY = """DO $$ BEGIN IF to_regclass('head') IS NOT NULL THEN
     DELETE FROM head; DELETE FROM lease; INSERT INTO head DEFAULT VALUES; INSERT INTO lease DEFAULT VALUES;
     DELETE FROM masters; DELETE FROM records; DELETE FROM messages; DELETE FROM jobs; DELETE FROM returns;
+    DELETE FROM record_jobs; DELETE FROM record_reach; DELETE FROM record_returns; DELETE FROM record_minions;
+    DELETE FROM record_runs; DELETE FROM record_states; DELETE FROM record_samples; DELETE FROM record_marks;
 END IF; END $$;"""
 
 

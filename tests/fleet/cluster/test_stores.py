@@ -14,6 +14,7 @@ from ...storage.contracts.held import HeldStoreContract, held_job
 from ...storage.contracts.jobs import JobStoreContract, job_write, return_write
 from ...storage.contracts.keys import KeyStoreContract, SecretStoreContract
 from ...storage.contracts.minions import MinionStoreContract
+from ...storage.contracts.record import RecordContract
 from ...storage.contracts.tokens import FIRST, PeerStoreContract, TokenStoreContract
 from .support import DatabaseCase, server, sql
 
@@ -247,3 +248,10 @@ class ViewTests(StoreCase):
         self.assertEqual(
             sql(f"SELECT tag, data->'retcode' FROM salt_events WHERE {recent}"), [("salt/job/1/ret/web", 0)]
         )
+
+
+class RecordTests(RecordContract, StoreCase):
+    def make_database(self):
+        from tmaster.storage.postgres.record import SharedRecord
+
+        return SharedRecord(self.shared().database)

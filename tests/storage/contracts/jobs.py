@@ -47,6 +47,12 @@ class JobStoreContract:
     def test_unknown_job(self):
         self.assertEqual((self.store.job("9"), self.store.returns("9")), (None, {}))
 
+    def test_part_of_a_job_is_read_alone(self):
+        self.store.write([job_write("1", ["a", "jid", "z"]), return_write("1", "a"), return_write("1", "jid", 2)])
+        self.assertEqual(self.store.returned("1"), ["a", "jid"])
+        self.assertEqual(self.store.returns("1", ["jid", "z", "../a", "\0"]), {"jid": {"retcode": 0, "return": 2}})
+        self.assertEqual([job.jid for job in self.store.summaries(["2", "1"])], ["1"])
+
     def test_first_return_wins(self):
         self.assertEqual(self.store.write([return_write("1", "web", 1), return_write("1", "web", 2)]), [True, False])
         self.assertEqual(self.store.write([return_write("1", "web", 3)]), [False])

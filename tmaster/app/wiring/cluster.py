@@ -20,6 +20,7 @@ from tmaster.runtime.watcher import Watcher
 from tmaster.sansio.wire.addresses import KnownAddresses
 from tmaster.sansio.wire.peer import Outlet
 from tmaster.storage.postgres.feed import ChangeFeed
+from tmaster.storage.postgres.record import SharedRecord
 from tmaster.storage.postgres.store import SharedStore
 
 from .access import AccessArea
@@ -53,6 +54,7 @@ class Cluster:
             jobs=store.jobs,
             batches=store.batches,
             runs=store.runs,
+            record=SharedRecord(store.database),
             held=store.held,
             tokens=store.tokens,
             peers=store.peers,

@@ -22,6 +22,7 @@ from .keys import KeysArea
 from .minions import MinionsArea
 from .pillar import PillarArea
 from .ports import PortServices, build_ports
+from .record import RecordArea
 from .runs import RunsArea
 from .web import WebArea
 
@@ -51,6 +52,7 @@ class Parts:
     access: AccessArea
     pillar: PillarArea
     runs: RunsArea
+    record: RecordArea
     web: WebArea
     ports: Sequence[PortServices]
     gateway: Gateway

@@ -55,7 +55,9 @@ def build_runs(
     runs = Runs(
         stores.runs, parts, base.disk, base.tasks, base.metrics, stores.retention.cutoff, config.access.open_runs
     )
-    canceller = JobCanceller(access.operations, jobs.cache, delivery.held.cancel, base.events, access.audit)
+    canceller = JobCanceller(
+        access.operations, jobs.cache, jobs.returns, delivery.held.cancel, base.events, access.audit
+    )
     control = RunControl(runs, parts, canceller, access.audit)
     StateRunners(runs, control, parts, live.current, custom_runners).register(access.functions)
     return RunsArea(

@@ -22,6 +22,8 @@ from tmaster.storage.jobs import JobStore
 from tmaster.storage.key_store import KeyStore
 from tmaster.storage.minions import MinionStore
 from tmaster.storage.peers import PeerStore
+from tmaster.storage.record.sql import RecordDatabase
+from tmaster.storage.record.sqlite import SqliteRecord
 from tmaster.storage.runs import RunStore
 from tmaster.storage.tokens import TokenStore
 
@@ -35,6 +37,7 @@ class Stores:
     jobs: JobStore
     batches: BatchFiles
     runs: RunStore
+    record: RecordDatabase
     held: HeldStore
     tokens: TokenStore
     peers: PeerStore
@@ -54,6 +57,7 @@ def file_stores(base: Base) -> Stores:
         jobs=FileJobStore(cachedir, state_dir, process.hash_type, partial(wall_time, base.reactor), damage.note),
         batches=BatchFiles(cachedir, process.hash_type),
         runs=FileRunStore(state_dir),
+        record=SqliteRecord(state_dir),
         held=FileHeldStore(state_dir),
         tokens=FileTokenStore(cachedir),
         peers=FilePeerStore(cachedir),

@@ -16,6 +16,7 @@ from .delivery import DeliveryArea
 from .jobs import JobsArea
 from .keys import KeysArea
 from .minions import MinionsArea
+from .record import RecordArea
 
 
 @dataclass(kw_only=True)
@@ -31,6 +32,7 @@ def build_web(
     delivery: DeliveryArea,
     access: AccessArea,
     runs: RunControl,
+    record: RecordArea,
     is_ready: Callable[[], list[str]],
 ) -> WebArea:
     """`is_ready` gives the reasons why the master is not."""
@@ -41,22 +43,28 @@ def build_web(
     from tmaster.web.clients import Clients
     from tmaster.web.hooks import Hooks
     from tmaster.web.monitoring import SAMPLE_SECONDS, LoadHistory, Monitoring
-    from tmaster.web.overview import JobOverview, KeyOverview, MinionOverview
+    from tmaster.web.overview.jobs import JobOverview
+    from tmaster.web.overview.key_listing import KeyOverview
+    from tmaster.web.overview.minions import MinionOverview
+    from tmaster.web.overview.record import RecordOverview
     from tmaster.web.pages import Pages
     from tmaster.web.resources import Endpoint, Responder
     from tmaster.web.run_page import RunPage
     from tmaster.web.runs import RunRoutes
     from tmaster.web.salt_api import SaltApi
     from tmaster.web.server import HttpServer, WebPort
-    from tmaster.web.sessions import Sessions
+    from tmaster.web.sessions import Cookies, Sessions
     from tmaster.web.streams import REVIEW_SECONDS, EventStreams
 
     operations, audit, ring = access.operations, access.audit, keys.directory
+    # The masters of a cluster share their key and their sessions. Any other may share only its key.
+    own = "" if base.config.cluster.database else f"{process.id} {process.cachedir}"
+    cookies = Cookies(lambda: keys.master_fingerprint() + own)
     streams = EventStreams(
-        config, base.config.bus.max_event_size, operations, access.logins, audit, base.events, clock, metrics
+        config, base.config.bus.max_event_size, operations, access.logins, cookies, audit, base.events, clock, metrics
     )
     sessions, pages, history = (
-        Sessions(access.logins, streams.close_for),
+        Sessions(access.logins, cookies, streams.close_for),
         Pages(config, base.disk),
         LoadHistory(metrics),
     )
@@ -64,7 +72,7 @@ def build_web(
     hooks = Hooks(config, sessions, base.events, audit)
     monitoring = Monitoring(config, sessions, operations, metrics, history, is_ready)
     fleet = MinionOverview(
-        config, process.id, operations, ring, delivery.presence, minions.data, minions.resolver, audit
+        config, process.id, operations, record.health, minions.data, minions.resolver, audit, base.slow
     )
     key_overview = KeyOverview(operations, ring, process.hash_type, audit, base.slow)
     ring.on_file_read(key_overview.key_changed)
@@ -78,7 +86,10 @@ def build_web(
         *key_overview.routes(),
         *RunPage(clients, operations, jobs.cache, delivery.presence, base.slow).routes(),
         *RunRoutes(runs, clients).routes(),
-        *JobOverview(operations, jobs.cache, runs, audit, base.slow).routes(),
+        *JobOverview(
+            operations, jobs.cache, record.runners, runs, delivery.held, delivery.presence, audit, base.slow
+        ).routes(),
+        *RecordOverview(operations, record.runners).routes(),
         *pages.routes(),
     ]
     responder = Responder(config, sessions, base.slow, clock, metrics)

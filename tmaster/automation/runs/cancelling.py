@@ -9,6 +9,7 @@ from tmaster.access.operator import Operator
 from tmaster.errors import AuthorizationError
 from tmaster.fleet.events import EventBus
 from tmaster.fleet.jobs.cache import JobCache
+from tmaster.fleet.jobs.returns import Returns
 from tmaster.sansio.acl import Invocation
 from tmaster.sansio.returns import Return
 from tmaster.sansio.targeting import Target
@@ -24,12 +25,14 @@ class JobCanceller:
         self,
         operations: Operations,
         cache: JobCache,
+        returns: Returns,
         cancel_held: Callable[[str], Awaitable[bool]],
         events: EventBus,
         audit: AuditLog,
     ) -> None:
         self._operations = operations
         self._cache = cache
+        self._returns = returns
         self._cancel_held = cancel_held
         self._events = events
         self._audit = audit
@@ -51,7 +54,7 @@ class JobCanceller:
         may_start = await operations.allows(operator, again)
         self._require(operator, jid, may_start or may_unhold)
         was_held, killed, silent = await self._cancel_held(jid), [], []
-        returned = await self._cache.returns(jid)
+        returned = set(await self._cache.returned(jid))
         if may_start and (owing := [minion for minion in job.minions if minion not in returned]):
             found = await operations.gather(operator.as_master(), JobRequest(Target(owing, "list"), KILL_JOB, [jid]))
             silent = found.silent
@@ -71,6 +74,5 @@ class JobCanceller:
 
     async def _record(self, jid: str, minion: str, load: dict[str, Any]) -> None:
         """A job that was killed never returns, so the master says in its place what became of it."""
-        returned = Return.of(jid, minion, {**load, "jid": jid, "id": minion, "retcode": KILLED, "success": False})
-        if await self._cache.save_return(returned):
-            self._events.fire(f"salt/job/{jid}/ret/{minion}", returned.event() | {"return": load["return"]})
+        outcome = {"jid": jid, "id": minion, "retcode": KILLED, "success": False}
+        await self._returns.receive(Return.of(jid, minion, load | outcome))

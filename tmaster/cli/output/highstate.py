@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from tmaster.cli.terminal import Paint, clean, clean_lines
+from tmaster.cli.terminal import Paint, Terminal, clean, clean_lines
 from tmaster.sansio.verdict import Verdict, verdict_of_state
 
 from .nested import nested
+from .text import Cell, print_table
 
 _MARGIN = 14
 _DEEPEST_ORCHESTRATION = 8
@@ -60,6 +61,17 @@ def highstate(minion: str, value: Any, paint: Paint, style: StateStyle, *, faile
         else:
             lines.append(paint(_in_one_line(state), _COLORS[state.verdict]))
     return [*lines, "", *_summary(minion, states, paint)]
+
+
+def print_profile(terminal: Terminal, minion: str, value: dict[Any, Any]) -> None:
+    """The slowest comes last, where the eye is."""
+    states = sorted((_StateResult(key, fields) for key, fields in value.items()), key=lambda state: state.milliseconds)
+    terminal.print(terminal.paint(f"{clean(minion)}:", "cyan"))
+    rows: list[list[Cell]] = [
+        [f"{state.milliseconds:13.3f}", (state.verdict, _COLORS[state.verdict]), state.function, state.id]
+        for state in states
+    ]
+    print_table(terminal, ("duration (ms)", "result", "function", "id"), rows, cut=True)
 
 
 def _in_one_line(state: _StateResult) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from tmaster.cli.parser import UsageError
-from tmaster.cli.terminal import Terminal
+from tmaster.cli.terminal import Terminal, clean, clean_lines
 from tmaster.client.settings import read_option
 from tmaster.config import schema
 
@@ -18,8 +18,17 @@ def print_value(terminal: Terminal, value: Any, out: str | None, *, failed: bool
         terminal.print(as_json(value))
     elif out == "yaml":
         terminal.print(as_yaml(value))
+    elif out == "txt":
+        terminal.print("\n".join(_as_txt(value)))
     elif lines := nested(value, terminal.paint, failed=failed):
         terminal.print("\n".join(lines))
+
+
+def _as_txt(value: Any) -> list[str]:
+    """Each line starts with its minion, for grep."""
+    if not isinstance(value, dict):
+        return clean_lines(value)
+    return [f"{clean(name)}: {line}" for name, item in value.items() for line in clean_lines(item)]
 
 
 class ReturnPrinter:
@@ -41,11 +50,14 @@ class ReturnPrinter:
         return self.out in ("json", "yaml")
 
     def print(self, minion: str, value: Any, hint: str | None, *, failed: bool) -> None:
+        from .highstate import StateStyle, highstate, is_states, print_profile
+
+        if self.out == "profile" and is_states(value):
+            print_profile(self._terminal, minion, value)
+            return
         if (self.out or hint) != "highstate":
             print_value(self._terminal, {minion: value}, self.out, failed=failed)
             return
-        from .highstate import StateStyle, highstate
-
         style = StateStyle(self._state_output.lower().removesuffix("_id"), self._state_verbose)
         self._terminal.print("\n".join(highstate(minion, value, self._terminal.paint, style, failed=failed)))
 
@@ -54,7 +66,7 @@ class ReturnPrinter:
         hint = None
         if not self.is_data and isinstance(value, dict) and {"outputter", "data"} <= value.keys():
             hint, value = value["outputter"], value["data"]
-        if (self.out or hint) == "highstate" and isinstance(value, dict):
+        if (self.out or hint) in ("highstate", "profile") and isinstance(value, dict):
             for name, states in value.items():
                 if name != "retcode":
                     self.print(name, states, hint, failed=failed)

@@ -76,7 +76,7 @@ class JobRunners:
                     summary = jobs.setdefault(jid, summary_of(StoredJob(jid, job, [])) | {"Running": []})
                     summary["Running"].append({minion: job.get("pid")})
         for jid, summary in jobs.items():
-            summary["Returned"] = sorted(await self._cache.returns(jid))
+            summary["Returned"] = await self._cache.returned(jid)
         return jobs
 
     async def list_job(

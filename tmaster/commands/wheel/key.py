@@ -5,7 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterable
 from fnmatch import translate
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from twisted.internet.defer import Deferred, FirstError, gatherResults
 
@@ -17,10 +17,9 @@ from tmaster.runtime.threads import Threads
 from tmaster.sansio.crypto.fingerprints import fingerprint, has_fingerprint
 from tmaster.sansio.targeting.patterns import has_wildcard
 from tmaster.storage.files.disk import read_regular
-from tmaster.storage.key_store import KeyRecord, KeyState
+from tmaster.storage.key_store import KeyChooser, KeyRecord, KeyState
 
 Names = dict[str, list[str]]  # By the folder of each state.
-Selector = Callable[[KeyRecord], object]
 
 MAX_KEY_FILE_BYTES = 64 * 1024
 _MAX_GLOB_CHARACTERS = 4096
@@ -33,6 +32,13 @@ _STATE_PREFIXES = {
     "den": KeyState.DENIED,
 }
 _hash_type = one_of("md5", "sha1", "sha224", "sha256", "sha384", "sha512")
+
+
+class Selector(NamedTuple):
+    """Only the files that `name` picks are read."""
+
+    name: KeyChooser
+    key: Callable[[KeyRecord], object] = bool
 
 
 class KeyWheel:
@@ -67,7 +73,11 @@ class KeyWheel:
 
     async def list_all(self) -> Names:
         empty: Names = {state.value: [] for state in KeyState}
-        return empty | await self._names(lambda record: True) | {"local": await self._threads.run(self._local_names)}
+        return (
+            empty
+            | await self._names(Selector(lambda state, minion: True))
+            | {"local": await self._threads.run(self._local_names)}
+        )
 
     async def list_state(self, match: Any) -> Names:
         wanted, names = arguments.text("match", match), await self.list_all()
@@ -96,7 +106,7 @@ class KeyWheel:
 
     async def finger(self, match: Any, hash_type: Any = None) -> dict[str, dict[str, str]]:
         digest, is_wanted = self._digest(hash_type), _name_matcher(match)
-        records = await self._select(lambda record: is_wanted(record.minion))
+        records = await self._select(_by_globs(match))
 
         def compute() -> dict[str, dict[str, str]]:
             local = {
@@ -120,37 +130,49 @@ class KeyWheel:
     async def accept_dict(
         self, match: Any, include_rejected: Any = False, include_denied: Any = False, fingerprints: Any = None
     ) -> Names:
-        """A key whose id is in `fingerprints` is accepted only if it has that fingerprint."""
-        is_listed, expected = _by_listing(match), arguments.mapping("fingerprints", fingerprints)
-        expected = {str(minion): str(finger) for minion, finger in expected.items()}
+        """A key whose id is in `fingerprints` is taken only with that fingerprint, and then as the id's one key."""
+        is_listed, is_genuine = _by_listing(match), self._by_fingerprints(fingerprints)
+        vouched = set(map(str, fingerprints or ()))
 
-        def is_genuine(record: KeyRecord) -> bool:
-            given = expected.get(record.minion)
-            return given is None or has_fingerprint(record.pem, given, self._hash_type)
+        async def accept(minion: str, source: KeyState) -> bool:
+            is_accepted = await self._keys.accept(minion, source)
+            for state in (KeyState.PENDING, KeyState.REJECTED) if is_accepted and minion in vouched else ():
+                await self._keys.discard(minion, state)  # A rejected one would outrank it.
+            return is_accepted
 
         sources = _sources(rejected=include_rejected, denied=include_denied)
-        await self._move(self._keys.accept, lambda record: is_listed(record) and is_genuine(record), sources)
-        is_named = _by_any_listing(match)
-        return await self._names(lambda record: is_named(record) and is_genuine(record))
+        await self._move(accept, is_listed._replace(key=is_genuine), sources)
+        return await self._names(_by_any_listing(match)._replace(key=is_genuine))
 
     async def reject(self, match: Any, include_accepted: Any = False, include_denied: Any = False) -> Names:
         wanted = _by_globs(match)
         await self._move(self._keys.reject, wanted, _sources(accepted=include_accepted, denied=include_denied))
         return await self._names(wanted)
 
-    async def reject_dict(self, match: Any, include_accepted: Any = False, include_denied: Any = False) -> Names:
-        sources = _sources(accepted=include_accepted, denied=include_denied)
-        await self._move(self._keys.reject, _by_listing(match), sources)
-        return await self._names(_by_any_listing(match))
+    async def reject_dict(
+        self, match: Any, include_accepted: Any = False, include_denied: Any = False, fingerprints: Any = None
+    ) -> Names:
+        sources, is_genuine = (
+            _sources(accepted=include_accepted, denied=include_denied),
+            self._by_fingerprints(fingerprints),
+        )
+        await self._move(self._keys.reject, _by_listing(match)._replace(key=is_genuine), sources)
+        return await self._names(_by_any_listing(match)._replace(key=is_genuine))
 
     async def delete(self, match: Any) -> Names:
         wanted = _by_globs(match)
         await self._move(self._keys.delete, wanted, KeyState)
         return await self._names(wanted)
 
-    async def delete_dict(self, match: Any) -> Names:
-        await self._move(self._keys.delete, _by_listing(match), KeyState)
+    async def delete_dict(self, match: Any, fingerprints: Any = None) -> Names:
+        await self._move(
+            self._keys.delete, _by_listing(match)._replace(key=self._by_fingerprints(fingerprints)), KeyState
+        )
         return await self._names(_by_any_listing(match))
+
+    def _by_fingerprints(self, fingerprints: Any) -> Callable[[KeyRecord], object]:
+        expected = {str(id): str(finger) for id, finger in arguments.mapping("fingerprints", fingerprints).items()}
+        return lambda key: key.minion not in expected or has_fingerprint(key.pem, expected[key.minion], self._hash_type)
 
     async def _move(
         self, move: Callable[[str, KeyState], Awaitable[bool]], wanted: Selector, sources: Iterable[KeyState]
@@ -169,8 +191,8 @@ class KeyWheel:
                     error.subFailure.raiseException()
 
     async def _select(self, wanted: Selector) -> list[KeyRecord]:
-        records = await self._keys.records()
-        return await self._threads.run(sorted, filter(wanted, records), key=lambda record: record.minion.lower())
+        records = await self._keys.records(wanted.name)
+        return await self._threads.run(sorted, filter(wanted.key, records), key=lambda record: record.minion.lower())
 
     async def _names(self, wanted: Selector) -> Names:
         names: Names = {}
@@ -206,7 +228,7 @@ def _name_matcher(match: Any) -> Callable[[str], object]:
 
 def _by_globs(match: Any) -> Selector:
     is_wanted = _name_matcher(match)
-    return lambda record: is_wanted(record.minion)
+    return Selector(lambda state, minion: is_wanted(minion))
 
 
 def _listing(match: Any) -> dict[str, set[str]]:
@@ -218,12 +240,12 @@ def _listing(match: Any) -> dict[str, set[str]]:
 
 def _by_listing(match: Any) -> Selector:
     listing = _listing(match)
-    return lambda record: record.minion in listing.get(record.state.value, ())
+    return Selector(lambda state, minion: minion in listing.get(state.value, ()))
 
 
 def _by_any_listing(match: Any) -> Selector:
     names = set[str]().union(*_listing(match).values())
-    return lambda record: record.minion in names
+    return Selector(lambda state, minion: minion in names)
 
 
 def _by_state(records: list[KeyRecord], show: Callable[[str], str]) -> dict[str, dict[str, str]]:

@@ -72,7 +72,12 @@ class PillarService:
         self._tops_resends = Resends(clock)
         self._log = ThrottledLog(clock, Logger())
         self._served = metrics.counter("pillars_total", "Pillars that minions asked for.", "result")
+        self._listeners: list[Callable[..., object]] = []
         self.reconfigure(config)
+
+    def on_served(self, listener: Callable[..., object]) -> None:
+        """It gets a minion's id and grains, and `has_failed`, for each pillar that is the minion's own."""
+        self._listeners.append(listener)
 
     def reconfigure(self, config: Config) -> None:
         self._config = config.pillar
@@ -90,6 +95,8 @@ class PillarService:
         except TmasterError as error:
             if not isinstance(error, CallerLeft):
                 self._served.inc("failed")
+                if not (claimed.override or claimed.on_demand or claimed.pillarenv):
+                    self._tell(claimed, has_failed=True)
                 self._log.error("no pillar for {minion!r}: {reason}", minion=claimed.id, reason=str(error))
             return pack({"_errors": [f"The master could not compile the pillar: {error}"]})
 
@@ -110,6 +117,7 @@ class PillarService:
         self._served.inc("errors" if has_errors else "ok")
         # A pillar that holds the minion's own additions must not become what targets are matched against.
         if not claimed.override and not claimed.on_demand and self._pillarenvs.is_own(claimed.id, claimed.pillarenv):
+            self._tell(claimed, has_failed=has_errors)
             await self._record(claimed.id, grains, packed, fingerprint)
         return bytes(packed)
 
@@ -161,6 +169,10 @@ class PillarService:
         The variables are values, never source.
         """
         return await self._workers.call("render", {"path": path, "variables": variables}, key=path, handlers=handlers)
+
+    def _tell(self, subject: Subject, *, has_failed: bool) -> None:
+        for listener in self._listeners:
+            listener(subject.id, subject.grains, has_failed=has_failed)
 
     def _permitted(self, subject: Subject) -> Subject:
         config, pillarenv = self._config, subject.pillarenv

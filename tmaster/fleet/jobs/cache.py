@@ -1,7 +1,7 @@
 """Jobs and their returns. Whatever is awaited here is on disk, where stock tools look, when the wait ends."""
 
 import os
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
 from typing import Protocol
 
 from twisted.application.service import Service
@@ -30,6 +30,7 @@ from tmaster.storage.jobs import JobFilter, JobStore, JobWrite, MinionsWrite, Re
 from .ids import jid_at, time_of
 
 EXPIRY_SLICE = 200
+_RETURNS_AT_ONCE = 50
 # Under load, a sync and a trip to a thread are then shared by many returns. A lone return does not wait.
 _LINGER_SECONDS = 0.008
 _DATABASE_LINGER_SECONDS = 0.04  # A transaction costs as much as some dozens of small returns.
@@ -79,6 +80,7 @@ class JobCache(Service):
             "the job cache", threads, store.write, linger=lambda: deferLater(clock, linger_seconds)
         )
         self._scanning = Turns(1)  # So that a long scan takes one thread, however many callers wait.
+        self._listeners: list[Callable[[str, Load, list[str]], object]] = []
         self._mirrors: list[ExternalJobCache] = []
         self._last_microsecond = 0
         self._keeps_events = jid_slot is not None  # The other masters fire each return's event from the store.
@@ -104,6 +106,10 @@ class JobCache(Service):
     def add_mirror(self, mirror: ExternalJobCache) -> None:
         self._mirrors.append(mirror)
 
+    def on_saved(self, listener: Callable[[str, Load, list[str]], object]) -> None:
+        """It gets the jid, the job and its minions."""
+        self._listeners.append(listener)
+
     def new_jid(self) -> str:
         """Always higher than the last, even if the clock goes back."""
         self._last_microsecond = max(self._last_microsecond + 1, int(wall_time(self._clock) * 1_000_000))
@@ -122,6 +128,8 @@ class JobCache(Service):
         load = {**_without_credentials(load), "jid": _checked(jid)}
         await self._writes.add(JobWrite(jid, pack(load), list(minions), nocache, replace))
         self._saved.inc()
+        for listener in self._listeners:
+            listener(jid, load, list(minions))
         for mirror in self._mirrors:
             await mirror.save_load(jid, load, list(minions))
 
@@ -149,9 +157,9 @@ class JobCache(Service):
         )
         return Deferred.fromCoroutine(self._mirror_return(written, returned)) if self._mirrors else written
 
-    def save_master_start(self, jid: str, fun: str, user: object, metadata: object) -> Deferred[bool]:
+    def save_master_start(self, jid: str, data: Load) -> Deferred[bool]:
         """The job that `save_master_result` will add to. External job caches get both together."""
-        load = job_behind({"jid": jid, "id": self._master_id, "fun": fun, "user": user, "metadata": metadata})
+        load = job_behind({"jid": jid, "id": self._master_id} | call_facts(data))
         return self._writes.add(JobWrite(jid, pack(load), [self._master_id], replace=False))
 
     async def save_master_result(self, jid: str, data: Load, round: int = 1) -> None:
@@ -159,16 +167,28 @@ class JobCache(Service):
 
         A result is never replaced, so that of a run which was resumed stands beside the first.
         """
-        load = {"return": data} | {name: data[name] for name in ("fun", "user", "metadata") if name in data}
+        load = {"return": data} | call_facts(data)
         name = self._master_id if round == 1 else f"{self._master_id}.{round}"
         await self.save_return(Return.of(_checked(jid), name, load), is_event=False)
 
     async def load(self, jid: str) -> StoredJob | None:
         return await self._threads.run(self._store.job, jid) if is_jid(jid) else None
 
-    async def returns(self, jid: str) -> dict[str, Load]:
+    async def summaries(self, jids: Sequence[str]) -> dict[str, StoredJob]:
+        """Without their minions."""
+        return {job.jid: job for job in await self._threads.run(self._store.summaries, list(filter(is_jid, jids)))}
+
+    async def returned(self, jid: str) -> list[str]:
+        return await self._threads.run(self._store.returned, jid) if is_jid(jid) else []
+
+    async def returns(self, jid: str, minions: Sequence[str] | None = None) -> dict[str, Load]:
         """By minion: `return`, and `retcode`, `success` and `out` where the return had them."""
-        return await self._threads.run(self._store.returns, jid) if is_jid(jid) else {}
+        return await self._threads.run(self._store.returns, jid, minions) if is_jid(jid) else {}
+
+    async def in_parts(self, jid: str, minions: Sequence[str]) -> AsyncIterator[dict[str, Load]]:
+        """The same, for a reader that need not hold them all."""
+        for start in range(0, len(minions), _RETURNS_AT_ONCE):
+            yield await self.returns(jid, minions[start : start + _RETURNS_AT_ONCE])
 
     async def search(self, wanted: JobFilter) -> list[StoredJob]:
         """The latest first, and without their minions."""
@@ -195,6 +215,11 @@ class JobCache(Service):
         return True
 
 
+def call_facts(event: Load) -> Load:
+    """What a runner's or wheel function's event says of its job."""
+    return {name: event[name] for name in ("fun", "fun_args", "user", "metadata") if name in event}
+
+
 def job_behind(load: Load) -> Load:
     """The job that a return implies. The types are ours to ensure: one odd load breaks stock `jobs.list_jobs`."""
     fun, arg = load.get("fun"), load.get("arg", load.get("fun_args"))
@@ -206,6 +231,8 @@ def job_behind(load: Load) -> Load:
         "tgt": load["id"],
         "tgt_type": "glob",
     }
+    if isinstance(fun, str) and fun.startswith(("runner.", "wheel.")):  # Stock tools list these without arguments.
+        job |= {"arg": [], "fun_args": job["arg"]}
     job |= {name: load[name] for name in ("user", "schedule") if isinstance(load.get(name), str)}
     if isinstance(load.get("metadata"), dict):
         job["metadata"] = load["metadata"]

@@ -25,6 +25,7 @@ class Returns:
         self._cache = cache
         self._events = events
         self._clock = clock
+        self._listeners: list[Callable[..., object]] = []
         self._interceptors: list[Interceptor] = []
         self._returns = metrics.counter("returns_total", "Returns from minions.", "outcome")
         self._states = metrics.counter("state_results_total", "Results of states in returns.", "result")
@@ -32,6 +33,10 @@ class Returns:
     def intercept(self, callback: Interceptor) -> None:
         """Called with the minion and the jid of every `_return`. After True it is neither stored nor fired."""
         self._interceptors.append(callback)
+
+    def on_stored(self, listener: Callable[..., object]) -> None:
+        """It gets each new `Return`, and `is_own_job`."""
+        self._listeners.append(listener)
 
     def is_intercepted(self, minion: str, jid: str) -> bool:
         is_intercepted = False
@@ -41,16 +46,16 @@ class Returns:
 
     def receive(self, returned: Return, syndic: str = "") -> Deferred[None]:
         """The caller has checked that the sender may return for that minion."""
-        keep = returned.jid != "nocache"
-        if returned.jid == "req":
+        keep, is_own_job = returned.jid != "nocache", returned.jid == "req"
+        if is_own_job:
             keep = not returned.fields.get("nocache")
             job = {"tgt": returned.minion, "tgt_type": "glob"}
             fields = {"arg": returned.fields.get("fun_args", [])} | returned.fields | job
             returned = returned._replace(jid=self._cache.new_jid(), fields=fields)
         stored = self._cache.save_return(returned, syndic) if keep else succeed(True)
-        return stored.addBoth(self._announce, returned)
+        return stored.addBoth(self._announce, returned, keep, is_own_job or "schedule" in returned.fields)
 
-    def _announce(self, is_new: bool | Failure, returned: Return) -> None:
+    def _announce(self, is_new: bool | Failure, returned: Return, is_kept: bool, is_own_job: bool) -> None:
         if isinstance(is_new, Failure):
             self._returns.inc("not_stored")
             is_new.raiseException()
@@ -58,6 +63,8 @@ class Returns:
             self._returns.inc("repeated")
             return
         self._returns.inc("failed" if returned.has_failed else "succeeded")
+        for listener in self._listeners if is_kept else ():
+            listener(returned, is_own_job=is_own_job)
         packed = returned.packed_with(returned.event(_stamp=stamp_at(wall_time(self._clock))))
         self._events.relay(PackedEvent(f"salt/job/{returned.jid}/ret/{returned.minion}", packed, Origin.MASTER))
         for result, count in returned.state_counts.items():

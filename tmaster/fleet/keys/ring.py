@@ -24,7 +24,7 @@ from tmaster.runtime.threads import Threads
 from tmaster.runtime.watcher import Watcher
 from tmaster.sansio.crypto.rsa import BadKey, PublicKey
 from tmaster.sansio.wire.names import is_minion_id
-from tmaster.storage.key_store import KeyRecord, KeyState, KeyStore
+from tmaster.storage.key_store import KeyChooser, KeyRecord, KeyState, KeyStore
 
 from .decision import Known
 from .directory import Change, KeyChange
@@ -106,6 +106,10 @@ class KeyRing(Service):
         self._watcher.poll()
         return {state: keys[minion] for state, keys in self._keys.items() if minion in keys}
 
+    def names(self, state: KeyState) -> list[str]:
+        self._watcher.poll()
+        return list(self._keys[state])
+
     def count(self, state: KeyState) -> int:
         return len(self._keys[state])
 
@@ -127,8 +131,8 @@ class KeyRing(Service):
             if (current := self.fingerprint(minion)) != fingerprint:
                 self._announce(minion, fingerprint, current)
 
-    async def records(self) -> list[KeyRecord]:
-        return await self._disk.run(self._store.records)
+    async def records(self, wanted: KeyChooser | None = None) -> list[KeyRecord]:
+        return await self._disk.run(self._store.records, wanted)
 
     async def accept(self, minion: str, source: KeyState = KeyState.PENDING) -> bool:
         return await self._move(minion, source, KeyState.ACCEPTED, "accept")

@@ -34,6 +34,9 @@ class Presence:
         peer = self._connected.get(minion)
         return peer.address if peer else None
 
+    def addresses(self) -> dict[str, str]:
+        return {minion: peer.address for minion, peer in self._connected.items()}
+
     def away(self, minions: Iterable[str]) -> list[str]:
         """Those that are known not to be connected."""
         return [minion for minion in minions if minion not in self._connected] if self.is_complete() else []

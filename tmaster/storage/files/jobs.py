@@ -64,9 +64,17 @@ class FileJobStore:
         with _reporting(f"cannot read job {jid}"):
             return self._layout.job(jid)
 
-    def returns(self, jid: str) -> dict[str, Load]:
+    def summaries(self, jids: Sequence[str]) -> list[StoredJob]:
+        with _reporting("cannot list jobs"):
+            return [job for job in map(self._layout.summary, jids) if job]
+
+    def returned(self, jid: str) -> list[str]:
         with _reporting(f"cannot read the returns of job {jid}"):
-            return self._layout.returns(jid)
+            return self._layout.returned(jid)
+
+    def returns(self, jid: str, minions: Sequence[str] | None = None) -> dict[str, Load]:
+        with _reporting(f"cannot read the returns of job {jid}"):
+            return self._layout.returns(jid, minions)
 
     def search(self, wanted: JobFilter) -> list[StoredJob]:
         with _reporting("cannot list jobs"):

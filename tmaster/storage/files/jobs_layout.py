@@ -3,13 +3,14 @@
 import hashlib
 import os
 import stat
-from collections.abc import Callable, Set
+from collections.abc import Callable, Sequence, Set
 from pathlib import Path
 from typing import Any
 
 from tmaster.errors import BadMessage
 from tmaster.sansio.wire.codec import unpack
 from tmaster.sansio.wire.fields import Load
+from tmaster.sansio.wire.names import is_minion_id
 from tmaster.storage.jobs import StoredJob, names_in
 
 JID = "jid"
@@ -51,10 +52,18 @@ class JobLayout:
             job.minions.extend(sorted({minion for name in lists for minion in read_minions(f"{folder}/{name}")}))
         return job
 
-    def returns(self, jid: str) -> dict[str, Load]:
+    def returned(self, jid: str) -> list[str]:
+        folder = self.folder(jid)
+        names = (
+            name.removeprefix(COLLIDING) for name in entries(folder) if os.path.isfile(f"{folder}/{name}/{RETURN}")
+        )
+        return sorted(name for name in names if not name.startswith("."))
+
+    def returns(self, jid: str, minions: Sequence[str] | None = None) -> dict[str, Load]:
         folder = self.folder(jid)
         found = {}
-        for name in entries(folder):
+        ids = filter(is_minion_id, minions or ())
+        for name in entries(folder) if minions is None else [each for id in ids for each in (id, COLLIDING + id)]:
             if (minion := name.removeprefix(COLLIDING)).startswith("."):
                 continue
             if (result := read_result(f"{folder}/{name}")) is None:

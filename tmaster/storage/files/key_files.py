@@ -8,7 +8,7 @@ from pathlib import Path
 from tmaster.errors import BadMessage, LimitExceeded
 from tmaster.sansio.wire.codec import pack
 from tmaster.sansio.wire.names import is_minion_id
-from tmaster.storage.key_store import KeyRecord, KeyState
+from tmaster.storage.key_store import KeyChooser, KeyRecord, KeyState
 
 from .disk import make_folder, read_regular, sync_folder, write_atomically
 
@@ -53,12 +53,13 @@ class FileKeyStore:
         except LimitExceeded:
             return b"", _stamp(status)
 
-    def records(self) -> list[KeyRecord]:
+    def records(self, wanted: KeyChooser | None = None) -> list[KeyRecord]:
         records = []
         for state in KeyState:
-            for minion in sorted(self.stamps(state)):
+            names = os.listdir(self.folder(state)) if self.folder(state).is_dir() else []
+            for minion in sorted(name for name in names if wanted is None or wanted(state, name)):
                 with contextlib.suppress(FileNotFoundError):
-                    if found := self.read(state, minion):
+                    if found := is_minion_id(minion) and self.read(state, minion):
                         records.append(self._record(state, minion, found[0].decode(errors="replace")))
         return records
 

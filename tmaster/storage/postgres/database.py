@@ -6,7 +6,7 @@ import secrets
 import socket
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from importlib.resources import files
 from typing import Any
 
@@ -65,6 +65,17 @@ class Database:
         with self._reporting(), self._borrowed() as connection:
             cursor = connection.execute(sql.encode(), values, binary=True)
             return cursor.fetchall() if cursor.description else []
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[Callable[[str, Sequence[object]], list[Row]]]:
+        """Gives a `query` whose statements stand or fall together."""
+
+        def query(sql: str, values: Sequence[object]) -> list[Row]:
+            cursor = connection.execute(sql.encode(), values or None, prepare=False)
+            return cursor.fetchall() if cursor.description else []
+
+        with self._reporting(), self._borrowed() as connection, connection.transaction():
+            yield query
 
     @contextlib.contextmanager
     def starting(self) -> Iterator[None]:

@@ -54,8 +54,14 @@ class SharedJobStore:
     def job(self, jid: str) -> StoredJob | None:
         return self._database.job(jid) or self._files.job(jid)
 
-    def returns(self, jid: str) -> dict[str, Load]:
-        return self._database.returns(jid) or self._files.returns(jid)
+    def summaries(self, jids: Sequence[str]) -> list[StoredJob]:
+        return self._database.summaries(jids)
+
+    def returned(self, jid: str) -> list[str]:
+        return self._database.returned(jid) or self._files.returned(jid)
+
+    def returns(self, jid: str, minions: Sequence[str] | None = None) -> dict[str, Load]:
+        return self._database.returns(jid, minions) or self._files.returns(jid, minions)
 
     def search(self, wanted: JobFilter) -> list[StoredJob]:
         return self._database.search(wanted)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from tmaster.errors import StorageError
 from tmaster.sansio.wire.codec import pack, unpack
 from tmaster.sansio.wire.fields import Load
+from tmaster.sansio.wire.names import is_minion_id
 from tmaster.storage.jobs import JobFilter, JobWrite, ReturnWrite, StoredJob, Write, names_in
 
 from .database import Database, Row
@@ -57,8 +58,19 @@ class PostgresJobStore:
         rows = self._database.query(f"SELECT jid, load, {_ENDTIME}, minions FROM jobs WHERE jid = %s", [jid])
         return _job(*rows[0]) if rows and rows[0][1] is not None else None
 
-    def returns(self, jid: str) -> dict[str, Load]:
-        rows = self._database.query("SELECT minion, result, extras FROM returns WHERE jid = %s ORDER BY minion", [jid])
+    def summaries(self, jids: Sequence[str]) -> list[StoredJob]:
+        query = f"SELECT jid, load, {_ENDTIME} FROM jobs WHERE jid = ANY (%b::text[]) AND load IS NOT NULL"
+        return [job for row in self._database.query(query, [list(jids)]) if (job := _job(*row))]
+
+    def returned(self, jid: str) -> list[str]:
+        return sorted(minion for (minion,) in self._database.query("SELECT minion FROM returns WHERE jid = %s", [jid]))
+
+    def returns(self, jid: str, minions: Sequence[str] | None = None) -> dict[str, Load]:
+        some, ids = (
+            ("", []) if minions is None else ("AND minion = ANY (%b::text[])", [list(filter(is_minion_id, minions))])
+        )
+        query = f"SELECT minion, result, extras FROM returns WHERE jid = %s {some} ORDER BY minion"
+        rows = self._database.query(query, [jid, *ids])
         found = {minion: unpack(result) for minion, result, _ in rows}
         for minion, _, extras in rows:
             if extras and (out := unpack(extras)[0]):

@@ -24,14 +24,21 @@ async function call(url, options) {
   try {
     response = await fetch(url, options);
   } catch {
-    throw new ApiError(0, "The master does not answer.");
+    response = null;
   }
-  const body = await response.text().then(parseJson).catch(() => null);
-  if (response.ok && body) return body;
+  const body = await response?.text().then(parseJson).catch(() => null);
+  // What the master did not write is a proxy's page, or a reply that broke off.
+  const isAway = !response || (!body && (response.ok || response.status >= 500));
+  dispatchEvent(new CustomEvent("reach", { detail: !isAway }));
+  if (isAway) throw new ApiError(0, "The master does not answer.");
+  if (response.ok) return body;
   // A 401 is an ended session, or a refusal by the ACL. The shell finds out which.
   if (response.status === 401 && !/\/(login|master\/session)$/.test(url.pathname)) dispatchEvent(new Event("refused"));
   throw new ApiError(response.status, body?.return ?? `The master answered ${response.status}.`);
 }
+
+/** For an id from the address. The browser would read an empty one, or dots, as another route. */
+export const segment = (id) => (/^\.*$/.test(id) ? "%00" : encodeURIComponent(id));
 
 export function get(path, query) {
   return call(address(path, query), { headers: { Accept: "application/json" } });
@@ -56,8 +63,8 @@ export function listen(tag, signal, { onEvent, onOpen, onLost }) {
   source.onopen = onOpen;
   source.onerror = () => {
     onLost();
-    if (source.readyState !== EventSource.CLOSED) return;
     dispatchEvent(new Event("refused"));
+    if (source.readyState !== EventSource.CLOSED) return;
     setTimeout(() => listen(tag, signal, { onEvent, onOpen, onLost }), 3000);
   };
   signal.addEventListener("abort", () => source.close());

@@ -6,6 +6,7 @@ import { link } from "./format.js";
 import { installKeyboard } from "./keyboard.js";
 import { eventsPage } from "./pages/events.js";
 import { fleetPage } from "./pages/fleet.js";
+import { healthPage } from "./pages/health.js";
 import { jobPage } from "./pages/job.js";
 import { jobsPage } from "./pages/jobs.js";
 import { keysPage } from "./pages/keys.js";
@@ -13,8 +14,10 @@ import { loadPage } from "./pages/load.js";
 import { loginPage } from "./pages/login.js";
 import { minionPage } from "./pages/minion.js";
 import { runPage } from "./pages/run.js";
+import { confirmed } from "./parts/controls.js";
 
 const SECTIONS = [
+  { name: "health", title: "Health", page: healthPage, icon: "M12 20s-8-4.5-8-10.5a4.5 4.5 0 0 1 8-2.5 4.5 4.5 0 0 1 8 2.5c0 6-8 10.5-8 10.5" },
   { name: "fleet", title: "Fleet", page: fleetPage, icon: "M4 4h16v6H4zM4 14h16v6H4zM8 7h.01M8 17h.01" },
   {
     name: "keys",
@@ -33,13 +36,18 @@ const DETAILS = new Map([
   ["job", { name: "jobs", title: "Job", page: jobPage }],
 ]);
 
+const CHECK_SECONDS = 5;
+const otherTabs = new BroadcastChannel("session");
+const notice = h("p.alert.notice", { role: "alert" });
+const scrolled = new Map(); // How far, by entry of the history.
 let session = null;
 let visit = new AbortController();
+let entry = null;
 
 const allowed = () => SECTIONS.filter((section) => !section.needs || session.may[section.needs]);
 
 function navigation(current) {
-  const entry = ({ name, title, icon }) =>
+  const item = ({ name, title, icon }) =>
     h(
       "a",
       { href: link(name), "aria-current": name === current && "page", "data-shortcut": name[0] },
@@ -47,7 +55,6 @@ function navigation(current) {
       h("span", {}, title),
       h("kbd", { "aria-hidden": "true" }, `g ${name[0]}`),
     );
-  const logOut = () => post("logout").then(() => showLogin(""), checkSession);
   return h(
     "aside",
     {},
@@ -57,12 +64,39 @@ function navigation(current) {
       h("img", { src: "icon.svg", alt: "" }),
       h("div", {}, h("b", {}, "tmaster"), h("small", {}, session.master.id)),
     ),
-    h("nav", { "aria-label": "Sections" }, allowed().map(entry)),
+    h("nav", { "aria-label": "Sections" }, allowed().map(item)),
     h("div.account", {}, h("span", {}, session.user), h("button.quiet", { onclick: logOut }, "Log out")),
   );
 }
 
+async function logOut() {
+  try {
+    await post("logout");
+  } catch (error) {
+    if (error.status !== 401) return void confirmed("You are still logged in", h("p", {}, error.message), "Try again").then((again) => again && logOut());
+  }
+  otherTabs.postMessage("changed");
+  showLogin("");
+}
+
+/** A page grows as its data arrives, so the old position is sought until it exists. */
+function restoreScroll(main) {
+  entry = history.state ?? Math.random();
+  history.replaceState(entry, "");
+  const top = scrolled.get(entry) ?? 0;
+  const seek = new ResizeObserver(() => {
+    scrollTo(0, top);
+    if (scrollY >= top - 1) seek.disconnect();
+  });
+  scrollTo(0, 0);
+  if (top) seek.observe(main);
+  visit.signal.addEventListener("abort", () => seek.disconnect());
+}
+
 function leavePage() {
+  scrolled.set(entry, scrollY);
+  if (scrolled.size > 100) scrolled.delete(scrolled.keys().next().value);
+  document.querySelector("dialog")?.close();
   visit.abort();
   visit = new AbortController();
 }
@@ -74,19 +108,19 @@ function showPage() {
   const section = DETAILS.get(name) ?? allowed().find((each) => each.name === name) ?? SECTIONS[0];
   const query = Object.fromEntries(new URLSearchParams(search));
   // A page keeps its filters in the address, so that reload, Back and a shared link all show the same.
-  const remember = (state) => history.replaceState(null, "", link(name || section.name, state));
-  const main = h("main", { tabindex: "-1" }, section.page({ session, query, remember, signal: visit.signal }));
+  const remember = (state) => history.replaceState(history.state, "", link(name || section.name, state));
+  const main = h("main", { tabindex: "-1" }, notice, section.page({ session, query, remember, signal: visit.signal }));
   document.title = `${section.title} · tmaster`;
   fill(document.body, navigation(section.name), main);
-  scrollTo(0, 0);
+  restoreScroll(main);
   (main.querySelector("[data-start]") ?? main).focus({ preventScroll: true });
 }
 
-function showLogin(notice) {
+function showLogin(reason) {
   session = null;
   leavePage();
   document.title = "Log in · tmaster";
-  fill(document.body, loginPage(notice, start));
+  fill(document.body, loginPage(reason, () => (otherTabs.postMessage("changed"), start())));
   document.querySelector("input").focus();
 }
 
@@ -99,10 +133,25 @@ async function start() {
   showPage();
 }
 
-function checkSession() {
-  get("master/session").catch((error) => session && error.status === 401 && showLogin("Your session has ended."));
+/** Tabs share the cookie, so another one may have changed who is logged in. */
+async function checkSession() {
+  try {
+    const current = await get("master/session");
+    if (JSON.stringify(current) === JSON.stringify(session)) return;
+    session = current;
+    showPage();
+  } catch (error) {
+    if (session && error.status === 401) showLogin("Your session has ended.");
+  }
 }
 
+history.scrollRestoration = "manual";
+otherTabs.onmessage = checkSession;
+setInterval(() => session && !document.hidden && checkSession(), CHECK_SECONDS * 1000);
+document.addEventListener("visibilitychange", () => document.hidden || checkSession());
+addEventListener("reach", ({ detail: isThere }) => {
+  notice.textContent = isThere ? "" : "The master does not answer. What this page shows may be out of date.";
+});
 addEventListener("hashchange", showPage);
 addEventListener("refused", checkSession);
 installKeyboard();

@@ -40,6 +40,12 @@ export function moment(date) {
     : `${date.toLocaleDateString("en-GB", { day: "numeric", month: "short" })}, ${clock(date)}`;
 }
 
+export function ago(time) {
+  const seconds = Date.now() / 1000 - time;
+  const [size, unit] = [[86400, "day"], [3600, "hour"], [60, "minute"]].find(([size]) => seconds >= size) ?? [];
+  return size ? `${plural(Math.floor(seconds / size), unit)} ago` : "just now";
+}
+
 /** A jid is the time in UTC, unless its caller made it up. */
 export function timeOfJob(jid) {
   const parts = /^(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)\d{6}/.exec(jid)?.slice(1).map(Number);
@@ -68,15 +74,15 @@ export function quoted(word) {
   return /["$`\\]/.test(word) ? `'${word.replaceAll("'", "'\\''")}'` : `"${word}"`;
 }
 
-/** A job's arguments, for the eye only: "7" and 7 look alike. */
-export function commandLine(args) {
+/** A job's arguments, for the eye only: "7" and 7 look alike. Each is cut by itself, so none hides another. */
+export function commandLine(args, longest = Infinity) {
   const spelled = (value) =>
     isMap(value) && value.__kwarg__
       ? Object.entries(value)
           .filter(([name]) => name !== "__kwarg__")
           .map(([name, item]) => `${name}=${quoted(asText(item))}`)
       : [quoted(asText(value))];
-  return Array.isArray(args) ? args.flatMap(spelled).join(" ") : asText(args ?? "");
+  return Array.isArray(args) ? args.flatMap(spelled).map((word) => oneLine(word, longest)).join(" ") : asText(args ?? "");
 }
 
 export const names = (value) => (Array.isArray(value) ? value.map(asText).join(",") : asText(value ?? ""));

@@ -17,6 +17,12 @@ function gist(data) {
   return shown.map((name) => `${name}=${oneLine(data[name], 60)}`).join(" ");
 }
 
+/** A `*` in the filter stands for any text. */
+function hasInOrder(tag, parts) {
+  let from = 0;
+  return parts.every((part) => (from = tag.indexOf(part, from)) >= 0 && (from += part.length) >= 0);
+}
+
 function row({ tag, data, time }) {
   const summary = [
     h("time.dim", {}, clock(time)),
@@ -28,13 +34,14 @@ function row({ tag, data, time }) {
 
 export function eventsPage({ query, remember, signal }) {
   const [status, list] = [h("span.facts"), h("div")];
-  const events = [];
+  const [watched, others] = [[], []];
+  const events = () => [...watched, ...others].sort((one, other) => one.number - other.number);
   let search = query.search ?? "";
   let frozen = null; // What was there at a pause.
   let isOpen = false;
   let seen = 0;
 
-  const matches = (event) => event.tag.toLowerCase().includes(search.trim().toLowerCase());
+  const matches = (event) => hasInOrder(event.tag.toLowerCase(), search.trim().toLowerCase().split("*"));
 
   function drawStatus() {
     const state = !isOpen
@@ -47,7 +54,7 @@ export function eventsPage({ query, remember, signal }) {
   }
 
   function drawList() {
-    const rows = (frozen ?? events)
+    const rows = (frozen ?? events())
       .filter(matches)
       .slice(-SHOWN)
       .reverse()
@@ -64,12 +71,15 @@ export function eventsPage({ query, remember, signal }) {
 
   function onEvent(event) {
     seen += 1;
-    if (matches(event) && events.push({ ...event, time: new Date() }) > KEPT) events.shift();
+    // A flood of others does not push out those that are being watched.
+    const isWatched = matches(event);
+    const kept = isWatched ? watched : others;
+    if (kept.push({ ...event, number: seen, time: new Date() }) > KEPT) kept.shift();
     drawSoon();
   }
 
   function setPaused(isPaused) {
-    frozen = isPaused ? (frozen ?? [...events]) : null;
+    frozen = isPaused ? (frozen ?? events()) : null;
     drawStatus();
     if (!isPaused) drawList();
   }
@@ -87,7 +97,7 @@ export function eventsPage({ query, remember, signal }) {
   setPaused(false);
   return [
     heading("Events", status, pause),
-    h("div.toolbar", {}, searchBox("Filter by tag", search, onSearch)),
+    h("div.toolbar", {}, searchBox("Filter by tag, with * for any text", search, onSearch)),
     h("div.card", {}, list),
   ];
 }

@@ -1,40 +1,45 @@
 import { get } from "../api.js";
 import { fill, h } from "../dom.js";
-import { asText, bytes, link, plural } from "../format.js";
+import { asText, bytes, link, oneLine, plural } from "../format.js";
 import {
   PAGE_SIZE,
   alertBox,
+  badge,
   empty,
   heading,
+  offsetIn,
+  oneOf,
   pager,
-  presence,
   searchBox,
   table,
   tabs,
   withinTotal,
 } from "../parts/controls.js";
 import { keepCurrent } from "../parts/live.js";
+import { CONDITIONS, lastSeen, standing, verdictBadge } from "../parts/record.js";
 
-const COLUMNS = ["Minion", "Status", "Address", "System", "Kernel", "Salt", "CPUs", "Memory"];
+const COLUMNS = ["Minion", "Status", "Seen", "Address", "Last run", "System", "Salt"];
 
-function row({ id, connected, address, grains }) {
+function row(minion) {
+  const { id, last_address, last_run, has_drifted, version, grains } = minion;
   const grain = (name) => asText(grains?.[name] ?? "");
+  const memory = typeof grains?.mem_total === "number" && bytes(grains.mem_total * 2 ** 20);
+  const hardware = [grain("kernelrelease"), grain("num_cpus") && `${grain("num_cpus")} CPUs`, memory];
   return h(
     "tr",
     {},
-    h("td", {}, h("a.id", { href: link("minion", { id }), title: id, "data-key": `minion ${id}` }, id)),
-    h("td", {}, presence(connected)),
-    h("td.mono.dim", {}, address),
-    h("td", {}, `${grain("os")} ${grain("osrelease")}`),
-    h("td.dim", {}, grain("kernelrelease")),
-    h("td", {}, grain("saltversion")),
-    h("td", {}, grain("num_cpus")),
-    h("td", {}, typeof grains?.mem_total === "number" && bytes(grains.mem_total * 2 ** 20)),
+    h("td.wraps", {}, h("a.id", { href: link("minion", { id }), "data-key": `minion ${id}` }, id)),
+    h("td", {}, standing(minion)),
+    h("td.dim", {}, lastSeen(minion)),
+    h("td.mono.dim.wraps", {}, last_address),
+    h("td.wraps", {}, last_run && verdictBadge(last_run.verdict), has_drifted && [" ", badge("info", "Drifted")]),
+    h("td.wraps", { title: hardware.filter(Boolean).join(", ") }, oneLine(`${grain("os")} ${grain("osrelease")}`, 80)),
+    h("td.wraps", {}, oneLine(grain("saltversion") || (version ?? ""), 40)),
   );
 }
 
 export function fleetPage({ session, query, remember, signal }) {
-  const view = { search: query.search ?? "", state: query.state ?? "all", offset: Number(query.offset) || 0 };
+  const view = { search: query.search ?? "", state: oneOf(query.state, Object.keys(CONDITIONS)), offset: offsetIn(query) };
   const [alert, subtitle, filters, list] = [alertBox(), h("span"), h("div"), h("div")];
 
   function change(part) {
@@ -47,11 +52,7 @@ export function fleetPage({ session, query, remember, signal }) {
     subtitle.textContent = view.search
       ? `${plural(counts.all, "minion")} found`
       : `${plural(counts.all, "accepted minion")}`;
-    const choices = [
-      ["all", "All", counts.all],
-      ["connected", "Connected", counts.connected],
-      ["away", "Away", counts.away],
-    ];
+    const choices = Object.entries(CONDITIONS).map(([state, { label }]) => [state, label, counts[state]]);
     fill(
       filters,
       tabs(choices, view.state, (state) => change({ state })),
@@ -60,7 +61,7 @@ export function fleetPage({ session, query, remember, signal }) {
       counts.all || view.search
         ? empty(
             "No minion matches",
-            "Search by a part of the id, the start of the address, or a grain such as os:Debian.",
+            "Search by a part of the id, the start of the address, a glob, or a grain such as os:Debian.",
           )
         : empty("No minions yet", "A minion shows here once its key is accepted, if your ACL includes it.");
     fill(

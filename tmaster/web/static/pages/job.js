@@ -1,12 +1,13 @@
-import { get, listen } from "../api.js";
+import { get, listen, post, segment } from "../api.js";
 import { fill, h, throttled } from "../dom.js";
 import { commandLine, count, link, moment, names, oneLine, timeOfJob } from "../format.js";
-import { PAGE_SIZE, alertBox, empty, heading, pager, searchBox, tabs, withinTotal } from "../parts/controls.js";
+import { PAGE_SIZE, alertBox, empty, heading, offsetIn, oneOf, pager, searchBox, tabs, withinTotal } from "../parts/controls.js";
 import { whileInView } from "../parts/live.js";
 import { planCard, steer } from "../parts/plan.js";
 import { OUTCOMES, resultOf, resultRow } from "../parts/result.js";
 
 const FEW = 3; // Up to so many minions, every result starts open.
+const FIND_SECONDS = 10;
 const KEPT_CHARACTERS = 64_000_000; // Of returns that arrive live. Later ones are fetched when they are opened.
 
 function jobHeading(job, mayPublish, onCancel) {
@@ -18,11 +19,12 @@ function jobHeading(job, mayPublish, onCancel) {
     fact("by", names(job.user)),
     fact("at", moment(timeOfJob(job.jid))),
     h("code", {}, job.jid),
+    job.is_expired && h("span", {}, "Its arguments and returns have left the job cache."),
   ];
   const again = link("run", { again: job.jid });
-  const isRepeatable = mayPublish && typeof job.fun === "string" && !/^(runner|wheel)\./.test(job.fun);
-  const title = [names(job.fun), " ", h("span.dim", {}, oneLine(commandLine(job.arg), 100))];
-  const isOpen = !job.run && job.minions.some((minion) => !(minion in job.returns));
+  const isRepeatable = mayPublish && !job.is_expired && typeof job.fun === "string" && !/^(runner|wheel)\./.test(job.fun);
+  const title = [names(job.fun), " ", h("span.dim", {}, commandLine(job.arg, 100))];
+  const isOpen = !job.run && !job.is_expired && job.minions.some((minion) => !(minion in job.returns));
   return heading(
     title,
     h("span.facts", {}, facts),
@@ -41,7 +43,8 @@ function progress(groups, total) {
   return [h("div.bar", {}, Object.keys(OUTCOMES).map(part)), h("span", {}, text)];
 }
 
-export function jobPage({ session, query: { jid = "" }, signal }) {
+export function jobPage({ session, query, remember, signal }) {
+  const jid = query.jid ?? "";
   const [alert, head, meter, filters, list] = [
     alertBox(),
     h("div"),
@@ -50,13 +53,14 @@ export function jobPage({ session, query: { jid = "" }, signal }) {
     h("div"),
   ];
   const [foot, plan, returns] = [h("div"), h("div"), h("div")];
-  const view = { outcome: "all", search: "", offset: 0 };
+  const view = { outcome: oneOf(query.outcome, ["all", ...Object.keys(OUTCOMES)]), search: query.search ?? "", offset: offsetIn(query) };
   const results = new Map();
   const rows = new WeakMap(); // By result, so that what is open stays open.
-  const path = `master/jobs/${encodeURIComponent(jid)}`;
+  const path = `master/jobs/${segment(jid)}`;
   let allowance = KEPT_CHARACTERS;
   let hasOpenedOne = false;
   let hasAsked = false;
+  let finding;
 
   function rowOf(minion) {
     const result = results.get(minion);
@@ -73,7 +77,7 @@ export function jobPage({ session, query: { jid = "" }, signal }) {
     const groups = Object.fromEntries(Object.keys(OUTCOMES).map((outcome) => [outcome, []]));
     for (const minion of [...results.keys()].sort()) groups[results.get(minion).outcome].push(minion);
     const found = (groups[view.outcome] ?? Object.values(groups).flat()).filter((minion) =>
-      minion.toLowerCase().includes(view.search),
+      minion.toLowerCase().includes(view.search.trim().toLowerCase()),
     );
     const offset = withinTotal(view.offset, found.length);
     const choices = Object.entries(OUTCOMES).map(([outcome, { label }]) => [outcome, label, groups[outcome].length]);
@@ -94,7 +98,7 @@ export function jobPage({ session, query: { jid = "" }, signal }) {
   }
 
   function change(part) {
-    Object.assign(view, { offset: 0 }, part);
+    remember({ jid, ...Object.assign(view, { offset: 0 }, part) });
     draw();
   }
 
@@ -109,9 +113,27 @@ export function jobPage({ session, query: { jid = "" }, signal }) {
       if (job.run && !plan.hasChildNodes()) fill(plan, planCard(jid, signal));
       returns.hidden = job.run === "orchestration";
       draw();
+      clearTimeout(finding);
+      if (!job.run && !job.is_expired) finding = setTimeout(find, 1000);
     } catch (error) {
-      alert.textContent = error.message;
+      if (error.status !== 404) return void (alert.textContent = error.status ? error.message : "");
+      returns.hidden = true;
+      fill(head, heading("Job"), h("div.card", {}, empty("There is no such job", "It has expired, or your ACL hides it.")));
     }
+  }
+
+  /** Asks why those who owe a return are silent, for as long as one of them is at work. */
+  async function find() {
+    const owing = () => [...results].filter(([, { outcome }]) => outcome === "silent");
+    if (signal.aborted || document.hidden || !owing().length) return;
+    const { silent } = await post(`${path}/find`).catch(() => ({ silent: {} }));
+    for (const [minion, { why }] of owing()) {
+      const found = Object.hasOwn(silent, minion) ? silent[minion] : undefined;
+      if (why !== found) results.set(minion, { outcome: "silent", why: found });
+    }
+    draw();
+    clearTimeout(finding);
+    if (Object.values(silent).includes("at_work")) finding = setTimeout(find, FIND_SECONDS * 1000);
   }
 
   function note(minion, stored) {
@@ -124,7 +146,7 @@ export function jobPage({ session, query: { jid = "" }, signal }) {
     if (minion.includes("/") || !("return" in data)) return;
     const text = JSON.stringify(data.return);
     const isKept = !text.includes("VALUE_TRIMMED") && (allowance -= text.length) > 0;
-    note(minion, { verdict, return: isKept ? data.return : undefined });
+    note(minion, { verdict, retcode: data.retcode, return: isKept ? data.return : undefined });
     if (head.hasChildNodes()) drawSoon();
   }
 
@@ -133,7 +155,7 @@ export function jobPage({ session, query: { jid = "" }, signal }) {
   whileInView(signal, (viewing) =>
     listen(`salt/job/${jid}/ret/`, viewing, { onEvent, onOpen: load, onLost: () => hasAsked || load() }),
   );
-  const search = searchBox("Search by minion", "", (text) => change({ search: text.trim().toLowerCase() }));
+  const search = searchBox("Search by minion", view.search, (search) => change({ search }));
   fill(returns, meter, h("div.toolbar", {}, search, filters), h("div.card", {}, list, foot));
   return [head, alert, plan, returns];
 }

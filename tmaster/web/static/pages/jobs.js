@@ -1,22 +1,16 @@
 import { get } from "../api.js";
 import { fill, h } from "../dom.js";
-import { commandLine, link, moment, names, oneLine, timeOfJob } from "../format.js";
-import { PAGE_SIZE, alertBox, empty, heading, searchBox, table } from "../parts/controls.js";
+import { commandLine, link, names } from "../format.js";
+import { PAGE_SIZE, alertBox, empty, heading, oneOf, searchBox, table, tabs } from "../parts/controls.js";
 import { keepCurrent } from "../parts/live.js";
 import { statusBadge } from "../parts/plan.js";
+import { jobsTable } from "../parts/record.js";
 
-function row({ jid, fun, arg, tgt, user }) {
-  return h(
-    "tr",
-    {},
-    h("td.dim", {}, moment(timeOfJob(jid))),
-    h("td", {}, h("a.id", { href: link("job", { jid }), "data-key": `job ${jid}` }, names(fun) || "unknown")),
-    h("td.mono", {}, oneLine(commandLine(arg), 60)),
-    h("td.mono", {}, oneLine(names(tgt), 60)),
-    h("td", {}, names(user)),
-    h("td.mono.dim", {}, jid),
-  );
-}
+const SEARCHES = { fun: "function", tgt: "target", user: "user", minion: "minion", jid: "jid" };
+const KINDS = [
+  ["", "All"],
+  ["1", "Failed"],
+];
 
 function runRow({ jid, fun, args, user, status, done, total }) {
   return h(
@@ -24,7 +18,7 @@ function runRow({ jid, fun, args, user, status, done, total }) {
     {},
     h("td", {}, statusBadge(status)),
     h("td", {}, h("a.id", { href: link("job", { jid }), "data-key": `run ${jid}` }, names(fun))),
-    h("td.mono", {}, oneLine(commandLine(args), 60)),
+    h("td.mono.wraps", {}, commandLine(args, 40)),
     h("td", {}, `${done} of ${total}`),
     h("td", {}, names(user)),
   );
@@ -33,8 +27,9 @@ function runRow({ jid, fun, args, user, status, done, total }) {
 const containing = (text) => (text.trim() ? `*${text.trim()}*` : "");
 
 export function jobsPage({ query, remember, signal }) {
-  const view = { fun: query.fun ?? "", tgt: query.tgt ?? "", before: query.before ?? "" };
-  const [alert, list] = [alertBox(), h("div")];
+  const view = Object.fromEntries([...Object.keys(SEARCHES), "before"].map((name) => [name, query[name] ?? ""]));
+  view.failed = oneOf(query.failed, ["", "1"]);
+  const [alert, kinds, list] = [alertBox(), h("div"), h("div")];
 
   function change(part) {
     remember(Object.assign(view, { before: "" }, part));
@@ -43,21 +38,24 @@ export function jobsPage({ query, remember, signal }) {
 
   function draw({ jobs, next }) {
     const move = (label, before, disabled) =>
-      h("button", { disabled, "data-key": label, onclick: () => change({ before }) }, label);
+      h("button", { disabled, "data-key": label, onclick: () => (scrollTo(0, 0), change({ before })) }, label);
+    fill(kinds, tabs(KINDS, view.failed, (failed) => change({ failed })));
     fill(
       list,
-      jobs.length
-        ? table("jobs", ["Started", "Function", "Arguments", "Target", "User", "Job"], jobs.map(row))
-        : empty("No jobs to show"),
+      jobs.length ? jobsTable(jobs) : empty("No jobs to show"),
       Boolean(next || view.before) &&
         h("footer.pager", {}, h("span"), move("Latest", "", !view.before), move("Older", next, !next)),
     );
   }
 
   const load = () =>
-    get("master/jobs", {
+    get("master/record/jobs", {
       function: containing(view.fun),
       target: containing(view.tgt),
+      jid: containing(view.jid),
+      user: view.user.trim(),
+      minion: view.minion,
+      failed: view.failed && "true",
       before: view.before,
       limit: PAGE_SIZE,
     });
@@ -69,14 +67,13 @@ export function jobsPage({ query, remember, signal }) {
   };
   keepCurrent({ seconds: 3, signal, alert: alertBox(), load: () => get("master/runs"), draw: drawRuns });
   return [
-    heading("Jobs", "From the job cache, the latest first"),
+    heading("Jobs", "The latest first", kinds),
     alert,
     open,
     h(
-      "div.toolbar",
+      "div.toolbar.several",
       {},
-      searchBox("Search by function", view.fun, (fun) => change({ fun })),
-      searchBox("Search by target", view.tgt, (tgt) => change({ tgt })),
+      Object.entries(SEARCHES).map(([name, what]) => searchBox(`Search by ${what}`, view[name], (text) => change({ [name]: text }))),
     ),
     h("div.card", {}, list),
   ];

@@ -7,6 +7,7 @@ import {
   confirmed,
   empty,
   heading,
+  offsetIn,
   pager,
   searchBox,
   table,
@@ -39,22 +40,33 @@ const ACTIONS = [
     warning: "A minion that is still running will offer its key again.",
   },
 ];
-const REPLACES = " A denied key replaces the accepted key of the same id.";
+const GOALS = { accept: "accepted", reject: "rejected", delete: "deleted" };
 
 const capitalised = (word) => word[0].toUpperCase() + word.slice(1);
 
-/** Returns the ids that were not accepted: a key is only taken if it still has the fingerprint that was shown. */
+/** Returns the ids to which it was not done: a key only counts if it is still where, and what, it was when shown. */
 async function perform(name, state, keys) {
-  const kwarg = { match: { [FOLDERS[state]]: keys.map((key) => key.id) } };
+  const ids = keys.map((key) => key.id);
+  const now = await wheel("key.finger", { match: ids });
+  const isAsShown = (key) => now[FOLDERS[state]]?.[key.id] === key.fingerprint;
+  const fingerprints = Object.fromEntries(keys.map((key) => [key.id, key.fingerprint]));
+  const kwarg = { match: { [FOLDERS[state]]: keys.filter(isAsShown).map((key) => key.id) }, fingerprints };
   if (name !== "delete" && state !== "pending") kwarg[`include_${state}`] = true;
-  if (name === "accept") kwarg.fingerprints = Object.fromEntries(keys.map((key) => [key.id, key.fingerprint]));
   const after = await wheel(`key.${name}_dict`, kwarg);
-  return name === "accept" ? keys.map((key) => key.id).filter((id) => !after.minions?.includes(id)) : [];
+  const isDone = (id) => (name === "delete" ? !after[FOLDERS[state]]?.includes(id) : after[FOLDERS[GOALS[name]]]?.includes(id));
+  return keys.filter((key) => !isAsShown(key) || !isDone(key.id)).map((key) => key.id);
+}
+
+/** What happens to the other keys of its id. */
+function sideEffect(name, { others }) {
+  const replaced = others.filter((state) => state !== "denied");
+  if (name === "accept" && replaced.length) return `This replaces its ${replaced.join(" and its ")} key.`;
+  return name === "reject" && others.includes("accepted") && "This shuts out its accepted key too.";
 }
 
 export function keysPage({ session, query, remember, signal }) {
   const state = Object.hasOwn(FOLDERS, query.state) ? query.state : "pending";
-  const view = { search: query.search ?? "", state, offset: Number(query.offset) || 0 };
+  const view = { search: query.search ?? "", state, offset: offsetIn(query) };
   const [alert, failure, filters, bulk, list] = [alertBox(), alertBox(), h("div"), h("span.actions"), h("div")];
   const chosen = new Map(); // As they were when they were ticked.
   const hasWheel = session.clients.includes("wheel");
@@ -72,13 +84,15 @@ export function keysPage({ session, query, remember, signal }) {
     const listing = h(
       "ul.fingerprints",
       {},
-      keys.map((key) => h("li", {}, h("b", {}, key.id), h("code", {}, key.fingerprint))),
+      keys.map((key) =>
+        h("li", {}, h("b", {}, key.id), h("code", {}, key.fingerprint), h("p.warn", {}, sideEffect(name, key))),
+      ),
     );
-    const note = h("p", {}, warning, name === "accept" && state === "denied" && REPLACES);
+    const note = h("p", {}, warning);
     if (!(await confirmed(`${label} ${plural(keys.length, "key")}?`, [note, listing], label, tone))) return;
     try {
       const left = await perform(name, state, keys);
-      failure.textContent = left.length ? `Not accepted, as the key has changed or gone: ${left.join(", ")}` : "";
+      failure.textContent = left.length ? `Not ${GOALS[name]}, as the key has changed, moved or gone: ${left.join(", ")}` : "";
     } catch (error) {
       failure.textContent = error.message;
     }
@@ -111,7 +125,7 @@ export function keysPage({ session, query, remember, signal }) {
       "tr",
       {},
       h("td.tick", {}, tick(`Select ${key.id}`, [key])),
-      h("td.id", {}, key.id),
+      h("td.id", {}, key.id, key.others.map((other) => h("small", {}, `also ${other}${other === "rejected" ? ", so refused" : ""}`))),
       h("td.fingerprint", {}, h("code", {}, key.fingerprint)),
       h("td.dim", {}, h("div", {}, moment(new Date(key.first_seen * 1000))), h("code", {}, key.address)),
       h("td.buttons", {}, actions().map(button)),

@@ -24,7 +24,7 @@ export function loginPage(notice, onLogin) {
     button.disabled = true;
     try {
       if (!backend.value) await offerBackends();
-      await post("login", Object.fromEntries(new FormData(event.target)));
+      await post("login?console=1", Object.fromEntries(new FormData(event.target)));
       await onLogin();
     } catch (error) {
       alert.textContent =

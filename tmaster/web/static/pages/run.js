@@ -1,4 +1,4 @@
-import { get, post } from "../api.js";
+import { get, post, segment } from "../api.js";
 import { debounced, fill, h } from "../dom.js";
 import { count, link, plural, quoted, words } from "../format.js";
 import { alertBox, empty, heading } from "../parts/controls.js";
@@ -87,6 +87,7 @@ export function runPage({ session, query, remember, signal }) {
     turn += 1;
     previewed = null;
     button.textContent = "Preview";
+    button.disabled = false;
     target.placeholder = TARGET_TYPES[kind.value] ?? "";
   }
 
@@ -100,7 +101,7 @@ export function runPage({ session, query, remember, signal }) {
 
   async function fillFromJob() {
     try {
-      const job = await get(`master/run/${encodeURIComponent(query.again)}`);
+      const job = await get(`master/run/${segment(query.again)}`);
       if (!(job.tgt_type in TARGET_TYPES)) kind.append(h("option", {}, job.tgt_type));
       const put = (fields) => Object.keys(values()).forEach((name) => (form.elements[name].value = fields[name]));
       put({ ...job, args: job.words.map(quoted).join(" ") });
@@ -144,8 +145,11 @@ export function runPage({ session, query, remember, signal }) {
       if (!jid) throw new Error("No minion matches this target any more.");
       location.hash = link("job", { jid });
     } catch (error) {
-      alert.textContent = error.message;
-      button.disabled = false;
+      // Only a refusal proves that nothing went out. Otherwise it takes an edit to arm the button again.
+      const isInDoubt = error.status === 0 || error.status >= 500;
+      const jobs = h("a.id", { href: link("jobs", { user: session.user }) }, "Look in Jobs");
+      fill(alert, error.message, isInDoubt && [" The job may have gone out. ", jobs, " before you send it again."]);
+      button.disabled = isInDoubt;
     }
   }
 

@@ -1,7 +1,7 @@
 // One figure over time. Pointing at it, or the arrow keys, read out a sample.
 
 import { fill, h, svg } from "../dom.js";
-import { clock } from "../format.js";
+import { moment } from "../format.js";
 
 const WIDTH = 1000;
 const HEIGHT = 100;
@@ -12,7 +12,7 @@ function roundedUp(value) {
 }
 
 /** `floor` is the least that the axis shows, so that noise does not look like load. */
-export function chart({ title, read, show, floor }) {
+export function chart({ title, read, show, floor, tone = "info" }) {
   const [figure, when, top, from, to] = [h("b"), h("small"), h("small.top"), h("small"), h("small")];
   const plot = svg("svg", { viewBox: `0 0 ${WIDTH} ${HEIGHT}`, preserveAspectRatio: "none", "aria-hidden": "true" });
   const cursor = svg("line", { class: "cursor", y1: 0, y2: HEIGHT });
@@ -24,7 +24,7 @@ export function chart({ title, read, show, floor }) {
     chosen = index === null || !samples.length ? null : Math.min(Math.max(index, 0), samples.length - 1);
     const sample = samples.at(chosen ?? -1);
     figure.textContent = sample ? show(read(sample)) : "–";
-    when.textContent = chosen === null ? "" : clock(new Date(sample.time * 1000));
+    when.textContent = chosen === null ? "" : moment(new Date(sample.time * 1000));
     for (const end of ["x1", "x2"]) cursor.setAttribute(end, chosen === null ? -10 : x(sample));
   }
 
@@ -51,14 +51,14 @@ export function chart({ title, read, show, floor }) {
       const area = svg("polygon", { points: `0,${HEIGHT} ${points.join(" ")} ${x(samples.at(-1))},${HEIGHT}` });
       fill(plot, grid, area, svg("polyline", { points: points.join(" ") }), cursor);
       top.textContent = show(highest);
-      [from.textContent, to.textContent] = [first, last].map((time) => clock(new Date(time * 1000)));
+      [from.textContent, to.textContent] = [first, last].map((time) => moment(new Date(time * 1000)));
     }
     choose(chosen);
   }
 
   const leave = () => choose(null);
   const element = h(
-    "figure.card.chart",
+    `figure.card.chart.${tone}`,
     { tabindex: 0, onpointermove, onkeydown, onpointerleave: leave, onblur: leave },
     h("figcaption", {}, h("span", {}, title), when),
     h("div.reading", {}, figure, top),

@@ -56,7 +56,7 @@ export function table(kind, columns, rows) {
 export function pager(offset, total, onMove) {
   if (total <= PAGE_SIZE && !offset) return null;
   const move = (label, to) =>
-    h("button", { disabled: to < 0 || to >= total, "data-key": label, onclick: () => onMove(to) }, label);
+    h("button", { disabled: to < 0 || to >= total, "data-key": label, onclick: () => (scrollTo(0, 0), onMove(to)) }, label);
   const range = `${count(offset + 1)}–${count(Math.min(offset + PAGE_SIZE, total))} of ${count(total)}`;
   return h(
     "footer.pager",
@@ -66,6 +66,10 @@ export function pager(offset, total, onMove) {
     move("Next", offset + PAGE_SIZE),
   );
 }
+
+/** Whatever the address holds, these give a value that the master takes. */
+export const offsetIn = (query) => (/^\d{1,9}$/.test(query.offset) ? Number(query.offset) : 0);
+export const oneOf = (value, choices) => (choices.includes(value) ? value : choices[0]);
 
 /** The last page that has something, for an offset that lies past it. */
 export const withinTotal = (offset, total) =>

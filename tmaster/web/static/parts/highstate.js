@@ -35,9 +35,11 @@ export function statesOf(value) {
 }
 
 export function stateCounts(states) {
-  const shown = Object.entries(KINDS).filter(([kind]) => states[kind].length);
+  const counts = Object.fromEntries(Object.keys(KINDS).map((kind) => [kind, states[kind].length]));
+  counts[counts.planned ? "planned" : "changed"] += states.failed.filter(hasChanges).length;
+  const shown = Object.entries(KINDS).filter(([kind]) => counts[kind]);
   return shown.map(([kind, { tone, label }]) =>
-    h(`span.tally.${kind === "unchanged" ? "dim" : tone}`, {}, `${count(states[kind].length)} ${label.toLowerCase()}`),
+    h(`span.tally.${kind === "unchanged" ? "dim" : tone}`, {}, `${count(counts[kind])} ${label.toLowerCase()}`),
   );
 }
 

@@ -2,7 +2,7 @@
 
 /** Loads now, and then every few seconds while the tab is in view. It draws only what changed, and only the answer
  * to the latest question. The result asks again at once. */
-export function keepCurrent({ seconds, signal, alert, load, draw }) {
+export function keepCurrent({ seconds, signal, alert, load, draw, gone }) {
   let latest = 0;
   let drawn = null;
   let timer;
@@ -14,7 +14,12 @@ export function keepCurrent({ seconds, signal, alert, load, draw }) {
     const [outcome] = await Promise.allSettled([load()]);
     if (turn !== latest || signal.aborted) return;
     timer = setTimeout(() => document.hidden || refresh(), seconds * 1000);
-    alert.textContent = outcome.reason?.message ?? "";
+    const status = outcome.reason?.status;
+    if (status === 404 && gone) {
+      drawn = null;
+      return gone();
+    }
+    alert.textContent = status === 0 ? "" : (outcome.reason?.message ?? ""); // The shell tells of an absent master.
     const text = JSON.stringify(outcome.value);
     if (outcome.status === "fulfilled" && text !== drawn) {
       drawn = text;

@@ -17,18 +17,19 @@ export function inParts(items, draw, size = ITEMS_AT_ONCE) {
   return [...first, more];
 }
 
-function lineTone(line) {
-  if (/^(\+\+\+|---|@@)/.test(line)) return ".hunk";
+/** Only the pair before a file's first hunk is a header. Elsewhere `---` is a removed line that starts with `--`. */
+function lineTone(lines, place) {
+  const isHeader = (at) => lines[at]?.startsWith("---") && lines[at + 1]?.startsWith("+++") && lines[at + 2]?.startsWith("@@");
+  const line = lines[place];
+  if (line.startsWith("@@") || isHeader(place) || isHeader(place - 1)) return ".hunk";
   return line.startsWith("+") ? ".added" : line.startsWith("-") ? ".removed" : "";
 }
 
 function text(value, name) {
   if (name === "diff" && value.includes("\n")) {
-    return h(
-      "pre.diff",
-      {},
-      inParts(value.trimEnd().split("\n"), (line) => h(`div${lineTone(line)}`, {}, line || " ")),
-    );
+    const lines = value.trimEnd().split("\n");
+    const draw = (place) => h(`div${lineTone(lines, place)}`, {}, lines[place] || " ");
+    return h("pre.diff", {}, inParts([...lines.keys()], draw));
   }
   const element = h("pre", {}, value.slice(0, CHARACTERS_AT_ONCE));
   if (value.length > CHARACTERS_AT_ONCE) {

@@ -1,0 +1,219 @@
+"""Adds to the record, and removes what is old. Adding the same job or return again changes nothing."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tmaster.sansio.summaries import MAX_NAMED_STATES, JobSummary, ReturnSummary, StateName, StateRun
+
+from .sql import Statements, for_names, for_rows
+
+HOUR, DAY = 3600, 86400
+VERDICTS = ("failed", "would_change", "changed", "succeeded")
+RETURNED = " + ".join(VERDICTS)
+MAX_STATE_ROWS = 300_000
+_EXPIRY_JOBS, _EXPIRY_RETURNS = 500, 20_000
+_LONGEST_MILLISECONDS = 1e10
+
+
+class Sighting(NamedTuple):
+    """None leaves a field as it is."""
+
+    seen: float | None = None
+    address: str | None = None
+    version: str | None = None
+    pillar_fails: int | None = None
+
+
+@dataclass
+class Additions:
+    jobs: list[JobSummary] = field(default_factory=list)
+    returns: list[ReturnSummary] = field(default_factory=list)
+    sightings: dict[str, Sighting] = field(default_factory=dict)
+    replaced: dict[str, float] = field(default_factory=dict)  # Minions whose key went, and when.
+
+    def __len__(self) -> int:
+        return len(self.jobs) + len(self.returns) + len(self.sightings) + len(self.replaced)
+
+
+def add(run: Statements, additions: Additions) -> None:
+    _add_jobs(run, additions.jobs)
+    new = _add_returns(run, additions.returns)
+    if applied := [(one, one.run) for one in new if one.run]:
+        _add_runs(run, applied)
+    for minion, at in additions.replaced.items():  # Another host may get the id, and has not failed.
+        run("DELETE FROM record_runs WHERE minion = ? AND at <= ?", [minion, at])
+    kept = (f"{name} = coalesce(excluded.{name}, record_minions.{name})" for name in Sighting._fields[1:])
+    latest = (
+        "CASE WHEN record_minions.seen > coalesce(excluded.seen, 0) THEN record_minions.seen ELSE excluded.seen END"
+    )
+    upsert = f"INSERT INTO record_minions VALUES {{rows}} ON CONFLICT (minion) DO UPDATE SET seen = {latest}, "
+    upsert += ", ".join(kept)
+    for_rows(run, upsert, [(minion, *sighting) for minion, sighting in additions.sightings.items()])
+
+
+def mark(run: Statements, master: str, at: float, *, is_clean: bool) -> None:
+    update = "DO UPDATE SET at = excluded.at, is_clean = excluded.is_clean"
+    run(f"INSERT INTO record_marks VALUES (?, ?, ?) ON CONFLICT (master) {update}", [master, at, int(is_clean)])
+
+
+def add_sample(run: Statements, at: int, counts: dict[str, int]) -> None:
+    upsert = "INSERT INTO record_samples VALUES (?, ?) ON CONFLICT (at) DO UPDATE SET counts = excluded.counts"
+    run(upsert, [at, json.dumps(counts)])
+
+
+def size(run: Statements) -> int:
+    """The jobs, and their minions."""
+    return int(run("SELECT count(*) + coalesce(sum(reached), 0) FROM record_jobs")[0][0])
+
+
+def expire_jobs(run: Statements, before: float, excess: int) -> int:
+    """Some of the oldest, if they are from before then or there are too many. Gives by how much `size` has fallen."""
+    jids, freed = [], 0
+    for jid, at, reached in run(f"SELECT jid, at, reached FROM record_jobs ORDER BY at LIMIT {_EXPIRY_JOBS}"):
+        if (at >= before and freed >= excess) or freed > _EXPIRY_RETURNS:
+            break
+        jids.append(jid)
+        freed += 1 + reached
+    for table in ("record_returns", "record_reach", "record_jobs"):
+        for_names(run, f"DELETE FROM {table} WHERE jid IN ({{names}})", jids)
+    return freed
+
+
+def expire_rest(run: Statements, before: float, kept_minions: frozenset[str]) -> None:
+    run("DELETE FROM record_samples WHERE at < ?", [int(before)])
+    run("DELETE FROM record_states WHERE day < ?", [int(before // DAY)])
+    surplus = "SELECT sls, id, fun, day FROM record_states ORDER BY day DESC, runs DESC"
+    surplus += f" LIMIT {2**31} OFFSET {MAX_STATE_ROWS}"
+    run(f"DELETE FROM record_states WHERE (sls, id, fun, day) IN ({surplus})")
+    unseen = run("SELECT minion FROM record_minions WHERE coalesce(seen, 0) < ?", [before])
+    gone = [minion for (minion,) in unseen if minion not in kept_minions]
+    for table in ("record_minions", "record_runs"):
+        for_names(run, f"DELETE FROM {table} WHERE minion IN ({{names}})", gone)
+
+
+def _add_jobs(run: Statements, jobs: Sequence[JobSummary]) -> None:
+    first = {job.jid: job for job in reversed(jobs)}
+    rows = [(*job[:7], int(job.is_dry), 0, 0, 0, 0, 0) for job in first.values()]
+    for_rows(run, "INSERT INTO record_jobs VALUES {rows} ON CONFLICT (jid) DO NOTHING", rows)
+    reach: dict[str, set[str]] = defaultdict(set)
+    for job in (job for job in jobs if job.minions):
+        reach[job.jid].update(job.minions)
+    for jid, known in for_names(run, "SELECT jid, minions FROM record_reach WHERE jid IN ({names})", list(reach)):
+        reach[jid].update(known.strip("/").split("/"))
+    upsert = "INSERT INTO record_reach VALUES {rows} ON CONFLICT (jid) DO UPDATE SET minions = excluded.minions"
+    for_rows(run, upsert, [(jid, f"/{'/'.join(minions)}/") for jid, minions in reach.items()])
+    for jid, minions in reach.items():
+        run("UPDATE record_jobs SET reached = ? WHERE jid = ? AND reached < ?", [len(minions), jid, len(minions)])
+
+
+def _add_returns(run: Statements, returns: Sequence[ReturnSummary]) -> list[ReturnSummary]:
+    """Gives those that were new."""
+    unique = {one[:2]: one for one in returns}
+    jids = list({jid for jid, _ in unique})
+    # Most returns are the first of their job, or of their minion.
+    answered = {
+        jid
+        for (jid,) in for_names(run, f"SELECT jid FROM record_jobs WHERE jid IN ({{names}}) AND {RETURNED} > 0", jids)
+    }
+    known = "WITH given (jid, minion) AS (VALUES {rows})"
+    known += " SELECT jid, minion FROM given JOIN record_returns USING (jid, minion)"
+    for jid, minion in for_rows(run, known, [key for key in unique if key[0] in answered]):
+        del unique[jid, minion]
+    new = list(unique.values())
+    rows = [
+        (jid, minion, int(at // HOUR), verdict, retcode & 0xFFFFFFFF) for jid, minion, at, verdict, retcode, _ in new
+    ]
+    for_rows(run, "INSERT INTO record_returns VALUES {rows} ON CONFLICT DO NOTHING", rows)
+    counts, times = Counter((one.jid, one.verdict) for one in new), {one.jid: one.at for one in new}
+    tallies = {jid: [counts[jid, verdict] for verdict in VERDICTS] for jid in times}
+    added = ", ".join(f"{name} = record_jobs.{name} + excluded.{name}" for name in VERDICTS)
+    total = " + ".join([*(f"record_jobs.{name}" for name in VERDICTS), "excluded.reached"])
+    reached = f"reached = CASE WHEN {total} > record_jobs.reached THEN {total} ELSE record_jobs.reached END"
+    upsert = f"INSERT INTO record_jobs VALUES {{rows}} ON CONFLICT (jid) DO UPDATE SET {added}, {reached}"
+    for_rows(
+        run, upsert, [(jid, times[jid], "", "", "", "master", "", 0, sum(own), *own) for jid, own in tallies.items()]
+    )
+    return new
+
+
+def _add_runs(run: Statements, applied: list[tuple[ReturnSummary, StateRun]]) -> None:
+    latest: dict[tuple[str, bool], tuple[Any, ...]] = {}
+    tally = _StateTally()
+    for one, states in sorted(applied, key=lambda pair: pair[0].at):
+        milliseconds = _durations(states.milliseconds)
+        names = tally.names_of(states)
+        if not states.is_dry:
+            tally.add(int(one.at // DAY), states, names, milliseconds)
+        failed = set(states.failed)
+        notable = [*states.failed, *(place for place in states.changed if place not in failed)][:MAX_NAMED_STATES]
+        named = json.dumps([[*names[place], place in failed] for place in notable])
+        counts = (len(names), len(states.failed), len(states.changed), sum(milliseconds))
+        latest[one.minion, states.is_dry] = (
+            one.minion,
+            int(states.is_dry),
+            one.jid,
+            one.at,
+            states.scope,
+            one.verdict,
+            *counts,
+            named,
+        )
+    columns = ("jid", "at", "scope", "verdict", "total", "failed", "changed", "milliseconds", "states")
+    replaced = ", ".join(f"{name} = excluded.{name}" for name in columns)
+    update = f"DO UPDATE SET {replaced} WHERE excluded.at >= record_runs.at"
+    for_rows(
+        run, f"INSERT INTO record_runs VALUES {{rows}} ON CONFLICT (minion, is_dry) {update}", list(latest.values())
+    )
+    sums = ", ".join(
+        f"{name} = record_states.{name} + excluded.{name}" for name in ("runs", "failed", "changed", "milliseconds")
+    )
+    longest = "CASE WHEN excluded.longest > record_states.longest THEN excluded.longest ELSE record_states.longest END"
+    update = f"DO UPDATE SET {sums}, longest = {longest}"
+    for_rows(run, f"INSERT INTO record_states VALUES {{rows}} ON CONFLICT (sls, id, fun, day) {update}", tally.rows())
+
+
+def _durations(given: list[Any]) -> list[float]:
+    return [each if type(each) in (float, int) and 0 <= each < _LONGEST_MILLISECONDS else 0 for each in given]
+
+
+class _StateTally:
+    """A fleet's runs mostly have the same states, so those with equal ones are named once and summed as columns."""
+
+    def __init__(self) -> None:
+        self._named: dict[tuple[Any, ...], tuple[list[Any], list[StateName]]] = {}
+        self._names: dict[tuple[str, str], StateName] = {}
+        self._alike: dict[tuple[int, int], tuple[list[StateName], list[list[float]], Counter[int], Counter[int]]] = {}
+
+    def names_of(self, states: StateRun) -> list[StateName]:
+        files, names = self._named.get(keys := tuple(states.keys), (None, []))
+        if files != states.files:
+            names = [self._name(states, place) for place in range(len(keys))]
+            self._named[keys] = (states.files, names)
+        return names
+
+    def add(self, day: int, states: StateRun, names: list[StateName], milliseconds: list[float]) -> None:
+        _, durations, failed, changed = self._alike.setdefault((day, id(names)), (names, [], Counter(), Counter()))
+        durations.append(milliseconds)
+        failed.update(states.failed)
+        changed.update(states.changed)
+
+    def rows(self) -> list[tuple[Any, ...]]:
+        sums: dict[tuple[Any, ...], list[float]] = defaultdict(lambda: [0, 0, 0, 0.0, 0.0])
+        for (day, _), (names, durations, failed, changed) in self._alike.items():
+            for place, (name, column) in enumerate(zip(names, zip(*durations, strict=True), strict=True)):
+                runs, failures, changes, total, longest = own = sums[day, *name]
+                own[:] = (
+                    runs + len(column),
+                    failures + failed[place],
+                    changes + changed[place],
+                    total + sum(column),
+                    max(longest, *column),
+                )
+        return [(*key, *own) for key, own in sums.items()]
+
+    def _name(self, states: StateRun, place: int) -> StateName:
+        key = (str(states.keys[place]), str(states.files[place]))
+        return self._names.get(key) or self._names.setdefault(key, states.name_of(place))
