@@ -21,7 +21,7 @@ test: .venv/has-test
 demo: .venv/has-all
 	"$(BIN)/python" -m suites.demo
 
-interop: .venv/has-test
+interop: .venv/has-test .venv/has-browser
 	"$(BIN)/python" -m suites.interop $(ARGS)
 
 # Needs PostgreSQL.

@@ -17,6 +17,7 @@ from suites.harness import Failure
 COMMANDS = (
     "compare",
     "sites",
+    "record",
     "pillar_diff",
     "scale",
     "latency",

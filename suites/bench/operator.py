@@ -59,7 +59,7 @@ class Operator(Protocol):
             raise Failure(f"the master did not publish: {reply!r:.300}")
         return sent["jid"], sent["minions"]
 
-    async def runner(self, function: str, *args: object, **kwargs: object) -> Any:
+    async def runner(self, function: str, /, *args: object, **kwargs: object) -> Any:
         """Only tmaster puts the result in its reply."""
         call = {"fun": function, "kwarg": {"arg": list(args), "kwarg": kwargs}, "wait": True}
         reply = await self.ask({"cmd": "runner", **call, **self._credentials()})

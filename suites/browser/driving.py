@@ -24,13 +24,13 @@ def chromium():
         )
 
 
-def log_in(page, url, user="admin"):
+def log_in(page, url, user="admin", password=PASSWORD):
     page.set_default_timeout(PATIENCE_MILLISECONDS)
     page.goto(url)
     page.get_by_label("User name").fill(user)
-    page.get_by_label("Password").fill(PASSWORD)
+    page.get_by_label("Password").fill(password)
     page.keyboard.press("Enter")
-    expect(page.get_by_role("heading", name="Fleet")).to_be_visible()
+    expect(page.get_by_role("heading", name="Health")).to_be_visible()
 
 
 def go(page, section):

@@ -25,7 +25,8 @@ SYSTEMS = [("Debian", "12", "6.1.0-28-amd64"), ("Ubuntu", "24.04", "6.8.0-51-gen
 DIFF = """\
 ---
 +++
-@@ -12,4 +12,4 @@
+@@ -12,5 +12,4 @@
+--- a comment
      keepalive_timeout 65;
 -    ssl_protocols TLSv1.1 TLSv1.2;
 +    ssl_protocols TLSv1.2 TLSv1.3;
@@ -79,7 +80,9 @@ def highstate(minion):
     if minion in WEB[:6]:
         states.append(("file", "/etc/nginx/nginx.conf", "managed", True, "File updated", {"diff": DIFF}))
     if minion == WEB[2]:
-        states.append(("service", "nginx", "running", False, "bind() to 0.0.0.0:443 failed: address in use", {}))
+        states.append(
+            ("service", "nginx", "running", False, "bind() to 0.0.0.0:443 failed: address in use", {"pid": 0})
+        )
     if minion == HOSTILE:
         states.append(("file", HOSTILE, "managed", False, HOSTILE, {"diff": f"+{HOSTILE}\n", HOSTILE: [HOSTILE]}))
     return {
@@ -134,6 +137,8 @@ async def serve(reactor, folder, size):
     accepted.with_name("master.pem").write_bytes(key_for("the master").to_pem())
     for minion in CONNECTED + away:
         (accepted / minion).write_text(key_for("accepted").public.pem)
+    (pending := accepted.with_name("minions_pre")).mkdir()
+    (pending / "edge00009.sin").write_text(key_for("left over").public.pem)
     master.startService()
     clients = []
 
@@ -145,6 +150,8 @@ async def serve(reactor, folder, size):
     def answers(minion):
         functions = {
             "test.ping": lambda: True,
+            "test.hang": Deferred,
+            "saltutil.find_job": lambda jid: {"jid": jid} if minion == "db01.fra" else {},
             "test.arg": lambda *args: list(args),
             "test.large": lambda: "x" * 2**21 + "the end",
             "state.apply": lambda *args: highstate(minion),

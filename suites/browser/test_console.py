@@ -25,7 +25,7 @@ def shared():
     return *site, stack.enter_context(chromium())
 
 
-class Console(SynchronousTestCase):
+class ConsoleCase(SynchronousTestCase):
     def setUp(self):
         self.url, self.failures, browser = shared()
         self.context = browser.new_context(viewport={"width": 1280, "height": 800})
@@ -41,8 +41,10 @@ class Console(SynchronousTestCase):
         self.assertEqual(self.faults, [])
         self.assertEqual(self.failures.read_text(), "")
 
-    def open(self, user="admin"):
+    def open(self, user="admin", section=None):
         log_in(self.page, self.url, user)
+        if section:
+            go(self.page, section)
         return self.page
 
     def tab(self, label):
@@ -55,6 +57,8 @@ class Console(SynchronousTestCase):
         self.assertEqual(self.page.locator("main img, main script, dialog script").count(), 0)
         self.assertIsNone(self.page.evaluate("window.hacked"))
 
+
+class Console(ConsoleCase):
     def test_a_wrong_password_a_logout_and_an_ended_session(self):
         page = self.page
         page.goto(self.url)
@@ -71,7 +75,7 @@ class Console(SynchronousTestCase):
         expect(page.get_by_role("alert")).to_have_text("Your session has ended.")
 
     def test_a_large_fleet_is_searched_and_paged(self):
-        page = self.open()
+        page = self.open("admin", "Fleet")
         expect(page.locator("tbody tr")).to_have_count(100)
         self.assertLess(page.locator("*").count(), 1500)
         page.get_by_role("button", name="Next").click()
@@ -201,7 +205,7 @@ class Console(SynchronousTestCase):
         expect(page.locator(".rows > details")).to_have_count(5)
 
     def test_markup_shows_as_text_on_every_page(self):
-        page = self.open()
+        page = self.open("admin", "Fleet")
         expect(page.locator("tbody tr").first).to_contain_text(HOSTILE)
         self.assertNoMarkup()
         page.get_by_role("link", name=HOSTILE).click()
@@ -210,7 +214,7 @@ class Console(SynchronousTestCase):
         run_job(page, "<img*", "state.apply", f"'{HOSTILE}'")
         expect(page.locator(".diff")).to_have_text(f"+{HOSTILE}")
         self.assertNoMarkup()
-        for section, text in (("Jobs", "<img*"), ("Keys", PENDING[-1])):
+        for section, text in (("Health", HOSTILE), ("Jobs", "<img*"), ("Keys", PENDING[-1])):
             go(page, section)
             expect(page.locator("tbody")).to_contain_text(text)
             self.assertNoMarkup()
@@ -248,8 +252,8 @@ class Console(SynchronousTestCase):
         self.api("/", {"client": "wheel", "fun": "key.delete", "match": "web13.fra"})
 
     def test_a_restricted_user(self):
-        page = self.open("intern")
-        expect(page.locator("nav span")).to_have_text(["Fleet", "Run", "Jobs", "Events"])
+        page = self.open("intern", "Fleet")
+        expect(page.locator("nav span")).to_have_text(["Health", "Fleet", "Run", "Jobs", "Events"])
         expect(page.locator("tbody tr")).to_have_count(12)
         expect(page.locator("tbody")).not_to_contain_text("Debian")
         prepare_job(page, "db*", "test.ping")
@@ -261,11 +265,13 @@ class Console(SynchronousTestCase):
 
     def test_by_keyboard_alone(self):
         page, keys = self.open(), self.page.keyboard
+        keys.type("gf")
+        page.get_by_role("searchbox").wait_for()
         keys.type("/db0")
         expect(page.locator("tbody tr")).to_have_count(2)
         for key in ("ArrowDown", "j", "Enter"):
             keys.press(key)
-        expect(page.get_by_role("heading")).to_have_text("db02.fra")
+        expect(page.get_by_role("heading", level=1)).to_have_text("db02.fra")
         keys.type("gr")
         expect(page.get_by_label("Target")).to_be_focused()
         keys.type("db*")

@@ -66,15 +66,21 @@ def write_certificate(folder):
     )
 
 
+def write_directory(slapd, root):
+    """Gives the server's config file."""
+    write_certificate(root)
+    (root / "data").mkdir()
+    (conf := root / "slapd.conf").write_text(SERVER.format(root=root, base=BASE))
+    ldif = "\n".join(f"dn: {f'{name},{BASE}'.lstrip(',')}\n{content}\n" for name, content in ENTRIES.items())
+    subprocess.run([slapd, "-T", "add", "-f", conf], input=ldif.encode(), check=True, timeout=60)
+    return conf
+
+
 class LdapTests(AccessCase):
     def setUp(self):
         super().setUp()
         slapd = need(shutil.which("slapd", path=f"{os.defpath}:/usr/sbin"), "slapd")
-        write_certificate(self.root)
-        (self.root / "data").mkdir()
-        (conf := self.root / "slapd.conf").write_text(SERVER.format(root=self.root, base=BASE))
-        ldif = "\n".join(f"dn: {f'{name},{BASE}'.lstrip(',')}\n{content}\n" for name, content in ENTRIES.items())
-        subprocess.run([slapd, "-T", "add", "-f", conf], input=ldif.encode(), check=True, timeout=60)
+        conf = write_directory(slapd, self.root)
         self.port, self.tls_port = free_port(), free_port()
         listen = f"ldap://{HERE}:{self.port} ldaps://{HERE}:{self.tls_port}"
         self.server = subprocess.Popen([slapd, "-d", "0", "-f", conf, "-h", listen])

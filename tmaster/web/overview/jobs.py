@@ -120,8 +120,12 @@ class JobOverview:
             )
         silent = dict.fromkeys(owing - self._presence.connected(), "away")
         if asked := sorted(owing - silent.keys()):
-            found = await self._operations.gather(operator.as_master(), JobRequest(Target(asked, "list"), FIND_JOB, [jid]))
-            silent |= {minion: "at_work" if answer.get("return") else "lost" for minion, answer in found.returns.items()}
+            found = await self._operations.gather(
+                operator.as_master(), JobRequest(Target(asked, "list"), FIND_JOB, [jid])
+            )
+            silent |= {
+                minion: "at_work" if answer.get("return") else "lost" for minion, answer in found.returns.items()
+            }
         held = (minion for one in self._held.list() if one["jid"] == jid for minion in one["minions"])
         silent |= {minion: "held" for minion in held if silent.get(minion) != "at_work"}
         returned = set(await self._cache.returned(jid))
