@@ -16,6 +16,7 @@ from suites.harness import Failure
 # Each is a module with `add_arguments(parser)` and `async main(options)`, whose result has the key "passed".
 COMMANDS = (
     "compare",
+    "waves",
     "sites",
     "record",
     "pillar_diff",

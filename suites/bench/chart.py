@@ -18,14 +18,13 @@ class Row:
     stock: float
     ours: Mapping[str, float]  # By transport.
     target: float
-    floor: float | None = None
 
     @property
     def is_met(self) -> bool:
         return all(self.stock / value >= self.target for value in self.ours.values())
 
-    def show(self, value: float | None) -> str:
-        return "" if value is None else f"{value:.{2 if value < 10 else 0}f} {self.unit}"
+    def show(self, value: float) -> str:
+        return f"{value:.{2 if value < 10 else 0}f} {self.unit}"
 
 
 def write_chart(path: Path, rows: Sequence[Row], caption: str) -> None:

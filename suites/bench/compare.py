@@ -11,27 +11,26 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from twisted.internet.task import LoopingCall
-
 from suites.harness.process import run
 from suites.harness.stock import stock_program
+from tests.waiting import sleep
 
+from . import highstate
 from .chart import Row, write_chart
 from .fleet import Fleet, light_transport
-from .floor import measure_floors
 from .master import TMASTER, Master
-from .operations import OPERATIONS, PILLAR, SIGN_IN, Figures, Operation, describe, measure, stocked_master, warm_up
+from .operations import OPERATIONS, SIGN_IN, Figures, Operation, Scene, describe, measure, stocked_master, warm_up
 
 BEST_STOCK, NEWEST_STOCK = "3006", "3008"
 BEST_OPTIONS = {"worker_threads": 2, "auth_events": False}
-STOCK_PILLAR_MINIONS = 200  # It would take minutes with the whole fleet.
+REST_SECONDS = 15
 TRANSPORTS = ("zeromq", "tcp")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    names = [operation.name for operation in OPERATIONS]
+    names = [*(operation.name for operation in OPERATIONS), "memory", "start"]
     parser.add_argument("--minions", type=int, default=1000)
-    parser.add_argument("--operations", nargs="+", choices=[*names, "start"], default=[*names, "start"])
+    parser.add_argument("--operations", nargs="+", choices=names, default=names)
     parser.add_argument("--transports", nargs="+", choices=TRANSPORTS, default=TRANSPORTS, help="for tmaster")
     parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of this many")
     parser.add_argument("--no-stock", action="store_true", help="measure tmaster alone, and judge nothing")
@@ -40,18 +39,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 async def main(options: argparse.Namespace) -> dict[str, Any]:
     chosen = [operation for operation in OPERATIONS if operation.name in options.operations]
-    results: dict[str, Any] = {"machine": machine(), "minions": options.minions, "floor": measure_floors()}
+    results: dict[str, Any] = {"machine": machine(), "minions": options.minions}
     print(results["machine"])
-    print("floor: " + ", ".join(f"{name} {ms:.3f} ms" for name, ms in results["floor"].items()))
     rivals = [_Rival(transport, TMASTER, transport, options.minions) for transport in options.transports]
     stock = [] if options.no_stock else [_Rival("stock", BEST_STOCK, "zeromq", options.minions, BEST_OPTIONS)]
     rounds = _Rounds(options.rounds)
-    await rounds.sign_in([*rivals, *stock])
-    others = [operation for operation in chosen if operation not in (SIGN_IN, PILLAR)]
-    await rounds.operate([*rivals, *stock], others)
-    if PILLAR in chosen:
-        size = min(options.minions, STOCK_PILLAR_MINIONS)
-        await rounds.operate([*rivals, *(replace(one, size=size, options={}) for one in stock)], [PILLAR])
+    if {"warm", "cold", "large-roots"} & set(options.operations):
+        await highstate.tape("warm")
+    for scene in dict.fromkeys(operation.scene for operation in chosen):
+        cast = [one.in_scene(scene) for one in (*rivals, *stock)]
+        operations = [operation for operation in chosen if operation.scene == scene]
+        await (rounds.afresh(cast, *operations) if scene.is_fresh else rounds.operate(cast, operations))
+    if "memory" in options.operations:
+        await rounds.memory([*rivals, *stock])
     if "start" in options.operations:
         await rounds.start([*rivals, *(replace(one, kind=NEWEST_STOCK, options={}) for one in stock)])
     results |= rounds.medians() | {"rounds": rounds.figures}
@@ -76,9 +76,14 @@ class _Rival:
     transport: str
     size: int
     options: Mapping[str, Any] = field(default_factory=dict)
+    other_files: int = 0
+
+    def in_scene(self, scene: Scene) -> "_Rival":
+        options = self.options if scene.tunes_stock else {}
+        return replace(self, size=scene.minions or self.size, options=options, other_files=scene.other_files)
 
     def fleet(self) -> Fleet:
-        master = stocked_master(self.kind, self.transport, **self.options)
+        master = stocked_master(self.kind, self.transport, self.other_files, **self.options)
         return Fleet(master, self.size, light_transport(self.transport))
 
 
@@ -94,20 +99,28 @@ class _Rounds:
             name: {what: middle(rounds) for what, rounds in figures.items()} for name, figures in self.figures.items()
         }
 
-    async def sign_in(self, rivals: Sequence[_Rival]) -> None:
-        """On a master that has just started and runs alone, since PSS shares out what processes have in common."""
+    async def afresh(self, rivals: Sequence[_Rival], operation: Operation) -> None:
         self._announce(rivals)
         for rival in list(rivals) * self._count:
             async with rival.fleet().running() as fleet:
-                await self._measure(rival, fleet, SIGN_IN)
-                await fleet.roll_call()
-                await fleet.master.settle()
-                self.figures[rival.name]["connected_mb"].append(megabytes := fleet.master.footprint().pss_mb)
+                if operation is not SIGN_IN:
+                    await fleet.join()
+                await self._measure(rival, fleet, operation)
+
+    async def memory(self, rivals: Sequence[_Rival]) -> None:
+        """After a round of everyday work and a rest. Each runs alone, since PSS shares out what is common."""
+        self._announce(rivals)
+        for rival in rivals:
+            async with rival.fleet().running() as fleet:
+                await fleet.join()
+                for operation in OPERATIONS:
+                    if operation.name in ("warm", "pillar", "ping", "highstate"):
+                        await operation.run(fleet)
+                await sleep(REST_SECONDS)
+                self.figures[rival.name]["steady_mb"].append(megabytes := fleet.master.footprint().pss_mb)
                 print(f"{rival.name:<7}  memory     {megabytes:8.0f} MB of PSS")
 
     async def operate(self, rivals: Sequence[_Rival], operations: Sequence[Operation]) -> None:
-        if not operations:
-            return
         self._announce(rivals)
         async with AsyncExitStack() as running:
             fleets = [await running.enter_async_context(rival.fleet().running()) for rival in rivals]
@@ -117,7 +130,6 @@ class _Rounds:
             for operation in operations:
                 for rival, fleet in list(zip(rivals, fleets, strict=True)) * self._count:
                     await self._measure(rival, fleet, operation)
-        print("Peak PSS: " + ", ".join(f"{one.name} {self.figures[one.name]['peak_mb'][0]:.0f} MB" for one in rivals))
 
     async def start(self, rivals: Sequence[_Rival]) -> None:
         """From the command to the first answer, with the fleet's keys accepted."""
@@ -131,14 +143,7 @@ class _Rounds:
             print(f"{rival.name:<7}  first answer after {seconds:.2f} s")
 
     async def _measure(self, rival: _Rival, fleet: Fleet, operation: Operation) -> None:
-        figures = self.figures[rival.name]
-        watching = LoopingCall(lambda: figures["peak_mb"].append(fleet.master.footprint().pss_mb))
-        watching.start(1)
-        try:
-            figures[operation.name].append(found := await measure(fleet, operation))
-        finally:
-            watching.stop()
-        figures["peak_mb"] = [max(figures["peak_mb"])]
+        self.figures[rival.name][operation.name].append(found := await measure(fleet, operation))
         print(f"{rival.name:<7}{describe(operation.name, found)}")
 
     def _announce(self, rivals: Sequence[_Rival]) -> None:
@@ -159,18 +164,20 @@ def _rows(results: dict[str, Any], chosen: Sequence[Operation], transports: Sequ
     stock, rows = results["stock"], []
     for operation in chosen:
         ours = {name: results[name][operation.name]["cpu_ms"] for name in transports}
-        floor = results["floor"][operation.name]
-        rows.append(Row(operation.title, "ms", stock[operation.name]["cpu_ms"], ours, operation.target, floor))
-    for title, unit, key in (("Memory, connected", "MB", "connected_mb"), ("First answer", "s", "start_seconds")):
+        rows.append(Row(operation.title, "ms", stock[operation.name]["cpu_ms"], ours, operation.target))
+    for title, unit, key in (
+        ("Memory, in the steady state", "MB", "steady_mb"),
+        ("First answer", "s", "start_seconds"),
+    ):
         if key in stock:
             rows.append(Row(title, unit, stock[key], {name: results[name][key] for name in transports}, 2))
     return rows
 
 
 def _print_table(rows: Sequence[Row], transports: Sequence[str]) -> None:
-    print("\n| | Stock | " + " | ".join(f"tmaster, {name}" for name in transports) + " | Floor | Target |")
-    print("|---" * (len(transports) + 4) + "|")
+    print("\n| | Stock | " + " | ".join(f"tmaster, {name}" for name in transports) + " | Target |")
+    print("|---" * (len(transports) + 3) + "|")
     for row in rows:
         ours = " | ".join(f"{row.show(value)} ({row.stock / value:.1f}x less)" for value in row.ours.values())
         verdict = f"{row.target:g}x: {'met' if row.is_met else 'MISSED'}"
-        print(f"| {row.title} | {row.show(row.stock)} | {ours} | {row.show(row.floor)} | {verdict} |")
+        print(f"| {row.title} | {row.show(row.stock)} | {ours} | {verdict} |")

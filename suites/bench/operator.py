@@ -13,7 +13,7 @@ from twisted.internet.protocol import Protocol
 from suites.harness import Failure
 from tests.waiting import until
 from tmaster.sansio.wire.codec import pack, unpack
-from tmaster.sansio.wire.events import EventFrameReader, unpack_data
+from tmaster.sansio.wire.events import TRIMMED, EventFrameReader, unpack_data
 from tmaster.sansio.wire.link import Transport
 
 from .master import HOST, Master
@@ -90,6 +90,8 @@ class Operator(Protocol):
                     self._returned(jid, minion, unpack_data(packed))
 
     def _returned(self, jid: str, minion: str, event: dict[str, Any]) -> None:
+        if event.get("return") == TRIMMED:
+            return
         self.wrong_returns += event.get("return") != result_of(event.get("fun")) or event.get("id") != minion
         self.returns[jid][minion] += 1
         self._arrivals[jid].append(monotonic())

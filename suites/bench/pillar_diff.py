@@ -14,7 +14,7 @@ from tests.waiting import sleep
 
 from .fleet import Fleet, Minion, light_transport
 from .master import TMASTER
-from .operations import PILLARS_AT_ONCE, stocked_master
+from .operations import FEW, stocked_master
 from .pacing import each, percentile
 
 MOST_SECONDS = 60
@@ -31,7 +31,7 @@ async def main(options: argparse.Namespace) -> dict[str, Any]:
     (proposed / "service0.sls").write_text((proposed / "service0.sls").read_text().replace("* 2", "* 3"))
     async with Fleet(master, options.minions, light_transport("tcp")).running() as fleet:
         await each(fleet, Minion.sign_in, 50)
-        await each(fleet, Minion.check_pillar, PILLARS_AT_ONCE)
+        await each(fleet, Minion.check_pillar, FEW)
         await master.settle()
         idle = [await _one_pillar(fleet) for _ in range(50)]
         command = [Path(sys.executable).with_name("tmaster"), "-c", master.config_dir, "pillar", "diff"]

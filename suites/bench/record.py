@@ -69,7 +69,7 @@ async def _added_cost(rounds: int) -> dict[str, float]:
     async with ours.running(), without.running():
         for fleet in (ours, without):
             await fleet.join()
-        for operation in (each for each in OPERATIONS if each.journal):
+        for operation in (each for each in OPERATIONS if each.name in ("ping", "highstate")):
             pairs = [[(await measure(fleet, operation))["cpu_ms"] for fleet in (ours, without)] for _ in range(rounds)]
             added[operation.name] = median(one / other for one, other in pairs) - 1
             print(f"{operation.title}: {median(one for one, _ in pairs):.3f} ms, {added[operation.name]:+.0%}")

@@ -10,7 +10,8 @@ from tmaster.sansio.wire.codec import pack
 
 PILLAR_FILES = 10
 SMALL_FILE, LARGE_FILE = "app/small.conf", "app/large.bin"
-_FILE_BYTES = {SMALL_FILE: 2000, LARGE_FILE: 20_000_000}
+SMALL_FILES = [SMALL_FILE, *(f"app/small{number}.conf" for number in range(199))]
+_FILE_BYTES = dict.fromkeys(SMALL_FILES, 2000) | {LARGE_FILE: 20_000_000}
 HIGHSTATE_BYTES = 50_000
 
 _ROLES = ("web", "db", "cache", "queue", "proxy")

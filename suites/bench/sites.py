@@ -18,7 +18,7 @@ from . import site
 from .compare import BEST_STOCK, machine, middle
 from .fleet import Fleet, Minion, light_transport
 from .master import TMASTER, Master
-from .operations import PILLARS_AT_ONCE, Operation, describe, measure, stocked_master
+from .operations import FEW, Operation, describe, measure, stocked_master
 from .pacing import each
 
 _INVENTORY = """
@@ -105,7 +105,7 @@ async def _measure(name: str, kind: _Kind, options: argparse.Namespace) -> dict[
         expected = site.pillar_of(minion.grains) | kind.extra_pillar(minion.grains)
         equal(await minion.refresh_pillar(), expected, f"the pillar of {minion.id}")
 
-    operation = Operation("pillar", "", kind.target, lambda fleet: each(fleet, check, PILLARS_AT_ONCE))
+    operation = Operation("pillar", "", kind.target, lambda fleet: each(fleet, check, FEW))
     async with Fleet(_master(name, kind), options.minions, light_transport("zeromq")).running() as fleet:
         await fleet.join()
         first, *rounds = [await measure(fleet, operation) for _ in range(1 + options.rounds)]

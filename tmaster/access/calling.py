@@ -141,7 +141,11 @@ class Caller(Service):
         data |= {"return": public, "success": success} | ({} if success else {"retcode": call.retcode})
         if not job.handed_over.called:
             asked = call.awaited_on_bus
-            secret = Secret({"return": value}, asked) if asked is not None and public is not value else None
+            secret = (
+                Secret({"return": value}, asked)
+                if asked is not None and public is not value and not call.stand_in
+                else None
+            )
             await self.conclude(data, call.operator.parent, secret=secret)
         return FunctionResult(fun, call.jid, call.tag, user, value, success, call.retcode, job.shown_args, public)
 
@@ -153,7 +157,8 @@ class Caller(Service):
         try:
             async with contextlib.nullcontext() if function and function.durable else turn:
                 value = await self._functions.invoke(call, job.asked.args, job.asked.kwargs)
-            pack(value)  # Whoever sends it on must be able to.
+            if not call.stand_in:
+                pack(value)  # Whoever sends it on must be able to.
         except (UnknownFunction, BadArguments) as error:
             reason = str(error)
         except CancelledError:
@@ -177,6 +182,8 @@ class Caller(Service):
         function = self._functions.native(call.kind, call.name)
         if call.retcode and isinstance(value, str):
             return masked(value) if holds_private_key(value) else value
+        if call.stand_in:
+            return call.stand_in
         if function and function.secret:
             return _WITHHELD if call.kind == "runner" else HIDDEN
         return masked(value) if call.kind == "wheel" and holds_private_key(value) else value

@@ -81,6 +81,8 @@ class FunctionCall:
     retcode: int = 0  # Set it to mark a result as a failure.
     awaited_on_bus: float | None = None  # Since when a stock tool, which has no other way, listens for the result.
     as_job: AsJob | None = None
+    takes_packed: bool = False  # The caller only sends the result on, so parts of it may be PackedValues.
+    stand_in: str = ""  # Set it to keep a large result from the bus and the job cache.
 
     @property
     def tag(self) -> str:

@@ -127,6 +127,7 @@ class Operations:
         *,
         optional: Collection[str] = (),
         on_bus: bool = False,
+        takes_packed: bool = False,
         jid: str = "",
     ) -> Started:
         """The `optional` keywords are dropped if the function does not take them.
@@ -151,7 +152,14 @@ class Operations:
             raise AuthorizationError(reason)
         self._caller.admit(kind, operator)
         call = FunctionCall(
-            kind, fun, operator, jid or self._cache.new_jid(), self, self._events, optional | _ALWAYS_OPTIONAL
+            kind,
+            fun,
+            operator,
+            jid or self._cache.new_jid(),
+            self,
+            self._events,
+            optional | _ALWAYS_OPTIONAL,
+            takes_packed=takes_packed,
         )
         record = self._audit.looked if fun in _POLLED[kind] else self._audit.allowed
         record(operator, kind, shown, jid=call.jid)

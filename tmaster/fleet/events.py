@@ -61,10 +61,12 @@ class BusEvent:
 class PackedEvent(BusEvent):
     """The event sockets want it packed, so `data` is unpacked only if some listener asks."""
 
-    __slots__ = ()
+    __slots__ = ("outline",)
 
-    def __init__(self, tag: str, packed: bytes, origin: Origin) -> None:
+    def __init__(self, tag: str, packed: bytes, origin: Origin, outline: dict[str, Any] | None = None) -> None:
+        """`outline` is the data, with None for its `return`."""
         super().__init__(tag, {}, origin, packed)
+        self.outline = outline
         del self.data
 
     def __getattr__(self, name: str) -> dict[str, Any]:

@@ -6,8 +6,10 @@ from fnmatch import fnmatchcase
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
-from tmaster.sansio.wire.codec import pack
+from tmaster.errors import BadMessage
+from tmaster.sansio.wire.codec import PackedValue, pack, unpack
 from tmaster.sansio.wire.fields import Load
+from tmaster.sansio.wire.maps import split_map
 
 _LISTED_BYTES = 2048
 
@@ -99,6 +101,12 @@ def names_in(value: object) -> tuple[str, ...]:
     return tuple(item for item in (value if isinstance(value, list) else [value]) if isinstance(item, str))
 
 
+def with_packed_return(result: bytes) -> Load:
+    if "return" not in (fields := split_map(result)):
+        raise BadMessage("a result has no return")
+    return {name: PackedValue(packed) if name == "return" else unpack(packed) for name, packed in fields.items()}
+
+
 def abridged(value: Any) -> Any:
     """For a list of jobs. Each item is cut by itself, so that a long one does not hide `test=True`."""
     if len(pack(value)) <= _LISTED_BYTES:
@@ -138,8 +146,11 @@ class JobStore(Protocol):
     def summaries(self, jids: Sequence[str]) -> list[StoredJob]:
         """Those that are there, without their minions."""
 
-    def returned(self, jid: str) -> list[str]:
-        """The minions that have a return, sorted."""
+    def returned(self, jid: str) -> dict[str, int]:
+        """The size of each return, by minion, sorted."""
+
+    def packed_returns(self, jid: str) -> dict[str, Load]:
+        """As `returns`, with each `return` a PackedValue."""
 
     def returns(self, jid: str, minions: Sequence[str] | None = None) -> dict[str, Load]:
         """By minion: `return`, and `retcode`, `success` and `out` where the return had them."""

@@ -11,11 +11,11 @@ from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from tmaster.config.bus import BusConfig
-from tmaster.fleet.events import BusEvent, EventBus
+from tmaster.fleet.events import BusEvent, EventBus, PackedEvent
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.threads import Threads
-from tmaster.sansio.wire.events import EventFraming, encode_frame, trim
+from tmaster.sansio.wire.events import TRIM_SEARCH_FACTOR, EventFraming, encode_frame, trim
 
 from .event_peers import Needs, needs_of, needs_of_release
 from .event_subscriber import EventSubscriber, SecretFrame
@@ -164,7 +164,9 @@ class EventPublisher:
             packed = event.packed
             if len(packed) > self._config.max_event_size:
                 self._trimmed.inc()
-                packed = trim(event.data, len(packed), self._config.max_event_size)
+                is_huge = len(packed) > TRIM_SEARCH_FACTOR * self._config.max_event_size
+                outline = event.outline if is_huge and isinstance(event, PackedEvent) else None
+                packed = trim(outline or event.data, len(packed), self._config.max_event_size)
         except (TypeError, ValueError) as error:
             self._log.error("cannot pack the event {tag!r}: {reason}", tag=event.tag, reason=str(error))
             return None

@@ -60,7 +60,7 @@ class Clients:
         kwargs = self._keywords(chunk)
         optional = kwargs if chunk.kind == "runner" else ()  # salt-api passes over what a runner does not take.
         started = self._operations.start_function(
-            chunk.kind, operator, chunk.fun, chunk.args, kwargs, optional=optional
+            chunk.kind, operator, chunk.fun, chunk.args, kwargs, optional=optional, takes_packed=True
         )
         if chunk.client.endswith("_async"):
             return {"tag": started.tag, "jid": started.jid}

@@ -13,6 +13,7 @@ import yaml
 from tmaster.errors import BadMessage
 from tmaster.sansio.arguments import parse_value
 from tmaster.sansio.salt_yaml import YamlError, decode_text, load_yaml
+from tmaster.sansio.wire.codec import PackedValue, unpack
 
 from .exchange import HttpError
 
@@ -136,7 +137,7 @@ def encode(value: Any, media: str) -> bytes:
     if media == YAML:
         dumper = getattr(yaml, "CSafeDumper", yaml.SafeDumper)
         return yaml.dump(plain(value), Dumper=dumper, allow_unicode=True, sort_keys=False).encode()
-    return "".join(_pieces(value, 0)).encode()
+    return b"".join([piece.encode() for piece in _pieces(value, 0)])
 
 
 def _pieces(value: Any, depth: int) -> Iterator[str]:
@@ -154,7 +155,13 @@ def _pieces(value: Any, depth: int) -> Iterator[str]:
         yield "]"
 
 
-_strict_json = json.JSONEncoder(allow_nan=False, check_circular=False).encode
+def _unpacked(value: object) -> Any:
+    if not isinstance(value, PackedValue):
+        raise TypeError(type(value).__name__)
+    return unpack(value.packed)
+
+
+_strict_json = json.JSONEncoder(allow_nan=False, check_circular=False, default=_unpacked).encode
 
 
 def to_json(value: Any) -> str:
@@ -167,6 +174,8 @@ def to_json(value: Any) -> str:
 
 def plain(value: Any) -> Any:
     """Minions return what JSON has no word for: bytes, dates, NaN, and keys of any type. Those become text."""
+    if isinstance(value, PackedValue):
+        value = _unpacked(value)
     if isinstance(value, Mapping):
         return {_key(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):

@@ -4,7 +4,7 @@ import stat
 
 from tmaster.client.minion.session import MinionSession, UntrustedMaster, new_nonce
 from tmaster.commands.requests import identity
-from tmaster.commands.requests.gateway import THREAD_BYTES
+from tmaster.commands.requests.gateway import LARGE_REQUEST_BYTES
 from tmaster.commands.requests.identity import open_load
 from tmaster.errors import AuthenticationError
 from tmaster.sansio.crypto.crypticle import Crypticle
@@ -79,7 +79,7 @@ class IdentityTests(FleetCase):
         session = self.signed_in("a")
 
         def large():
-            return session.request(self.load(session, "_file_envs", filler="x" * THREAD_BYTES))
+            return session.request(self.load(session, "_file_envs", filler="x" * LARGE_REQUEST_BYTES))
 
         def open_slowly(crypticle, sealed):
             self.delete_key("a")

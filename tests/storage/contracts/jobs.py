@@ -49,7 +49,8 @@ class JobStoreContract:
 
     def test_part_of_a_job_is_read_alone(self):
         self.store.write([job_write("1", ["a", "jid", "z"]), return_write("1", "a"), return_write("1", "jid", 2)])
-        self.assertEqual(self.store.returned("1"), ["a", "jid"])
+        self.assertEqual(list(self.store.returned("1")), ["a", "jid"])
+        self.assertEqual(pack(self.store.packed_returns("1")), pack(self.store.returns("1")))
         self.assertEqual(self.store.returns("1", ["jid", "z", "../a", "\0"]), {"jid": {"retcode": 0, "return": 2}})
         self.assertEqual([job.jid for job in self.store.summaries(["2", "1"])], ["1"])
 

@@ -54,7 +54,7 @@ def build_files(base: Base) -> FilesArea:
 
     watcher = Watcher(base.reactor, "file-watcher")
     mounts = Mounts()
-    disk = FolderReader(watcher, ReadingThreads(mounts, base.disk, base.slow), mounts, hash_type, log)
+    disk = FolderReader(watcher, base.reactor, ReadingThreads(mounts, base.disk, base.slow), mounts, hash_type, log)
     roots = Roots(config.files, _policy(config), disk, base.events)
     minionfs = MinionFs(config.files, pushed, disk)
     pools = FilePools(base)

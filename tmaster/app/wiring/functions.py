@@ -63,7 +63,7 @@ def build_functions(
     private = (process.pki_dir, process.cachedir)
     live = LiveConfig(config)
     external = config.automation.ext_job_cache or config.automation.master_job_cache
-    job_runners = JobRunners(jobs.cache, partial(ReturnerJobs, workers.site), external)
+    job_runners = JobRunners(jobs.cache, partial(ReturnerJobs, workers.site), external, config.bus.max_event_size)
     base.events.subscribe(job_runners.runner_event, "salt/run/")
     for module in (
         job_runners,

@@ -35,7 +35,7 @@ def build_minions(base: Base, stores: Stores, keys: KeyDirectory) -> MinionsArea
     bank = ResourceGrainsBank(process.cachedir, process.state_dir) if config.minion_data_cache else None
     resources = Resources(store, bank, data, keys, base.reactor, base.slow, base.tasks, config.grains_bytes)
     resolver = TargetResolver(config, keys, data, resources, base.slow)
-    mine = Mine(config, keys, data, resolver)
+    mine = Mine(config, keys, data, resolver, base.reactor)
 
     keys.subscribe(data.key_changed)
     keys.subscribe(resources.key_changed)

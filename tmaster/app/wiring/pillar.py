@@ -10,6 +10,7 @@ from tmaster.config.model import Config
 from tmaster.content.fileserver.server import FileServer, split_url
 from tmaster.content.pillar.cache import PillarCache
 from tmaster.content.pillar.embedded import EmbeddedPillars
+from tmaster.content.pillar.gpg import Decrypter
 from tmaster.content.pillar.grains import GrainGuard
 from tmaster.content.pillar.service import PillarService
 from tmaster.errors import ConfigError, Problem
@@ -51,6 +52,7 @@ def build_pillar(
     )
     embedded = EmbeddedPillars(pool, base.sources)
     pool.serve("ext_pillar", embedded.answer)
+    pool.serve("gpg", Decrypter(base.slow).answer)
     pool.serve("file", lambda asked: files.server.read(*split_url(asked["url"], asked["env"])))
     pool.serve("sls_names", partial(_sls_names, files.server))
     pool.serve("git_trees", lambda asked: files.git_pillar.trees(**asked))

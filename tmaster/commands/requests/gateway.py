@@ -1,5 +1,6 @@
 """Every request's way: parse the envelope, prove the caller, look the command up, and seal the result."""
 
+import os
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from time import perf_counter
 from typing import Any, TypeGuard, TypeVar
@@ -15,12 +16,15 @@ from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.pacer import Pacer
 from tmaster.runtime.threads import Threads
+from tmaster.runtime.turns import Turns
 from tmaster.sansio.crypto.crypticle import Crypticle
 from tmaster.sansio.crypto.rsa import ENCRYPTIONS, SIGNINGS, PrivateKey
 from tmaster.sansio.wire.addresses import KnownAddresses
 from tmaster.sansio.wire.codec import pack, pack_bytes
 from tmaster.sansio.wire.envelope import BAD_LOAD, TRY_AGAIN, Clear, Sealed, parse_from
+from tmaster.sansio.wire.fields import Load
 from tmaster.sansio.wire.peer import Peer, Reply
+from tmaster.sansio.wire.pieces import pack_in_pieces
 from tmaster.sansio.wire.rate import Flooding
 
 from .authentication import Authentications
@@ -30,13 +34,17 @@ from .table import LocalCommand, Minion, MinionCommand, Packed
 
 C = TypeVar("C", LocalCommand[Any], MinionCommand[Any])
 
-THREAD_BYTES = 2 * 1024 * 1024  # Opening or sealing more than this would hold up the reactor.
-# Requests with grains or the result of states come from a whole fleet at once. They take a few milliseconds of each
+# More than this is opened or sealed in a thread, and so on any core.
+LARGE_REQUEST_BYTES, LARGE_REPLY_BYTES = 2 * 1024 * 1024, 512 * 1024
+# Requests with grains or the result of states come from a whole fleet at once, and so do those for long lists.
+# They take a few milliseconds of each
 # turn of the reactor, so that short ones overtake them.
 BULKY_BYTES = 2048
 BULKY_BYTES_PER_TURN = 128 * 1024
 HANDLING_BYTES = 16 * 1024  # As many take as long to open as the rest of a request takes.
 
+BULKY_REPLY_BYTES, REPLY_BYTES_PER_TURN = 16 * 1024, 1024 * 1024
+_SEALING_AT_ONCE = len(os.sched_getaffinity(0))  # More would stand in front of the RSA of pillars.
 _UNKNOWN_COMMAND = pack({})
 _FAILED = "Some exception handling minion payload"  # What stock tools expect when a clear command fails.
 
@@ -70,6 +78,8 @@ class Gateway:
         self._crypto = crypto
         self._log = ThrottledLog(clock, Logger())
         self._bulky = Pacer(clock, BULKY_BYTES_PER_TURN)
+        self._bulky_replies = Pacer(clock, REPLY_BYTES_PER_TURN)
+        self._sealing = Turns(_SEALING_AT_ONCE)
         self._in_flight = 0
         self._seconds = metrics.histogram("request_seconds", "Time from a request to its answer.", "command")
         self._refused = metrics.counter("requests_refused_total", "Requests that were refused.", "reason")
@@ -134,7 +144,8 @@ class Gateway:
         elif isinstance(name, str) and (command := self.local_commands.get(name)):
             try:
                 outcome = command.handle(peer.address, command.parse(envelope.load))
-                answer = pack(await outcome if _is_awaitable(outcome) else outcome)
+                outcome = await outcome if _is_awaitable(outcome) else outcome
+                answer = await self._crypto.run(pack_in_pieces, outcome) if command.may_be_large else pack(outcome)
             except Exception as error:  # noqa: BLE001 (the tool is told, and the cause is logged)
                 self._report(command.name, error, "{address}", address=peer.address)
                 answer = pack(_FAILED)
@@ -148,7 +159,7 @@ class Gateway:
         started = perf_counter()
         if len(envelope.load) > BULKY_BYTES:
             await self._bulky.admit(len(envelope.load) + HANDLING_BYTES)
-        if len(envelope.load) < THREAD_BYTES:
+        if not (is_large := len(envelope.load) > LARGE_REQUEST_BYTES):
             proven = self._verifier.prove(peer, envelope)
         else:
             proven = await self._verifier.prove_large(peer, envelope, self._crypto)
@@ -167,7 +178,8 @@ class Gateway:
         if command.slow:
             step_aside()
         try:
-            result = command.handle(proven.caller, command.parse(load))
+            query = await self._crypto.run(_parse_and_free, command, load) if is_large else command.parse(load)
+            result = command.handle(proven.caller, query)
             if _is_awaitable(result):
                 result = await result
             packed = result.content if isinstance(result, Packed) else pack(result)
@@ -178,10 +190,13 @@ class Gateway:
             packed = pack(command.refusal)
         if command.private:
             answer = await self._private(proven.caller, envelope, nonce, packed)
-        elif len(packed) < THREAD_BYTES:
+        elif len(packed) < LARGE_REPLY_BYTES:
+            if len(packed) > BULKY_REPLY_BYTES:
+                await self._bulky_replies.admit(len(packed) + HANDLING_BYTES)
             answer = _seal(crypticle, packed, nonce)
         else:
-            answer = await self._crypto.run(_seal, Crypticle(crypticle.key), packed, nonce)
+            async with self._sealing:
+                answer = await self._crypto.run(_seal, Crypticle(crypticle.key), packed, nonce)
         self._seconds.observe(perf_counter() - started, command.name)
         return answer
 
@@ -211,6 +226,13 @@ class Gateway:
             )
         else:
             self._log.failure(f"{{command}} from {caller} failed", None, command=command, **fields)
+
+
+def _parse_and_free(command: MinionCommand[Any], load: Load) -> Any:
+    """Freeing a million values takes long too, so what the query has not kept goes here, and not on the reactor."""
+    query = command.parse(load.copy())
+    load.clear()
+    return query
 
 
 def _seal(crypticle: Crypticle, packed: bytes, nonce: str) -> bytes:

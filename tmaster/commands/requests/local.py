@@ -103,8 +103,8 @@ class OperatorCommands:
     def commands(self) -> LocalCommands:
         return [
             LocalCommand("publish", _parse_publish, self._publish),
-            LocalCommand("runner", FunctionRequest.parse_runner, partial(self._call, "runner")),
-            LocalCommand("wheel", FunctionRequest.parse_wheel, partial(self._call, "wheel")),
+            LocalCommand("runner", FunctionRequest.parse_runner, partial(self._call, "runner"), may_be_large=True),
+            LocalCommand("wheel", FunctionRequest.parse_wheel, partial(self._call, "wheel"), may_be_large=True),
             LocalCommand(
                 "mk_token", lambda load: (PresentedCredentials.from_load(load), load.get("token_expire")), self._login
             ),
@@ -153,7 +153,9 @@ class OperatorCommands:
             return _error(name, f"{failure} occurred{ending[proof]}")
         asked = (operator, request.fun, request.args, request.kwargs)
         try:
-            started = self._operations.start_function(kind, *asked, on_bus=request.wait is Wait.ON_BUS)
+            started = self._operations.start_function(
+                kind, *asked, on_bus=request.wait is Wait.ON_BUS, takes_packed=True
+            )
         except AuthorizationError:
             return _error(name, f"{failure} occurred for user {operator.name}.")
         except BadMessage as error:

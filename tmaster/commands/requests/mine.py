@@ -9,7 +9,6 @@ from tmaster.fleet.minions.mine import Mine
 from tmaster.fleet.minions.resources import Resources
 from tmaster.sansio.targeting import Target
 from tmaster.sansio.wire.fields import Load, optional, required
-from tmaster.sansio.wire.maps import join_map
 from tmaster.sansio.wire.names import is_minion_id
 
 from .table import Minion, MinionCommand, MinionCommands, Packed
@@ -64,14 +63,7 @@ def mine_commands(mine: Mine) -> MinionCommands:
         return True
 
     async def get(caller: Minion, query: MineQuery) -> Packed:
-        found = await mine.get(caller.id, query.target, query.functions)
-        if query.by_function:
-            answer = {function: join_map(values) for function, values in found.items()}
-        else:
-            answer = found.get(query.functions[0], {})
-        # Minions of all lines take a top-level `serial` for a publish's, and may then discard the whole reply.
-        answer.pop("serial", None)
-        return Packed(join_map(answer))
+        return Packed(await mine.get(caller.id, query.target, query.functions, by_function=query.by_function))
 
     async def delete(caller: Minion, function: str) -> bool:
         await mine.delete(caller.id, function)

@@ -59,6 +59,7 @@ class LocalCommand(Generic[Query]):
     name: str
     parse: Callable[[Load], Query]
     handle: Callable[[str, Query], Awaitable[object] | object]
+    may_be_large: bool = False  # The result is packed in a thread.
 
 
 MinionCommands = list[MinionCommand[Any]]

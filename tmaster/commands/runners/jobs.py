@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
 from twisted.logger import Logger
@@ -16,6 +17,7 @@ from tmaster.fleet.events import BusEvent, Origin
 from tmaster.fleet.jobs.cache import JobCache
 from tmaster.fleet.jobs.ids import time_of
 from tmaster.sansio.targeting import Target
+from tmaster.sansio.wire.codec import PackedValue, unpack
 from tmaster.sansio.wire.names import is_jid
 from tmaster.storage.jobs import JobFilter, StoredJob
 
@@ -26,6 +28,7 @@ Summary = dict[str, Any]
 Jobs = JobCache | ReturnerJobs
 
 _MAX_ACTIVE_JOBS_PER_MINION = 1000
+_COPIED_BYTES = 4 * 2**20  # A look-up of more is not stored as a job's result in its turn.
 _LOCAL = "local_cache"
 
 
@@ -34,7 +37,10 @@ class JobRunners:
 
     _log = Logger()
 
-    def __init__(self, cache: JobCache, returner: Callable[[str], ReturnerJobs], external: str) -> None:
+    def __init__(
+        self, cache: JobCache, returner: Callable[[str], ReturnerJobs], external: str, max_event_size: int
+    ) -> None:
+        self._largest_copy = max(_COPIED_BYTES, max_event_size)
         self._cache = cache
         self._returner = returner
         self._external = external
@@ -76,7 +82,7 @@ class JobRunners:
                     summary = jobs.setdefault(jid, summary_of(StoredJob(jid, job, [])) | {"Running": []})
                     summary["Running"].append({minion: job.get("pid")})
         for jid, summary in jobs.items():
-            summary["Returned"] = await self._cache.returned(jid)
+            summary["Returned"] = list(await self._cache.returned(jid))
         return jobs
 
     async def list_job(
@@ -84,11 +90,11 @@ class JobRunners:
     ) -> Summary:
         jid = arguments.text("jid", jid)
         _progress(call, display_progress, f"Querying returner: {ext_source or _LOCAL}")
-        return {"jid": jid, **await self._details(jid, ext_source)}
+        return {"jid": jid, **await self._details(call, jid, ext_source)}
 
-    async def print_job(self, jid: Any, ext_source: Any = None) -> dict[str, Summary]:
+    async def print_job(self, call: FunctionCall, jid: Any, ext_source: Any = None) -> dict[str, Summary]:
         jid = arguments.text("jid", jid)
-        return {jid: await self._details(jid, ext_source)}
+        return {jid: await self._details(call, jid, ext_source)}
 
     async def lookup_jid(
         self,
@@ -109,10 +115,10 @@ class JobRunners:
         shown: dict[str, Any] = _for_outputter(next((result.get("out") for result in results.values()), None), found)
         return shown
 
-    async def exit_success(self, jid: Any, ext_source: Any = None) -> dict[str, bool]:
+    async def exit_success(self, call: FunctionCall, jid: Any, ext_source: Any = None) -> dict[str, bool]:
         """As in Salt, this looks at the returned value and not at the exit code."""
-        job = await self._details(arguments.text("jid", jid), ext_source)
-        succeeded = [minion for minion, result in job["Result"].items() if result.get("return")]
+        job = await self._details(replace(call, takes_packed=True), arguments.text("jid", jid), ext_source)
+        succeeded = [minion for minion, result in job["Result"].items() if _is_true(result.get("return"))]
         return dict.fromkeys(job.get("Minions", ()), False) | dict.fromkeys(succeeded, True)
 
     async def list_jobs(
@@ -168,7 +174,7 @@ class JobRunners:
             limit=1,
         )
         jobs = await self._search(call, wanted, ext_source, display_progress)
-        return _for_outputter(outputter, await self.print_job(jobs[0].jid)) if jobs else False
+        return _for_outputter(outputter, await self.print_job(call, jobs[0].jid)) if jobs else False
 
     async def _search(
         self, call: FunctionCall, wanted: JobFilter, source: Any, display_progress: Any
@@ -178,8 +184,12 @@ class JobRunners:
         by_jid = {job.jid: job for jobs in reversed(found) for job in jobs}
         return [by_jid[jid] for jid in sorted(by_jid, reverse=True)][: wanted.limit]
 
-    async def _details(self, jid: str, source: Any) -> Summary:
+    async def _details(self, call: FunctionCall, jid: str, source: Any) -> Summary:
         async def read(jobs: Jobs) -> tuple[StoredJob | None, dict[str, Any]]:
+            if jobs is self._cache and sum((await self._cache.returned(jid)).values()) > self._largest_copy:
+                call.stand_in = f"This look-up of job {jid} is too large to be stored or put on the bus."
+                if call.takes_packed:
+                    return await jobs.load(jid), await self._cache.packed_returns(jid)
             return await jobs.load(jid), await jobs.returns(jid)
 
         found = await self._read(source, read)
@@ -205,6 +215,11 @@ class JobRunners:
         if not name.isidentifier():
             raise BadArguments("Argument 'ext_source': expected the name of a returner.")
         return self._cache if name == _LOCAL else self._returner(name)
+
+
+def _is_true(value: object) -> bool:
+    """Whatever is false packs to a few bytes."""
+    return len(value.packed) > 9 or bool(unpack(value.packed)) if isinstance(value, PackedValue) else bool(value)
 
 
 def summary_of(job: StoredJob) -> Summary:

@@ -23,8 +23,9 @@ class MineRunners:
     async def get(self, tgt: Any, fun: Any, tgt_type: Any = "glob") -> dict[str, Any]:
         """As in Salt, the master reads under its own id, so `mine_get` and `allow_tgt` bind it too."""
         wanted = list(dict.fromkeys(arguments.names("fun", fun)))
-        found = await self._mine.get(self._master_id, Target(tgt, tgt_type), wanted)
-        answer = {name: {minion: unpack(value) for minion, value in values.items()} for name, values in found.items()}
+        answer: dict[str, Any] = unpack(
+            await self._mine.get(self._master_id, Target(tgt, tgt_type), wanted, by_function=True)
+        )
         return answer if isinstance(fun, list) or len(wanted) != 1 else answer.get(wanted[0], {})
 
     async def update(

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import ParamSpec, TypeVar
 
 from twisted.internet.defer import Deferred
+from twisted.internet.interfaces import IReactorTime
 
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.threads import Threads
 from tmaster.runtime.watcher import Watcher
 
 from .finder import Finder
-from .index import Index
+from .index import Index, Scanner
 from .policy import Policy
-from .scan import Scan
 from .witness import Mounts
 
 P = ParamSpec("P")
@@ -35,13 +35,14 @@ class ReadingThreads:
 @dataclass(frozen=True)
 class FolderReader:
     watcher: Watcher
+    clock: IReactorTime
     threads: Threads
     mounts: Mounts
     hash_type: str
     log: ThrottledLog
 
-    def index(self, name: str, scan: Callable[[], Scan]) -> Index:
-        return Index(name, scan, self.watcher, self.threads, self.mounts, self.log)
+    def index(self, name: str, scan: Scanner) -> Index:
+        return Index(name, scan, self.watcher, self.clock, self.threads, self.mounts, self.log)
 
     def finder(self, backend: str, policy: Policy) -> Finder:
         return Finder(backend, policy, self.hash_type, self.threads, self.mounts, self.log)

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import posixpath
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -75,8 +75,8 @@ def _is_served(minion: str, config: FilesConfig) -> bool:
     return is_minion_id(minion) and is_exposed(minion, config.minionfs_whitelist, config.minionfs_blacklist)
 
 
-def _scan(folder: str, config: FilesConfig, policy: Policy) -> Scan:
-    walk = Walk(policy)
+def _scan(folder: str, config: FilesConfig, policy: Policy, earlier: Scan, changed: Container[str]) -> Scan:
+    walk = Walk(policy, earlier, changed)
     status = status_of(folder)
     walk.anchors.append(Witness.of(folder, status, identity_only=True))
     if status:

@@ -30,7 +30,7 @@ class Policy:
         self._caches = tuple(caches)
 
     def ignores(self, path: str) -> bool:
-        return any(matches(path) for matches in self._ignores)
+        return bool(self._ignores) and any(matches(path) for matches in self._ignores)
 
     def fence(self, root: str) -> "Fence":
         """It blocks, since any of these paths may be a link that has been changed."""

@@ -178,8 +178,11 @@ class JobCache(Service):
         """Without their minions."""
         return {job.jid: job for job in await self._threads.run(self._store.summaries, list(filter(is_jid, jids)))}
 
-    async def returned(self, jid: str) -> list[str]:
-        return await self._threads.run(self._store.returned, jid) if is_jid(jid) else []
+    async def returned(self, jid: str) -> dict[str, int]:
+        return await self._threads.run(self._store.returned, jid) if is_jid(jid) else {}
+
+    async def packed_returns(self, jid: str) -> dict[str, Load]:
+        return await self._threads.run(self._store.packed_returns, jid) if is_jid(jid) else {}
 
     async def returns(self, jid: str, minions: Sequence[str] | None = None) -> dict[str, Load]:
         """By minion: `return`, and `retcode`, `success` and `out` where the return had them."""

@@ -65,8 +65,9 @@ class Returns:
         self._returns.inc("failed" if returned.has_failed else "succeeded")
         for listener in self._listeners if is_kept else ():
             listener(returned, is_own_job=is_own_job)
-        packed = returned.packed_with(returned.event(_stamp=stamp_at(wall_time(self._clock))))
-        self._events.relay(PackedEvent(f"salt/job/{returned.jid}/ret/{returned.minion}", packed, Origin.MASTER))
+        fields = returned.event(_stamp=stamp_at(wall_time(self._clock)))
+        packed, fields["return"] = returned.packed_with(fields), None
+        self._events.relay(PackedEvent(f"salt/job/{returned.jid}/ret/{returned.minion}", packed, Origin.MASTER, fields))
         for result, count in returned.state_counts.items():
             self._states.inc(result, by=count)
         for state in returned.failed_states:

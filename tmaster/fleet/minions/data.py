@@ -55,6 +55,7 @@ class MinionData(Service):
         self._tasks = tasks
         self._log = ThrottledLog(clock, Logger())
         self._cache = MinionCache(store, changes, keys, clock, disk, tasks, self._changed, self._report)
+        self._edition = 0
         self._recorded: dict[str, bytes] = {}  # A digest of the last grains and pillar.
         self._former_keys: dict[str, str] = {}  # Whose data `preserve_minion_cache` keeps under an id.
         self._failures = metrics.counter("minion_data_failures_total", "Failed reads and writes of minion data.")
@@ -62,6 +63,15 @@ class MinionData(Service):
         metrics.gauge("minions_cached", "Minions whose grains are in memory.", lambda: self.index.with_grains)
         self.pillar_fields = FieldCache(Document.PILLAR, store, disk, self._report)
         self.mine_fields = FieldCache(Document.MINE, store, disk, self._report)
+
+    @property
+    def edition(self) -> int:
+        """Rises with each change to a key or to anyone's data."""
+        self._keys.accepted()  # It takes in what the watcher has seen.
+        return self._edition
+
+    def note_change(self) -> None:
+        self._edition += 1
 
     def startService(self) -> None:
         super().startService()
@@ -173,6 +183,7 @@ class MinionData(Service):
 
     def key_changed(self, change: KeyChange) -> None:
         minion = change.minion
+        self.note_change()
         if change.change is Change.ACCEPTED:
             self.index.add(minion)
             self._inherit(minion, change.fingerprint)
@@ -205,6 +216,7 @@ class MinionData(Service):
         self._tasks.spawn("minion-data", self.write(minion, documents))
 
     def _changed(self, minion: str, document: Document, by_us: bool) -> None:
+        self.note_change()
         (self.mine_fields if document is Document.MINE else self.pillar_fields).forget(minion)
         if document is Document.PILLAR and not by_us:
             self._recorded.pop(minion, None)

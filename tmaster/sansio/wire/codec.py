@@ -21,6 +21,15 @@ _DATETIME = re.compile(rb"\d{8}T[0-2]\d:\d\d:\d\d\.\d{6}")
 UNPACK_ERRORS = (ValueError, TypeError, RecursionError, msgpack.UnpackException)
 
 
+class PackedValue:
+    """Stands for a value that is left packed, where it takes a sixth of the room."""
+
+    __slots__ = ("packed",)
+
+    def __init__(self, packed: bytes) -> None:
+        self.packed = packed
+
+
 def pack(value: object) -> bytes:
     """Keeps text and bytes apart. Every Salt reader accepts that."""
     try:
@@ -70,6 +79,8 @@ def _decode(value: Any) -> Any:
 
 
 def _pack_other(value: object) -> object:
+    if isinstance(value, PackedValue):
+        return unpack(value.packed)
     if isinstance(value, datetime.date):
         # An early year is written without the zeros that it takes to read it back.
         return msgpack.ExtType(_DATETIME_CODE, value.strftime(_DATETIME_FORMAT).zfill(_DATETIME_LENGTH).encode())

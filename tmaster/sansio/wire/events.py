@@ -23,7 +23,7 @@ _TAG_END = b"\n\n"
 _FRAME_START = b"\x82\xa4head\x80\xa4body\xc6"
 _LENGTH_BYTES = 4
 _TRIM_DEPTH = 4
-_TRIM_SEARCH_FACTOR = 8
+TRIM_SEARCH_FACTOR = 8
 _TRIM_KEYS = 2000
 _TRIM_SPARED_BYTES = 256
 
@@ -118,7 +118,7 @@ def trim(data: dict[str, Any], size: int, limit: int) -> bytes:
     """`data`, which packs to `size` bytes, packed with its largest values replaced until it is within `limit`."""
     payload = "return" if "return" in data else "data"
     # Finding the largest values means packing them again, which a huge event is not worth.
-    trimmed = _shrink(data, size - limit, _TRIM_DEPTH) if size <= _TRIM_SEARCH_FACTOR * limit else None
+    trimmed = _shrink(data, size - limit, _TRIM_DEPTH) if size <= TRIM_SEARCH_FACTOR * limit else None
     packed = pack(trimmed or {**data, payload: TRIMMED})
     if len(packed) <= limit:
         return packed

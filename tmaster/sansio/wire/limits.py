@@ -9,6 +9,7 @@ import msgpack
 from tmaster.errors import BadMessage, LimitExceeded
 
 from .codec import UNPACK_ERRORS, unpack
+from .pieces import Skipper
 
 C = TypeVar("C", bound=Sized)
 
@@ -37,11 +38,8 @@ def unpack_untrusted(packed: bytes, map_items: int = MAX_ITEMS) -> Any:
 
 def dry_run(packed: bytes) -> None:
     """It comes first, since unpacking allocates whatever length a list claims, even if the items never come."""
-    scanner = msgpack.Unpacker(read_size=len(_WRAPPING) + len(packed), max_buffer_size=0)
-    scanner.feed(_WRAPPING)
-    scanner.feed(packed)
     try:
-        scanner.skip()
+        Skipper(packed, _WRAPPING).skip()
     except msgpack.StackError:
         raise LimitExceeded(f"the message is nested deeper than {MAX_DEPTH} levels") from None
     except UNPACK_ERRORS:

@@ -9,9 +9,10 @@ from typing import Any, NoReturn
 
 import msgpack
 
-from .codec import UNPACK_ERRORS, pack
+from .codec import UNPACK_ERRORS
 from .fields import Load
 from .limits import SMALL_BYTES, dry_run, unpack_untrusted
+from .pieces import Skipper, pack_in_pieces
 
 _TOK = b"\xa3tok"
 _PROOFS = (_TOK, b"\xa3sig")
@@ -34,7 +35,7 @@ def unpack_load(packed: bytes) -> object:
 
 def pack_return(load: Load) -> bytes:
     """The field `return` as the minion packed it, if every Salt can read that. Nobody may have changed it since."""
-    return load.packed_return if isinstance(load, _Verbatim) else pack(load["return"])
+    return load.packed_return if isinstance(load, _Verbatim) else pack_in_pieces(load["return"])
 
 
 def _flat(packed: bytes) -> dict[str, object] | None:
@@ -75,11 +76,14 @@ def _plain(packed: bytes) -> Load | None:
 
 def _with_binary_proofs(packed: bytes) -> bytes:
     """Anything but a well-formed map comes back as it is."""
-    reader, view, parts, start = _reader_of(packed), memoryview(packed), list[bytes | memoryview](), 0
+    skipper, view, parts, start = Skipper(packed), memoryview(packed), list[bytes | memoryview](), 0
+    reader = skipper.reader
     try:
         for _ in range(min(reader.read_map_header(), _MAX_FIELDS)):
-            field, _, value = reader.tell(), reader.skip(), reader.tell()
-            reader.skip()
+            field = reader.tell()
+            skipper.skip()
+            value = reader.tell()
+            skipper.skip()
             if _is_proof_as_text(packed, field, value):
                 parts += (view[start:value], _BYTES_16)
                 start = value + 1

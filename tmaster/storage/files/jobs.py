@@ -20,7 +20,7 @@ from tmaster.storage.jobs import JobFilter, JobWrite, MinionsWrite, ReturnWrite,
 
 from .disk import make_folder
 from .jobs_index import JobIndex
-from .jobs_layout import JobLayout
+from .jobs_layout import JobLayout, read_packed_result
 from .jobs_writer import JobWriter
 from .journal import Journal
 
@@ -68,9 +68,13 @@ class FileJobStore:
         with _reporting("cannot list jobs"):
             return [job for job in map(self._layout.summary, jids) if job]
 
-    def returned(self, jid: str) -> list[str]:
+    def returned(self, jid: str) -> dict[str, int]:
         with _reporting(f"cannot read the returns of job {jid}"):
             return self._layout.returned(jid)
+
+    def packed_returns(self, jid: str) -> dict[str, Load]:
+        with _reporting(f"cannot read the returns of job {jid}"):
+            return self._layout.returns(jid, read=read_packed_result)
 
     def returns(self, jid: str, minions: Sequence[str] | None = None) -> dict[str, Load]:
         with _reporting(f"cannot read the returns of job {jid}"):

@@ -1,5 +1,6 @@
 """The folders and files of Salt's `local_cache`, and how to read them."""
 
+import contextlib
 import hashlib
 import os
 import stat
@@ -11,7 +12,7 @@ from tmaster.errors import BadMessage
 from tmaster.sansio.wire.codec import unpack
 from tmaster.sansio.wire.fields import Load
 from tmaster.sansio.wire.names import is_minion_id
-from tmaster.storage.jobs import StoredJob, names_in
+from tmaster.storage.jobs import StoredJob, names_in, with_packed_return
 
 JID = "jid"
 LOAD = ".load.p"
@@ -52,21 +53,23 @@ class JobLayout:
             job.minions.extend(sorted({minion for name in lists for minion in read_minions(f"{folder}/{name}")}))
         return job
 
-    def returned(self, jid: str) -> list[str]:
-        folder = self.folder(jid)
-        names = (
-            name.removeprefix(COLLIDING) for name in entries(folder) if os.path.isfile(f"{folder}/{name}/{RETURN}")
-        )
-        return sorted(name for name in names if not name.startswith("."))
+    def returned(self, jid: str) -> dict[str, int]:
+        folder, sizes = self.folder(jid), {}
+        for name in entries(folder):
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                sizes[name.removeprefix(COLLIDING)] = os.stat(f"{folder}/{name}/{RETURN}").st_size
+        return {minion: sizes[minion] for minion in sorted(sizes) if not minion.startswith(".")}
 
-    def returns(self, jid: str, minions: Sequence[str] | None = None) -> dict[str, Load]:
+    def returns(
+        self, jid: str, minions: Sequence[str] | None = None, read: Callable[[str], Load | None] | None = None
+    ) -> dict[str, Load]:
         folder = self.folder(jid)
         found = {}
         ids = filter(is_minion_id, minions or ())
         for name in entries(folder) if minions is None else [each for id in ids for each in (id, COLLIDING + id)]:
             if (minion := name.removeprefix(COLLIDING)).startswith("."):
                 continue
-            if (result := read_result(f"{folder}/{name}")) is None:
+            if (result := (read or read_result)(f"{folder}/{name}")) is None:
                 self._note_if_damaged(f"{folder}/{name}/{RETURN}", read_result)
                 continue
             if isinstance(out := read_packed(f"{folder}/{name}/{OUT}"), str):
@@ -122,6 +125,13 @@ def read_minions(path: str) -> tuple[str, ...]:
 def read_result(minion_folder: str) -> Load | None:
     result = read_packed(f"{minion_folder}/{RETURN}")
     return result if isinstance(result, dict) and "return" in result else None
+
+
+def read_packed_result(minion_folder: str) -> Load | None:
+    try:
+        return with_packed_return(read_bytes(f"{minion_folder}/{RETURN}") or b"")
+    except BadMessage:
+        return None
 
 
 def read_syndics(folder: Path, *, without: Set[str]) -> dict[str, bool]:

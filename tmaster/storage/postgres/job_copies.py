@@ -57,8 +57,11 @@ class SharedJobStore:
     def summaries(self, jids: Sequence[str]) -> list[StoredJob]:
         return self._database.summaries(jids)
 
-    def returned(self, jid: str) -> list[str]:
+    def returned(self, jid: str) -> dict[str, int]:
         return self._database.returned(jid) or self._files.returned(jid)
+
+    def packed_returns(self, jid: str) -> dict[str, Load]:
+        return self._database.packed_returns(jid) or self._files.packed_returns(jid)
 
     def returns(self, jid: str, minions: Sequence[str] | None = None) -> dict[str, Load]:
         return self._database.returns(jid, minions) or self._files.returns(jid, minions)

@@ -12,7 +12,7 @@ from tmaster.errors import StorageError
 from tmaster.sansio.wire.codec import pack, unpack
 from tmaster.sansio.wire.fields import Load
 from tmaster.sansio.wire.names import is_minion_id
-from tmaster.storage.jobs import JobFilter, JobWrite, ReturnWrite, StoredJob, Write, names_in
+from tmaster.storage.jobs import JobFilter, JobWrite, ReturnWrite, StoredJob, Write, names_in, with_packed_return
 
 from .database import Database, Row
 
@@ -62,16 +62,23 @@ class PostgresJobStore:
         query = f"SELECT jid, load, {_ENDTIME} FROM jobs WHERE jid = ANY (%b::text[]) AND load IS NOT NULL"
         return [job for row in self._database.query(query, [list(jids)]) if (job := _job(*row))]
 
-    def returned(self, jid: str) -> list[str]:
-        return sorted(minion for (minion,) in self._database.query("SELECT minion FROM returns WHERE jid = %s", [jid]))
+    def returned(self, jid: str) -> dict[str, int]:
+        return dict(sorted(self._database.query("SELECT minion, length(result) FROM returns WHERE jid = %s", [jid])))
 
-    def returns(self, jid: str, minions: Sequence[str] | None = None) -> dict[str, Load]:
+    def packed_returns(self, jid: str) -> dict[str, Load]:
+        minions = list(self.returned(jid))
+        parts = (minions[start : start + 100] for start in range(0, len(minions), 100))
+        return {id: found for some in parts for id, found in self.returns(jid, some, with_packed_return).items()}
+
+    def returns(
+        self, jid: str, minions: Sequence[str] | None = None, read: Callable[[bytes], Load] = unpack
+    ) -> dict[str, Load]:
         some, ids = (
             ("", []) if minions is None else ("AND minion = ANY (%b::text[])", [list(filter(is_minion_id, minions))])
         )
         query = f"SELECT minion, result, extras FROM returns WHERE jid = %s {some} ORDER BY minion"
         rows = self._database.query(query, [jid, *ids])
-        found = {minion: unpack(result) for minion, result, _ in rows}
+        found = {minion: read(result) for minion, result, _ in rows}
         for minion, _, extras in rows:
             if extras and (out := unpack(extras)[0]):
                 found[minion]["out"] = out

@@ -37,7 +37,7 @@ class RenderEngine:
         self.disk = SourceReader(config.pillar_bytes, self._is_ignored)
         self.yaml = YamlCache()
         self.templates = Templates(self.yaml, lambda name: self.modules.helper.proxy("filter", name, _NO_FILTER))
-        self.gpg = Gpg(settings.gpg_keydir)
+        self.gpg = Gpg(settings.gpg_keydir, context.ask)
         self.merger = Merger(config.pillar_source_merging_strategy, config.renderer, config.pillar_merge_lists)
         self.jinja_options = self._jinja_options(dict(config.jinja_env))
         self.jinja_sls_options = self._jinja_options(dict(config.jinja_sls_env))

@@ -1,18 +1,16 @@
-"""Decrypting the armoured blocks in a pillar, with the `gpg` program."""
+"""Decrypting the armoured blocks in a pillar."""
 
 import logging
 import os
 import re
-import subprocess
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
-from tmaster.runtime.cache import SizedCache
+from tmaster.errors import TmasterError
+from tmaster.sansio.wire.codec import as_bytes
 
 from .errors import RenderError
 from .filters.text import text_if_possible
-
-SECRET_CACHE_BYTES = 8 << 20
 
 _log = logging.getLogger(__name__)
 
@@ -22,40 +20,33 @@ _KEY_FILES = ("private-keys-v1.d", "pubring.kbx", "pubring.gpg", "secring.gpg", 
 
 
 class Gpg:
-    """Secrets are kept by ciphertext and by the state of the key ring, so a removed key stops working at once."""
+    """The master runs the program, and remembers its answers for all workers."""
 
-    def __init__(self, keydir: str) -> None:
+    def __init__(self, keydir: str, ask: Callable[[str, Any], Any]) -> None:
         self._keydir = keydir
-        self._secrets: SizedCache[tuple[bytes, tuple[int, ...]], bytes] = SizedCache(SECRET_CACHE_BYTES)
+        self._ask = ask
 
     def decrypt(self, data: Any, found: set[Any], must_succeed: bool) -> Any:
         """Changes maps and lists in place, and adds what it decrypted to `found`. Keys are left alone."""
-        ring = self._key_ring()
+        blocks = list(dict.fromkeys(_blocks_in(data)))
+        try:
+            asked = {"keydir": self._keydir, "ring": self._key_ring(), "blocks": blocks}
+            outcomes = dict(zip(blocks, self._ask("gpg", asked) if blocks else (), strict=True))
+        except TmasterError as error:
+            raise RenderError(str(error)) from None
 
         def opened(match: re.Match[bytes]) -> bytes:
-            block = match[0].replace(b"\\n", b"\n")
-            plain = self._secrets.get((block, ring)) or self._run(block, must_succeed)
+            plain, reason = outcomes.get(block := _with_line_feeds(match[0]), (b"", "it is inside another"))
             if not plain:
+                message = f"could not decrypt a value with the keys in {self._keydir}: {reason}"
+                if must_succeed:
+                    raise RenderError(message)
+                _log.warning("%s. It stays encrypted; gpg_decrypt_must_succeed would fail its file instead", message)
                 return block
-            self._secrets.put((block, ring), plain, len(block) + len(plain))
-            found.add(text_if_possible(plain.strip()))
+            found.add(text_if_possible((plain := as_bytes(plain)).strip()))
             return plain
 
         return _with_blocks_replaced(data, opened)
-
-    def _run(self, block: bytes, must_succeed: bool) -> bytes:
-        command = ["gpg", f"--homedir={self._keydir}", "--batch", "--no-tty", "--decrypt"]
-        try:
-            done = subprocess.run(command, input=block, capture_output=True, check=False)
-        except FileNotFoundError:
-            raise RenderError("the gpg program is not installed on the master") from None
-        if not done.stdout:
-            reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-            message = f"could not decrypt a value with the keys in {self._keydir}: {reason}"
-            if must_succeed:
-                raise RenderError(message)
-            _log.warning("%s. It stays encrypted; gpg_decrypt_must_succeed would fail its file instead", message)
-        return done.stdout
 
     def _key_ring(self) -> tuple[int, ...]:
         changed = []
@@ -65,6 +56,18 @@ class Gpg:
             except OSError:
                 changed.append(0)
         return tuple(changed)
+
+
+def _with_line_feeds(block: bytes) -> bytes:
+    return block.replace(b"\\n", b"\n")
+
+
+def _blocks_in(data: Any) -> Iterator[bytes]:
+    if isinstance(data, dict | list):
+        for item in data.values() if isinstance(data, dict) else data:
+            yield from _blocks_in(item)
+    elif isinstance(data, bytes) or (isinstance(data, str) and _OPENING in data):
+        yield from map(_with_line_feeds, _BLOCK.findall(as_bytes(data)))
 
 
 def _with_blocks_replaced(data: Any, replace: Callable[[re.Match[bytes]], bytes]) -> Any:
