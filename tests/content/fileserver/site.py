@@ -112,8 +112,9 @@ class SiteTestCase(TestCase):
 
     async def send(self, name, minion="web1", **load):
         [command] = [command for command in self.area.minion_commands if command.name == name]
-        query = command.parse(unpack(pack({"saltenv": "base", **load})))
-        result = await command.handle(Minion(minion, "fingerprint", "127.0.0.1"), query)
+        query = command.parse(unpack(pack({"cmd": name, "saltenv": "base", **load})))
+        result = command.handle(Minion(minion, "fingerprint", "127.0.0.1"), query)
+        result = result if isinstance(result, Packed) else await result
         return unpack(result.content if isinstance(result, Packed) else pack(result))
 
     def ask(self, name, **load):

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from twisted.internet.defer import Deferred
 
-from tmaster.content.fileserver import finder, roots, witness
+from tmaster.content.fileserver import finder, roots, scan, witness
 from tmaster.errors import StorageError
 from tmaster.runtime.watcher import Watcher
 
@@ -38,6 +38,23 @@ class FreshnessTests(SiteTestCase):
                 (self.get("a/file"), self.get("no"), self.ask("_file_list")), (b"text", None, ["a/file", "b"])
             )
         self.assertEqual(self.threads.hops, 0)
+
+    def test_a_file_that_comes_and_goes_between_repeated_questions(self):
+        self.settle()
+        self.start()
+        for is_there in (False, True, False):
+            (self.root / "a").write_text("x") if is_there else (self.root / "a").unlink(missing_ok=True)
+            self.assertEqual([bool(self.ask("_file_hash", path="a")) for _ in range(3)], [is_there] * 3)
+
+    def test_only_the_folder_that_has_changed_is_read_again(self):
+        self.settle()
+        write(self.root, {"a/x": "", "b/x": ""})
+        self.start()
+        self.ask("_file_list")
+        read, entries_of = [], scan.entries_of
+        self.patch(scan, "entries_of", lambda path: read.append(path) or entries_of(path))
+        write(self.root, {"b/y": ""})
+        self.assertEqual((self.ask("_file_list"), read), (["a/x", "b/x", "b/y"], [str(self.root / "b")]))
 
     def test_edit_that_keeps_size_and_time(self):
         self.start()
@@ -128,15 +145,17 @@ class FreshnessTests(SiteTestCase):
             "move": lambda path, other: path.rename(other),
         }
 
-        @settings(derandomize=True, max_examples=25, deadline=None, database=None)
-        @given(st.lists(st.tuples(st.sampled_from(list(actions)), paths, paths), max_size=8))
+        @settings(
+            derandomize=True, max_examples=int(os.environ.get("TMASTER_EXAMPLES", "25")), deadline=None, database=None
+        )
+        @given(st.lists(st.tuples(st.sampled_from(list(actions)), paths, paths, st.booleans()), max_size=12))
         def check(steps):
-            for action, path, other in steps:
+            for action, path, other, is_asked in steps:
                 try:
                     actions[action](path, other)
                 except OSError:
                     continue
-                for command, is_kind in (("_file_list", os.path.isfile), ("_dir_list", os.path.isdir)):
+                for command, is_kind in (("_file_list", os.path.isfile), ("_dir_list", os.path.isdir)) * is_asked:
                     found = [str(each.relative_to(self.root)) for each in self.root.rglob("*") if is_kind(each)]
                     self.assertEqual(self.ask(command), sorted(found))
 

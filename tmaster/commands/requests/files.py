@@ -2,7 +2,7 @@
 
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -21,6 +21,7 @@ from tmaster.runtime.threads import Threads
 from tmaster.sansio.wire.codec import as_bytes, pack
 from tmaster.sansio.wire.fields import Load, optional, required
 
+from .file_answers import FileAnswers
 from .table import Minion, MinionCommand, MinionCommands, Packed
 
 _PACKED_LIST_BYTES = 16 * 1024 * 1024
@@ -87,6 +88,17 @@ class FileQuery:
         return cls(path, env, offset, gzip)
 
 
+_Telling = Callable[[File | None], Awaitable[object]]
+
+
+def _as_it_is(load: Load) -> Load:
+    return load
+
+
+async def _describe(file: File | None) -> object:
+    return {"path": file.location, "rel": file.path, "back": file.backend, "stat": file.stat} if file else _NOT_FOUND
+
+
 def _parse_chunk(load: Load) -> Chunk:
     path = tuple(_name(part, "path") for part in required(load, "path", list))
     return Chunk(path, required(load, "loc", int), as_bytes(load.get("data")), optional(load, "size", int, 0))
@@ -118,6 +130,7 @@ class FileCommands:
 
     def reconfigure(self, config: FilesConfig, opts: Mapping[str, Any]) -> None:
         self._config = config
+        self._answers = FileAnswers()
         self._shared_options = {name: opts.get(name, default) for name, default in _SHARED_OPTIONS.items()}
 
     def table(self) -> MinionCommands:
@@ -130,9 +143,9 @@ class FileCommands:
             read("_dir_list", ListQuery.parse, partial(self._list, "dirs"), []),
             read("_file_list_emptydirs", ListQuery.parse, partial(self._list, "empty_dirs"), []),
             read("_symlink_list", ListQuery.parse, partial(self._list, "links"), {}),
-            read("_file_hash", FileQuery.parse, self._hash, ""),
-            read("_file_hash_and_stat", FileQuery.parse, self._hash_and_stat, ["", None]),
-            read("_file_find", FileQuery.parse, self._describe, _NOT_FOUND),
+            read("_file_hash", _as_it_is, partial(self._about_file, self._hash), ""),
+            read("_file_hash_and_stat", _as_it_is, partial(self._about_file, self._hash_and_stat), ["", None]),
+            read("_file_find", _as_it_is, partial(self._about_file, _describe), _NOT_FOUND),
             read("_serve_file", FileQuery.parse, self._serve, _NO_CHUNK),
             MinionCommand("_file_recv", _parse_chunk, self._receive, False),
         ]
@@ -166,20 +179,24 @@ class FileCommands:
             self._packed.put(key, packed, len(packed.content) + len(query.prefix) + ENTRY_BYTES + 8 * len(listing))
         return packed
 
-    async def _hash(self, caller: Minion, query: FileQuery) -> object:
-        return (await self._hash_and_stat(caller, query))[0]
+    def _about_file(self, tell: _Telling, caller: Minion, load: Load) -> Packed | Awaitable[Packed]:
+        if (known := self._answers.recall(load)) and self._config.environments.allows(caller.id, known.env):
+            return known.answer
+        return self._look_at_file(tell, caller, load, FileQuery.parse(load))
 
-    async def _hash_and_stat(self, caller: Minion, query: FileQuery) -> tuple[object, object]:
-        file = await self._find(caller, query)
-        if file is None:
-            return "", None
-        return {"hsum": await file.content.digest(), "hash_type": self._hash_type}, file.stat
+    async def _look_at_file(self, tell: _Telling, caller: Minion, load: Load, query: FileQuery) -> Packed:
+        if not self._may_read(caller, query.env):
+            return Packed(pack(await tell(None)))
+        answers, grounds = self._answers, self._server.grounds(query.path, query.env)
+        file = await self._server.find(query.path, query.env)
+        answers.remember(load, query.env, file, grounds, answer := Packed(pack(await tell(file))))
+        return answer
 
-    async def _describe(self, caller: Minion, query: FileQuery) -> Mapping[str, Any]:
-        file = await self._find(caller, query)
-        if file is None:
-            return _NOT_FOUND
-        return {"path": file.location, "rel": file.path, "back": file.backend, "stat": file.stat}
+    async def _hash(self, file: File | None) -> object:
+        return {"hsum": await file.content.digest(), "hash_type": self._hash_type} if file else ""
+
+    async def _hash_and_stat(self, file: File | None) -> object:
+        return await self._hash(file), file and file.stat
 
     async def _serve(self, caller: Minion, query: FileQuery) -> Mapping[str, Any]:
         if not self._may_read(caller, query.env):
@@ -200,9 +217,6 @@ class FileCommands:
         await self._uploads.receive(caller.id, chunk)
         self._bytes.inc("received", by=len(chunk.data))
         return True
-
-    async def _find(self, caller: Minion, query: FileQuery) -> File | None:
-        return await self._server.find(query.path, query.env) if self._may_read(caller, query.env) else None
 
     def _may_read(self, caller: Minion, env: str) -> bool:
         if len(env) > MAX_ENV_LENGTH:

@@ -180,7 +180,7 @@ class Gateway:
         try:
             query = await self._crypto.run(_parse_and_free, command, load) if is_large else command.parse(load)
             result = command.handle(proven.caller, query)
-            if _is_awaitable(result):
+            if type(result) is not Packed and _is_awaitable(result):
                 result = await result
             packed = result.content if isinstance(result, Packed) else pack(result)
         except Exception as error:  # noqa: BLE001 ("bad load" would cost three authentications and five repeats)

@@ -4,7 +4,7 @@ import hashlib
 import os
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tmaster.errors import StorageError
 from tmaster.runtime.tasks import SingleFlight
@@ -14,6 +14,8 @@ from tmaster.storage.files.disk import open_regular
 SMALL_FILE_BYTES = 256 * 1024  # Files up to this size are served from memory.
 _HASH_CHUNK_BYTES = 256 * 1024
 _MAX_BYTES_ON_REACTOR = 1024 * 1024
+
+Grounds = Callable[[], bool]  # Whether an answer still holds.
 
 
 class Content(ABC):

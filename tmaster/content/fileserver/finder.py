@@ -10,19 +10,24 @@ from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.threads import Threads
 from tmaster.storage.files.disk import open_regular
 
-from .file import SMALL_FILE_BYTES, Content, File, InMemory, OnDisk
+from .file import SMALL_FILE_BYTES, Content, File, Grounds, InMemory, OnDisk
 from .policy import Policy
 from .witness import ABSENT, Mounts, Witness, all_hold, status_of
 
 CACHE_BYTES = 32 * 1024 * 1024
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Answer:
     file: File | None
     witnesses: tuple[Witness, ...]
     local: bool
     refusals: tuple[str, ...]
+    has_lapsed: bool = False  # For good: a file that came and went again leaves its witness true.
+
+    def holds(self) -> bool:
+        self.has_lapsed = self.has_lapsed or not all_hold(self.witnesses)
+        return not self.has_lapsed
 
 
 class Finder:
@@ -42,8 +47,8 @@ class Finder:
         key = (roots, relative)
         known = self._answers.get(key)
         if known:
-            current = all_hold(known.witnesses) if known.local else await self._threads.run(all_hold, known.witnesses)
-            if current:
+            is_current = known.holds() if known.local else await self._threads.run(known.holds)
+            if is_current:
                 return known.file
         try:
             answer = await self._threads.run(self._search, roots, relative, name)
@@ -54,11 +59,15 @@ class Finder:
         if not all(witness.settled for witness in answer.witnesses):
             return answer.file
         known = self._answers.get(key)
-        if known and known.witnesses == answer.witnesses:
+        if known and not known.has_lapsed and known.witnesses == answer.witnesses:
             return known.file  # Callers that searched side by side share one file, so it is hashed once.
         held = answer.file.content.bytes_held if answer.file else 0
         self._answers.put(key, answer, held + ENTRY_BYTES + len(roots) * (len(relative) + 256))
         return answer.file
+
+    def grounds(self, roots: tuple[str, ...], relative: str) -> Grounds | None:
+        known = self._answers.get((roots, relative))
+        return known.holds if known and known.local else None
 
     def _search(self, roots: tuple[str, ...], relative: str, name: str) -> _Answer:
         witnesses, refusals, file = [], [], None

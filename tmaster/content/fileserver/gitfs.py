@@ -16,7 +16,7 @@ from tmaster.runtime.threads import Threads
 from tmaster.worker.git.trees import Blob, GitError, Refs, tree_name
 
 from .blobs import Blobs
-from .file import File
+from .file import File, Grounds
 from .listing import Listing
 
 UPDATE_TAG = "salt/fileserver/gitfs/update"
@@ -94,6 +94,17 @@ class GitFs:
                     raise _unreadable(mount, error) from None
                 return File("gitfs", path, f"{mount.mirror.folder}/{blob.id}", (blob.mode,), content)
         return None
+
+    def grounds(self, path: str, env: str) -> Grounds | None:
+        state = self._state
+
+        def hold() -> bool:
+            pairs = zip(state.remotes, state.refs, strict=True)
+            return state.remotes is self._mirrors.remotes and all(
+                mirror.is_settled and mirror.refs is refs for (_, mirror), refs in pairs
+            )
+
+        return None if is_commit(env) else hold
 
     async def update(self, remotes: Collection[str] | None = None, *, hold_readers: bool = False) -> bool:
         chosen = [

@@ -59,6 +59,9 @@ class MinionFs:
             return None
         return await self._finder.find((f"{self._folder}/{minion}/files",), pushed, path)
 
+    def grounds(self, path: str, env: str) -> None:
+        return None
+
     async def update(self, remotes: Collection[str] | None = None) -> bool:
         self.invalidate()
         return True

@@ -10,7 +10,7 @@ from tmaster.runtime.cache import Cache
 from tmaster.storage.files.disk import expand_roots
 
 from .disk import FolderReader
-from .file import File
+from .file import File, Grounds
 from .index import Index
 from .listing import Listing
 from .policy import Policy
@@ -56,6 +56,11 @@ class Roots:
             return None
         return await self._finder.find(roots, path, path)
 
+    def grounds(self, path: str, env: str) -> Grounds | None:
+        if (folders := self._folders) is None or not (on_disk := self._finder.grounds(_roots_of(env, folders), path)):
+            return None
+        return lambda: self._folders is folders and on_disk()
+
     async def update(self, remotes: Collection[str] | None = None) -> bool:
         """Catches what no watch can see, such as a mount within a root or a new match of a glob."""
         self._disk.mounts.forget()
@@ -74,7 +79,7 @@ class Roots:
             config = self._config
             folders = await self._disk.threads.run(_expanded, config.file_roots)
             if config is self._config:
-                self._folders = folders
+                self._folders = self._folders if folders == self._folders else folders
                 return folders
 
     def _index(self, root: str, configured: bool = True) -> Index:

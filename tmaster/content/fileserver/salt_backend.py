@@ -51,6 +51,9 @@ class SaltBackend:
         content = await self._blobs.exported(id, partial(self._export, env, path, version))
         return File(self._name, path, location, stat, content)
 
+    def grounds(self, path: str, env: str) -> None:
+        return None
+
     async def update(self, remotes: Collection[str] | None = None) -> bool:
         async with self._updating:
             try:

@@ -10,7 +10,7 @@ from tmaster.errors import LimitExceeded, TmasterError
 from tmaster.runtime.cache import Cache
 from tmaster.runtime.threads import Threads
 
-from .file import File
+from .file import File, Grounds
 from .listing import EMPTY, Listing, overlay
 
 MAX_PATH_LENGTH = 4096
@@ -31,6 +31,9 @@ class FileserverBackend(Protocol):
 
     async def find(self, path: str, env: str) -> File | None:
         """`path` is relative and normal. `env` is whatever the caller sent."""
+
+    def grounds(self, path: str, env: str) -> Grounds | None:
+        """True for as long as a `find` from now on has the same result. None if that cannot be told at once."""
 
     async def update(self, remotes: Collection[str] | None = None) -> bool:
         """Looks for changes now. False if that failed."""
@@ -83,6 +86,10 @@ class FileServer:
             if file := await backend.find(path, env):
                 return file
         return None
+
+    def grounds(self, path: str, env: str) -> dict[str, Grounds | None]:
+        """By back end, in their order. Take them before the `find` that they are to vouch for."""
+        return {name: backend.grounds(path, env) for name, backend in self._backends.items()}
 
     async def read(self, path: str, env: str, limit: int = MAX_READ_BYTES) -> bytes | None:
         file = await self.find(path, env)

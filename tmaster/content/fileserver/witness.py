@@ -51,9 +51,12 @@ def status_of(path: str) -> os.stat_result | None:
 
 def all_hold(witnesses: Iterable[Witness]) -> bool:
     try:
-        return all(_signature(status_of(path), shallow) == signature for path, signature, shallow in witnesses)
+        for path, signature, identity_only in witnesses:
+            if _signature(status_of(path), identity_only) != signature:
+                return False
     except OSError:
         return False
+    return True
 
 
 def _signature(status: os.stat_result | None, identity_only: bool) -> Signature:

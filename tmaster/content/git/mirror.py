@@ -67,6 +67,10 @@ class GitMirror:
     def busy(self) -> bool:
         return self._fetching.locked
 
+    @property
+    def is_settled(self) -> bool:
+        return not self._hold
+
     def load(self) -> None:
         """What an earlier run fetched. It blocks."""
         self.refs = Refs.load(self.folder)
