@@ -40,6 +40,7 @@ from tmaster.sansio.wire.peer import Peer, plain_address
 MAX_UNANSWERED = 64  # On one connection. Past it, the connection is not read.
 MAX_HELLO_BYTES = 32 * 1024
 BEHIND_SECONDS = 5  # A subscriber is reported when jobs have waited for it this long.
+PIECE_BYTES = 4 * 2**20
 DIRECT_BYTES = 64 * 1024  # More than this makes the transport pause its producer, and resume it when all is sent.
 
 
@@ -208,6 +209,7 @@ class RequestProtocol(Connection):
     def __init__(self) -> None:
         super().__init__()
         self._received: deque[tuple[bytes, bytes]] = deque()  # At most what one read brought.
+        self._unsent: deque[bytes | memoryview] = deque()
         self._reservation: Reservation | None = None
         self._unanswered = 0
         self._awaits_turn = False
@@ -245,8 +247,8 @@ class RequestProtocol(Connection):
         self._received.clear()
         super().abort()
 
-    def framed(self, head: bytes, answer: bytes) -> bytes:
-        return frame(head, answer)
+    def framed(self, head: bytes, answer: bytes) -> list[bytes]:
+        return [frame(head, answer)] if len(answer) <= PIECE_BYTES else [frame(head, b""), answer]
 
     def write(self, framed: bytes) -> None:
         """Straight to a plain socket. Through the buffer, an answer costs another event and two more system calls."""
@@ -261,7 +263,15 @@ class RequestProtocol(Connection):
     def resumeProducing(self) -> None:
         super().resumeProducing()
         self._is_drained = True
+        self._send()
         self._go_on()
+
+    def _send(self) -> None:
+        """A piece at a time, since the transport copies all that it is given."""
+        while self._unsent and self.peer.is_open and not self.is_congested:
+            if len(piece := self._unsent.popleft()) > PIECE_BYTES:
+                self._unsent.appendleft(memoryview(piece)[PIECE_BYTES:])
+            self.write(bytes(piece[:PIECE_BYTES]))
 
     def _serve(self) -> None:
         self._is_serving = True
@@ -280,7 +290,8 @@ class RequestProtocol(Connection):
     def _reply(self, head: bytes, answer: bytes | None) -> None:
         self._unanswered -= 1
         if answer is not None and self.peer.is_open:
-            self.write(self.framed(head, answer))
+            self._unsent += self.framed(head, answer)
+            self._send()
         if self._received:
             self._go_on()
 

@@ -179,3 +179,20 @@ class Monitoring(WebCase):
         self.assertEqual(round(sum(sample["returns"] for sample in samples) * 5), 3)
         self.assertEqual(samples[-1]["connected"], 1)
         self.assertEqual(self.get(f"/master/load?after={samples[-1]['time'] + 1:.0f}")["samples"], [])
+
+
+class LargeLookups(WebCase):
+    def test_a_large_job_is_passed_on_whole_and_not_stored_again(self):
+        self.serve("web1", "web2")
+        value = {"text": "x" * 3 * 2**20, "binary": b"\xff"}
+        self.minions["web1"].functions["test.ping"] = self.minions["web2"].functions["test.ping"] = lambda: value
+        jid = self.master.publish("*", "test.ping")
+        self.master.advance(1)
+        reply = self.master.command("runner", fun="jobs.lookup_jid", kwarg={"arg": [jid], "kwarg": {}}, wait=True)["data"]
+        self.assertEqual(reply["return"], {"web1": value, "web2": value})
+        self.assertEqual(self.master.wait(self.master.service.runner("jobs.lookup_jid", jid)), reply["return"])
+        self.assertEqual(
+            self.run_one(client="runner", fun="jobs.list_job", jid=jid)["Result"]["web1"]["return"]["binary"], "\\xff"
+        )
+        self.assertEqual(self.run_one(client="runner", fun="jobs.exit_success", jid=jid), {"web1": True, "web2": True})
+        self.assertLess(sum(self.master.wait(self.master.parts.jobs.cache.returned(reply["jid"])).values()), 1000)

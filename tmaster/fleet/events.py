@@ -12,6 +12,7 @@ from twisted.logger import Logger
 from tmaster.runtime.clock import wall_time
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
+from tmaster.sansio.returns import Return
 from tmaster.sansio.wire.codec import pack
 from tmaster.sansio.wire.events import unpack_data
 
@@ -61,12 +62,10 @@ class BusEvent:
 class PackedEvent(BusEvent):
     """The event sockets want it packed, so `data` is unpacked only if some listener asks."""
 
-    __slots__ = ("outline",)
+    __slots__ = ()
 
-    def __init__(self, tag: str, packed: bytes, origin: Origin, outline: dict[str, Any] | None = None) -> None:
-        """`outline` is the data, with None for its `return`."""
+    def __init__(self, tag: str, packed: bytes, origin: Origin) -> None:
         super().__init__(tag, {}, origin, packed)
-        self.outline = outline
         del self.data
 
     def __getattr__(self, name: str) -> dict[str, Any]:
@@ -74,6 +73,26 @@ class PackedEvent(BusEvent):
             raise AttributeError(name)
         self.data = unpack_data(self.packed)
         return self.data
+
+
+class ReturnEvent(PackedEvent):
+    """It is not even packed unless some listener asks, since a huge one is only trimmed."""
+
+    __slots__ = ("_returned", "outline")
+
+    def __init__(self, returned: Return, stamp: str) -> None:
+        super().__init__(f"salt/job/{returned.jid}/ret/{returned.minion}", b"", Origin.MASTER)
+        self._returned = returned
+        self.outline = returned.event(_stamp=stamp)  # The data without `return`.
+
+    @property
+    def packed(self) -> bytes:
+        self._packed = self._packed or self._returned.packed_with(self.outline)
+        return self._packed
+
+    @property
+    def least_size(self) -> int:
+        return len(self._returned.packed_value)
 
 
 Listener = Callable[[BusEvent], object]

@@ -11,7 +11,7 @@ from twisted.python.failure import Failure
 from zope.interface import implementer
 
 from tmaster.config.bus import BusConfig
-from tmaster.fleet.events import BusEvent, EventBus, PackedEvent
+from tmaster.fleet.events import BusEvent, EventBus, ReturnEvent
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.threads import Threads
@@ -161,12 +161,13 @@ class EventPublisher:
 
     def _encode(self, event: BusEvent) -> bytes | None:
         try:
-            packed = event.packed
-            if len(packed) > self._config.max_event_size:
+            limit = self._config.max_event_size
+            if isinstance(event, ReturnEvent) and event.least_size > TRIM_SEARCH_FACTOR * limit:
                 self._trimmed.inc()
-                is_huge = len(packed) > TRIM_SEARCH_FACTOR * self._config.max_event_size
-                outline = event.outline if is_huge and isinstance(event, PackedEvent) else None
-                packed = trim(outline or event.data, len(packed), self._config.max_event_size)
+                packed = trim(event.outline | {"return": None}, event.least_size, limit)
+            elif len(packed := event.packed) > limit:
+                self._trimmed.inc()
+                packed = trim(event.data, len(packed), limit)
         except (TypeError, ValueError) as error:
             self._log.error("cannot pack the event {tag!r}: {reason}", tag=event.tag, reason=str(error))
             return None

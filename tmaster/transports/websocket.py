@@ -102,8 +102,8 @@ class _SubscriberPeer(StreamPeer):
 class WebSocketRequestProtocol(_WebSocket, RequestProtocol):
     peer_class = _RequestPeer
 
-    def framed(self, head: bytes, answer: bytes) -> bytes:
-        return binary_frame(answer)
+    def framed(self, head: bytes, answer: bytes) -> list[bytes]:
+        return [binary_frame(answer)]
 
     def write(self, framed: bytes) -> None:
         """Behind the handshake and the pongs, which are in the buffer."""

@@ -28,6 +28,13 @@ class MineTests(FleetTestCase):
         self.assertEqual(self.get("absent"), {})
         self.assertEqual(self.get([]), {})
 
+    def test_a_shared_answer_respects_each_readers_limits(self):
+        self.ask("web", "_mine", data={"ip": limited("secret", "role:db", allow_tgt_type="grain")})
+        for _ in range(2):
+            self.assertEqual([self.get(reader=reader).get("web") for reader in ("db", "web")], ["secret", None])
+        self.enrol("db", {"role": "other"})
+        self.assertNotIn("web", self.get())
+
     def test_merge_clear_delete_flush(self):
         self.ask("web", "_mine", data={"ip": "new"})
         self.assertEqual(self.get("ip,key", "web"), {"ip": {"web": "new"}, "key": {"web": b"\xff"}})

@@ -157,6 +157,7 @@ class Daemon(Service):
         self._master.startService()
         gc.freeze()  # What exists by now stays for good, so collections need not walk it.
         gc.set_threshold(10_000)  # A burst's requests then mostly end before a collection has seen them.
+        sys.setswitchinterval(0.001)  # After each system call, the reactor waits so long for a busy thread.
         self._trimming = LoopingCall(release_free_memory)
         self._trimming.start(TRIM_SECONDS, now=False)
         for one in self._transports:

@@ -7,6 +7,7 @@ from typing import Any, TypeGuard, TypeVar
 
 from twisted.internet.defer import Deferred
 from twisted.internet.interfaces import IReactorTime
+from twisted.internet.task import deferLater
 from twisted.logger import Logger
 
 from tmaster.config.pki import KeysConfig
@@ -45,6 +46,7 @@ HANDLING_BYTES = 16 * 1024  # As many take as long to open as the rest of a requ
 
 BULKY_REPLY_BYTES, REPLY_BYTES_PER_TURN = 16 * 1024, 1024 * 1024
 _SEALING_AT_ONCE = len(os.sched_getaffinity(0))  # More would stand in front of the RSA of pillars.
+_HUGE_BYTES, _BREATH_SECONDS = 16 * 1024 * 1024, 0.01
 _UNKNOWN_COMMAND = pack({})
 _FAILED = "Some exception handling minion payload"  # What stock tools expect when a clear command fails.
 
@@ -115,6 +117,8 @@ class Gateway:
         self._in_flight += 1
         answer: bytes | None
         try:
+            if len(body) > _HUGE_BYTES:  # The transport has just copied it, and parsing copies it again.
+                await deferLater(self._clock, _BREATH_SECONDS)
             envelope = self._parse(peer, body)
             del body
             if isinstance(envelope, Sealed):

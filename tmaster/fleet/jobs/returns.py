@@ -7,7 +7,7 @@ from twisted.internet.defer import Deferred, succeed
 from twisted.internet.interfaces import IReactorTime
 from twisted.python.failure import Failure
 
-from tmaster.fleet.events import EventBus, Origin, PackedEvent, stamp_at
+from tmaster.fleet.events import EventBus, Origin, ReturnEvent, stamp_at
 from tmaster.runtime.clock import wall_time
 from tmaster.runtime.metrics import Metrics
 from tmaster.sansio.returns import MASTER_ONLY_FIELDS, FailedState, Return
@@ -65,9 +65,7 @@ class Returns:
         self._returns.inc("failed" if returned.has_failed else "succeeded")
         for listener in self._listeners if is_kept else ():
             listener(returned, is_own_job=is_own_job)
-        fields = returned.event(_stamp=stamp_at(wall_time(self._clock)))
-        packed, fields["return"] = returned.packed_with(fields), None
-        self._events.relay(PackedEvent(f"salt/job/{returned.jid}/ret/{returned.minion}", packed, Origin.MASTER, fields))
+        self._events.relay(ReturnEvent(returned, stamp_at(wall_time(self._clock))))
         for result, count in returned.state_counts.items():
             self._states.inc(result, by=count)
         for state in returned.failed_states:
