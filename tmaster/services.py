@@ -120,7 +120,9 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
     access = build_access(base, stores, minions, jobs, delivery, workers)
     pillar = build_pillar(base, workers, files, minions, access)
     vault = build_vault(base, keys, minions, delivery, pillar, access, workers)
-    functions = build_functions(base, keys, minions, jobs, delivery, files, pillar, access, workers)
+    functions = build_functions(
+        base, keys, minions, jobs, delivery, files, pillar, access, workers, key_rotation.rotate
+    )
     record = build_record(base, stores, keys, minions, jobs, delivery, pillar, access)
     status = build_status(base, keys, access, ports)
 
@@ -135,7 +137,16 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
     # The ways in.
     bus = build_bus(base) if substitutes.event_sockets else Area()
     web = build_web(
-        base, keys, minions, jobs, delivery, access, runs.control, record, partial(_why_not_ready, ports, cluster)
+        base,
+        keys,
+        minions,
+        jobs,
+        delivery,
+        access,
+        runs.control,
+        record,
+        functions.awaited,
+        partial(_why_not_ready, ports, cluster),
     )
     state = [build_retention(stores), keys, minions, jobs, keep_addresses(base, addresses)]
     areas = [
@@ -175,7 +186,7 @@ def assemble(config: Config, reactor: Any, substitutes: Substitutes | None = Non
         OrderedService("automation", *_services(status, runs, automation)),
         OrderedService("listeners", *_services(bus, web)),
         OrderedService("requests", authentications, admission, *(each.request for each in ports)),
-        LastCall(delivery.resender),
+        LastCall(delivery.resender, delivery.attendance.close),
         *([cluster.closing] if cluster else ()),
     ]
     return Parts(

@@ -113,7 +113,7 @@ class _Rounds:
         for rival in rivals:
             async with rival.fleet().running() as fleet:
                 await fleet.join()
-                for operation in OPERATIONS:
+                for operation in reversed(OPERATIONS):  # The recorded returns would fail the check of the others.
                     if operation.name in ("warm", "pillar", "ping", "highstate"):
                         await operation.run(fleet)
                 await sleep(REST_SECONDS)

@@ -26,7 +26,7 @@ class AuditTests(AccessCase):
             allowed, {"v": 1, "time": "2027-01-15T08:00:00+00:00", "outcome": "allowed"} | who | what | where
         )
         self.assertEqual((refused["outcome"], refused["minions"]), ("refused", ["db1"]))
-        self.assertEqual(stat.S_IMODE((self.cache / "tmaster/audit.jsonl").stat().st_mode), 0o600)
+        self.assertEqual(stat.S_IMODE(self.config.audit_path.stat().st_mode), 0o600)
 
     def test_secrets_are_masked_and_sizes_bounded(self):
         self.start()
@@ -96,12 +96,12 @@ class AuditTests(AccessCase):
         self.start(tmaster={"audit": {"max_bytes": 1}})
         for _ in range(7):
             self.publish("nobody")
-        names = sorted(path.name for path in (self.cache / "tmaster").glob("audit*"))
+        names = sorted(path.name for path in self.config.audit_path.parent.glob("audit*"))
         self.assertEqual(names, [f"audit.jsonl.{age}" for age in (1, 2, 3, 4)])
 
     def test_a_fault_is_reported_and_heals(self):
         self.start()
-        path = self.cache / "tmaster/audit.jsonl"
+        path = self.config.audit_path
         path.unlink()
         path.mkdir()
         self.assertEqual(self.verdict(), "sent")
@@ -116,6 +116,17 @@ class AuditTests(AccessCase):
     def test_it_can_be_switched_off(self):
         self.start(tmaster={"audit": {"file": False}})
         self.assertEqual(self.verdict(), "sent")
+        self.assertEqual(list(self.cache.rglob("audit*")), [])
+
+    def test_the_log_of_an_earlier_release_is_moved_out_of_the_cache(self):
+        (self.cache / "tmaster").mkdir(parents=True)
+        for name in ("audit.jsonl", "audit.jsonl.1"):
+            (self.cache / "tmaster" / name).write_text(f'{{"from": "{name}"}}\n')
+        self.start()
+        self.assertEqual(self.audit(), [{"from": "audit.jsonl"}])
+        self.assertEqual(
+            sorted(path.name for path in self.config.audit_path.parent.iterdir()), ["audit.jsonl", "audit.jsonl.1"]
+        )
         self.assertEqual(list(self.cache.rglob("audit*")), [])
 
 

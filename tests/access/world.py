@@ -64,6 +64,12 @@ class Delivery:
     def away(self, minions):
         return sorted(self.absent.intersection(minions))
 
+    def about_to_get(self, jid):
+        return set()
+
+    def drained(self, jid):
+        return []
+
 
 class AccessCase(SynchronousTestCase):
     def setUp(self):
@@ -82,7 +88,7 @@ class AccessCase(SynchronousTestCase):
         """`rights` are those of the password file's users."""
         if rights is not None:
             options["external_auth"] = {"file": {"^filename": str(self.passwords), **rights}}
-        folders = {"cachedir": str(self.cache), "extension_modules": str(self.root / "extmods")}
+        folders = {"root_dir": str(self.root), "cachedir": "cache", "extension_modules": "extmods"}
         ours = {"salt_helper": {"enabled": False}, **(tmaster or {})}
         return config_from_mapping({"id": "m_master", **folders, "tmaster": ours, **options})
 
@@ -93,6 +99,7 @@ class AccessCase(SynchronousTestCase):
         self.bus, self.events = EventBus(self.clock, self.metrics), []
         self.bus.subscribe(self.events.append)
         config, tasks = self.configuration(rights, **options), Tasks(self.clock, self.metrics)
+        self.config = config
         base = Base(config, self.clock, self.metrics, tasks, self.bus, *[threads] * 4)
         self.keys, self.delivery = Keys(), Delivery()
         self.minions = build_minions(base, file_stores(base), self.keys)
@@ -175,7 +182,7 @@ class AccessCase(SynchronousTestCase):
         return [event.tag for event in self.events if event.tag.endswith(ending)]
 
     def audit(self):
-        return [json.loads(line) for line in (self.cache / "tmaster/audit.jsonl").read_text().splitlines()]
+        return [json.loads(line) for line in self.config.audit_path.read_text().splitlines()]
 
     def log(self):
         return "\n".join(formatEvent(event) for event in self.logged)
@@ -183,6 +190,7 @@ class AccessCase(SynchronousTestCase):
     def assert_kept_secret(self, secret):
         """From events, logs, the audit log and the job cache."""
         files = [path for name in ("jobs", "tmaster") for path in (self.cache / name).rglob("*") if path.is_file()]
+        files += self.config.audit_path.parent.glob("*")
         for content in (*(event.packed for event in self.events), *(path.read_bytes() for path in files)):
             self.assertNotIn(secret.encode(), content)
         self.assertNotIn(secret, self.log())

@@ -35,6 +35,12 @@ class Outbox:
     def away(self, minions):
         return []
 
+    def about_to_get(self, jid):
+        return set()
+
+    def drained(self, jid):
+        return []
+
 
 class AutomationCase(SynchronousTestCase):
     def setUp(self):

@@ -84,7 +84,7 @@ class PillarDiffTests(SynchronousTestCase):
         before = snapshot(cache)
         self.assertEqual(self.diff({"db.sls": "x: 1"}).status, 1)
         changed = [str(name) for name, found in dict(snapshot(cache)).items() if dict(before).get(name) != found]
-        self.assertEqual([name for name in changed if not name.endswith(("audit.jsonl", "tmaster"))], [])
+        self.assertEqual(changed, [])
 
     def test_errors_have_a_status_of_their_own(self):
         self.start(pillar_roots=lambda folder: {"base": [f"{folder}/srv/pillar", f"{folder}/other"]})

@@ -13,7 +13,7 @@ from ..client.scripted import folder_for
 from .support import tmaster
 
 
-class RealMasterTests(SynchronousTestCase):
+class MasterCase(SynchronousTestCase):
     def setUp(self):
         self.folder = folder_for(self)
         self.master = MemoryMaster(self.folder).start()
@@ -30,6 +30,8 @@ class RealMasterTests(SynchronousTestCase):
         self.assertEqual(status, 0, err)
         return out
 
+
+class RealMasterTests(MasterCase):
     def test_status(self):
         out = self.command("status")
         self.assertRegex(out, r"^tmaster \S+ on memory_master, up .*\n  minions +1 connected\n  keys +1 accepted\n")

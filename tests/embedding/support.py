@@ -53,7 +53,7 @@ class EmbeddedCase(FleetCase):
         return str(self.assertRaises(kind, self.wait, work))
 
     def audited(self):
-        lines = (self.service.config.process.state_dir / self.service.config.access.audit_file).read_text().splitlines()
+        lines = self.service.config.audit_path.read_text().splitlines()
         return [json.loads(line) for line in lines]
 
     def read(self, stream):

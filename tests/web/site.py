@@ -136,9 +136,7 @@ class WebCase(FleetCase):
     def audit(self):
         config = self.master.service.config
         self.master.advance(0.2)
-        return [
-            json.loads(line) for line in (config.process.state_dir / config.access.audit_file).read_text().splitlines()
-        ]
+        return [json.loads(line) for line in config.audit_path.read_text().splitlines()]
 
     def assertRefused(self, response, status, words=""):
         self.assertEqual(response.status, status, response.body)

@@ -188,7 +188,9 @@ class LargeLookups(WebCase):
         self.minions["web1"].functions["test.ping"] = self.minions["web2"].functions["test.ping"] = lambda: value
         jid = self.master.publish("*", "test.ping")
         self.master.advance(1)
-        reply = self.master.command("runner", fun="jobs.lookup_jid", kwarg={"arg": [jid], "kwarg": {}}, wait=True)["data"]
+        reply = self.master.command("runner", fun="jobs.lookup_jid", kwarg={"arg": [jid], "kwarg": {}}, wait=True)[
+            "data"
+        ]
         self.assertEqual(reply["return"], {"web1": value, "web2": value})
         self.assertEqual(self.master.wait(self.master.service.runner("jobs.lookup_jid", jid)), reply["return"])
         self.assertEqual(

@@ -12,6 +12,7 @@ import datetime
 import hashlib
 import json
 import os
+import shutil
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice, takewhile
@@ -55,13 +56,16 @@ Entry = dict[str, Any]
 class AuditFile:
     """Opened for each batch, so that logrotate needs no signal. Its methods block."""
 
-    def __init__(self, path: Path, max_bytes: int) -> None:
+    def __init__(self, path: Path, max_bytes: int, former: Path | None = None) -> None:
+        """`former` is where an earlier release kept it."""
         self._path = path
+        self._former = former
         self._max_bytes = max_bytes
 
     def prepare(self) -> None:
         try:
             make_folder(self._path.parent, 0o700)
+            self._bring_along()
             self.append([])
         except OSError as error:
             raise ConfigError([Problem(f"cannot write the audit log {self._path}: {error.strerror}")]) from None
@@ -79,6 +83,15 @@ class AuditFile:
         if 0 < self._max_bytes <= size + len(lines):
             self._rotate()
         return [None] * len(entries)
+
+    def _bring_along(self) -> None:
+        for ending in ("", *(f".{age}" for age in range(1, OLDER_FILES + 1))) if self._former else ():
+            old, new = Path(f"{self._former}{ending}"), Path(f"{self._path}{ending}")
+            if old.is_file() and not new.exists():
+                # Under another name first, since a copy to another file system can be cut short.
+                shutil.copy2(old, draft := new.with_name(".moving"))
+                draft.rename(new)
+                old.unlink()
 
     def _rotate(self) -> None:
         for age in range(OLDER_FILES - 1, 0, -1):

@@ -31,7 +31,7 @@ MAX_WAITING_CALLS = 1000
 _ONLY_LOOK = frozenset(
     (
         *("runner.master.status", "runner.master.minions", "runner.master.preview", "runner.held.list"),
-        *("runner.pillar.diff", "wheel.key.details"),
+        *("runner.pillar.diff", "runner.master.silent", "runner.rekey.status", "wheel.key.details"),
         *(f"runner.record.{name}" for name in ("minions", "minion", "jobs", "job", "states", "health")),
     )
 )

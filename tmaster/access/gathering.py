@@ -51,6 +51,10 @@ class Follower:
             await self._ask(jid, minions)
 
     async def _ask(self, jid: str, minions: list[str]) -> None:
+        if unsent := self._submitter.about_to_get(jid).intersection(minions):
+            self.waiter.could_not_ask(unsent, self._clock.seconds())
+            if not (minions := [minion for minion in minions if minion not in unsent]):
+                return
         target, seconds = Target(minions, "list"), self.waiter.gather_timeout
         question = JobRequest(target, FIND_JOB, [jid], jid=self._new_jid(), timeout=seconds)
         self.watch.listen(question.jid, lambda minion, data: self.waiter.answered(minion, data, self._clock.seconds()))

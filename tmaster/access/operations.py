@@ -33,7 +33,7 @@ _POLLED = {
         *("jobs.list_jobs_filter", "jobs.lookup_jid", "jobs.print_job", "held.list", "cluster.status"),
         *(f"manage.{name}" for name in ("alived", "joined", "list_not_state", "list_state", "not_present", "present")),
         *(f"record.{name}" for name in ("minions", "minion", "jobs", "job", "states", "health")),
-        *("batch.list_active", "batch.status", "master.minions", "master.preview", "master.status"),
+        *("batch.list_active", "batch.status", "master.minions", "master.preview", "master.status", "master.silent"),
     },
     "wheel": {"key.details", "key.finger", "key.list", "key.list_all", "minions.connected"},
 }

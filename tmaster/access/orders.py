@@ -52,6 +52,7 @@ class PublishedJob:
     minions: list[str]
     missing: list[str]  # Unknown names in a list target.
     away: list[str] = field(default_factory=list)  # Among `minions`, and known not to be connected.
+    drained: list[str] = field(default_factory=list)  # Those for which a drain holds it.
 
 
 @dataclass(frozen=True, slots=True)

@@ -73,6 +73,7 @@ class JobSubmitter:
         self._delivery = delivery
         self._events = events
         self._audit = audit
+        self.about_to_get = delivery.about_to_get
 
     def reconfigure(self, config: AccessConfig) -> None:
         self._config = config
@@ -95,7 +96,13 @@ class JobSubmitter:
         is_narrowed = allowed.is_confined and not self._order_masters  # Lower masters apply the ACL themselves.
         sent = narrowing.only(job, resolved.minions) if is_narrowed else job
         await self._delivery.dispatch(sent, resolved.minions, record)
-        return PublishedJob(job.jid, resolved.minions, resolved.missing, self._delivery.away(resolved.minions))
+        return PublishedJob(
+            job.jid,
+            resolved.minions,
+            resolved.missing,
+            self._delivery.away(resolved.minions),
+            self._delivery.drained(job.jid),
+        )
 
     async def authorize(self, operator: Operator, order: JobRequest) -> Authorized:
         """Raises AuthorizationError, and records that."""

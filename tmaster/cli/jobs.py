@@ -27,6 +27,7 @@ _DONE = {"pause": "Paused", "resume": "Resumed", "approve": "Approved", "halt": 
 _SEARCHED_AT_MOST = 10_000
 _FILTERS = ("minion", "user", "since", "failed")
 _MASTERS_OWN = ("runner.", "wheel.")
+_SILENCES = {"away": Status.AWAY, "held": Status.HELD, "at_work": Status.RUNNING, "lost": Status.LOST}
 _NO_RESULT = "no result"
 
 _EXAMPLES = """examples:
@@ -217,7 +218,11 @@ def _results(client: Client, jid: str, job: dict[str, Any]) -> Iterator[Result]:
     except AuthorizationError:
         held = []
     held_for = set(held[0]["minions"] if held else ())
-    yield from (Result(minion, Status.HELD if minion in held_for else Status.SILENT) for minion in unanswered)
+    why: dict[str, str] = {}
+    with contextlib.suppress(AuthorizationError, CallFailed):
+        why = client.runner("master.silent", jid=jid) if unanswered - held_for and not _is_call(job) else {}
+    for minion in unanswered:
+        yield Result(minion, Status.HELD if minion in held_for else _SILENCES.get(why.get(minion, ""), Status.SILENT))
 
 
 def _held(client: Client, args: argparse.Namespace, terminal: Terminal) -> int:

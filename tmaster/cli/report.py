@@ -22,6 +22,7 @@ _COLORS = {
     Status.HELD: "blue",
     Status.SKIPPED: "yellow",
     Status.IN_DOUBT: "red",
+    Status.LOST: "red",
     Status.CANCELLED: "red",
     Status.RUNNING: "cyan",
     Status.WAITING: "blue",
@@ -34,6 +35,7 @@ _IN_PLACE_OF_A_RETURN = {
     Status.HELD: "Minion did not return. [Held until it connects]",
     Status.SKIPPED: "Minion did not return. [Skipped: the batch was stopped]",
     Status.IN_DOUBT: "Minion did not return. [Outcome unknown: the master stopped]",
+    Status.LOST: "Minion did not return. [Lost]",
     Status.CANCELLED: "Minion did not return. [Cancelled]",
 }
 _DIFFERS_BETWEEN_RUNS = ("start_time", "duration")

@@ -74,9 +74,10 @@ class Run:
         return set(self._waiter.awaited)
 
     def publish(self, order: Order) -> None:
-        sent, syndic_wait = self._master.publish(order), self._master.settings.syndic_wait
+        (sent, drained), syndic_wait = self._master.submit(order), self._master.settings.syndic_wait
         away = Status.HELD if order.hold or order.metadata.get("hold") else Status.AWAY
         absent = dict.fromkeys(sent.away, away) | dict.fromkeys(sent.missing, Status.UNKNOWN)
+        absent |= dict.fromkeys(drained, Status.HELD)
         open_until = time.monotonic() + syndic_wait if syndic_wait else 0
         job = _OpenJob(sent.jid, absent=absent, away=set(sent.away), open_until=open_until)
         self._follow(sent, job, set(sent.minions) - absent.keys())

@@ -38,6 +38,7 @@ class Status(enum.Enum):
     HELD = "held"
     SKIPPED = "skipped"  # Its batch was stopped before its turn.
     IN_DOUBT = "outcome unknown"  # The master stopped while it was at work, and no return came.
+    LOST = "lost"  # It is not at work on the job, and no return has come.
     CANCELLED = "cancelled"
     RUNNING = "at work"  # This and the next only in a look at a rollout that has not ended.
     WAITING = "waiting"

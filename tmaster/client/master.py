@@ -45,6 +45,10 @@ class MasterCommands:
         }
 
     def publish(self, order: Order) -> Published:
+        return self.submit(order)[0]
+
+    def submit(self, order: Order) -> tuple[Published, list[str]]:
+        """Also gives the minions for which a drain holds the job."""
         load, proof = self._job(order), self._proof()
         (load if "key" in proof else load["kwargs"]).update(proof)
         if self.settings.syndic_wait is not None:
@@ -58,7 +62,8 @@ class MasterCommands:
             raise NoMinions(
                 f"{'no minion matches the target' if cause.startswith(_NO_MATCH) else cause}; nothing was sent"
             )
-        return Published(sent["jid"], *(list(sent.get(name) or ()) for name in ("minions", "missing", "away")))
+        published = Published(sent["jid"], *(list(sent.get(name) or ()) for name in ("minions", "missing", "away")))
+        return published, list(sent.get("drained") or ())
 
     def runner(self, function: str, args: Sequence[Any], kwargs: Mapping[str, Any], timeout: float | None) -> Any:
         # With `wait` the result comes in the reply, so that it takes no access to the event socket.

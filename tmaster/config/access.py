@@ -33,6 +33,8 @@ T = TypeVar("T")
 
 Table = Mapping[str, tuple[Any, ...]]
 
+BESIDE_THE_LOG = Path("auto")
+
 
 @dataclass(frozen=True)
 class PasswordFile:
@@ -222,9 +224,9 @@ class AccessConfig:
         2000, integer(1), "Orchestrations and rollouts that have not ended.", name="tmaster.limits.runs"
     )
     audit_file: Path | None = option(
-        "audit.jsonl",
+        "auto",
         maybe(path),
-        "The audit log, relative to `<cachedir>/tmaster`; or false.",
+        "The audit log: a path, relative to `<cachedir>/tmaster`; false; or `auto`, which is beside `log_file`.",
         name="tmaster.audit.file",
     )
     audit_bytes: int = option(

@@ -7,7 +7,7 @@ from typing import Any
 
 from tmaster.errors import Problem
 
-from .access import AccessConfig
+from .access import BESIDE_THE_LOG, AccessConfig
 from .automation import AutomationConfig
 from .bus import BusConfig
 from .cluster import ClusterConfig
@@ -53,6 +53,18 @@ class Config:
     files_read: tuple[Path, ...]  # The main file and its includes.
     warnings: tuple[Problem, ...]
     notes: tuple[Problem, ...]  # Options that are set, and that make no difference under tmaster.
+
+    @property
+    def audit_path(self) -> Path | None:
+        if (given := self.access.audit_file) != BESIDE_THE_LOG:
+            return given and self.process.state_dir / given
+        log = self.logs.log_file
+        if not isinstance(log, Path) or log.parts[1:2] in (("dev",), ("proc",)):
+            log = Path(self.opts["root_dir"], "var/log/salt/master")
+        if log.is_relative_to("/var/log/salt") and not self.process.pki_dir.is_relative_to("/etc/salt"):
+            # A master with folders of its own, such as an embedded one, may have no rights in the system's.
+            return self.process.pki_dir / ".tmaster-audit/audit.jsonl"
+        return log.with_name(f"{log.stem}-audit") / "audit.jsonl"
 
     def site_opts(self) -> dict[str, Any]:
         """`opts` for templates and custom modules: without the database's, which let their holder act as the master."""

@@ -25,7 +25,8 @@ class Cases:
 # Salt has none of these.
 OWN = {
     *(f"runner record.{name}" for name in ("health", "job", "jobs", "minion", "minions", "states")),
-    *(f"runner master.{name}" for name in ("functions", "minions", "preview", "reload", "status")),
+    *(f"runner master.{name}" for name in ("functions", "minions", "preview", "reload", "status", "silent", "drain")),
+    *(f"runner rekey.{name}" for name in ("status", "begin", "move", "finish", "abandon")),
     *(
         "runner held.cancel",
         "runner held.list",

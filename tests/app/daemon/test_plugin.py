@@ -48,19 +48,16 @@ class Detached:
 
 
 class PluginTests(SynchronousTestCase):
-    def spawn(self, root, *command):
+    def spawn(self, root, *command, **environment):
         console = self.enterContext((root / "console").open("wb"))
         argv = [*command, "tmaster", "-c", root]
-        process = subprocess.Popen(argv, cwd=root, env=ENVIRONMENT, stdout=console, stderr=console)
+        process = subprocess.Popen(argv, cwd=root, env=ENVIRONMENT | environment, stdout=console, stderr=console)
         self.addCleanup(process.wait)
         self.addCleanup(process.kill)
         return process
 
     def wait_for(self, file, text):
         block_until(lambda: file.exists() and text in file.read_text(), f"{text!r} in {file}", PATIENCE)
-
-    def wait_for_port(self, port):
-        block_until(lambda: listening(port), f"port {port}", PATIENCE, step=0.005)
 
     def test_twistd_daemonises_reloads_and_stops(self):
         root = site_with(self, discovery=True)
@@ -87,8 +84,12 @@ class PluginTests(SynchronousTestCase):
 
     def test_twist_runs_and_a_second_master_is_refused(self):
         root = site_with(self, log_level="info", log_fmt_console="%(levelname)s! %(message)s", master_sign_pubkey=True)
-        first = self.spawn(root, *TWIST)
-        self.wait_for_port(load_config(root).network.publish_port)
+        systemd = self.enterContext(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
+        systemd.bind(str(root / "notify"))
+        systemd.settimeout(PATIENCE)
+        first = self.spawn(root, *TWIST, NOTIFY_SOCKET=str(root / "notify"), WATCHDOG_USEC="600000000")
+        self.assertEqual([systemd.recv(99), systemd.recv(99)], [b"READY=1", b"WATCHDOG=1"])
+        self.assertTrue(listening(load_config(root).network.publish_port))
         self.assertLessEqual({"master.pub", "master_sign.pub", "minions_autosign"}, set(os.listdir(root / "pki")))
         self.wait_for(root / "console", "INFO! Starting reactor")
         second = subprocess.run(
@@ -98,7 +99,7 @@ class PluginTests(SynchronousTestCase):
         self.assertRegex(second.stderr, r"^tmaster cannot start:\n  publish_port: .*\n  ret_port: .*\n$")
         self.assertEqual(int((root / "master.pid").read_text()), first.pid)
         first.terminate()
-        self.assertEqual(first.wait(PATIENCE), 0)
+        self.assertEqual((first.wait(PATIENCE), systemd.recv(99)), (0, b"STOPPING=1"))
         self.assertFalse((root / "master.pid").exists())
 
     def test_a_start_that_fails_after_the_fork_tells_the_shell(self):

@@ -59,7 +59,7 @@ class StepTests(RunCase):
         loads = [self.master.wait(cache.load(each)).load for each in (nested, *children)]
         expected = [(outer["user"], {"parent_jid": parent}) for parent in (jid, nested, nested)]
         self.assertEqual([(load["user"], load["metadata"]) for load in loads], expected)
-        audit = [json.loads(line) for line in (self.cache / "tmaster/audit.jsonl").read_text().splitlines()]
+        audit = [json.loads(line) for line in self.master.service.config.audit_path.read_text().splitlines()]
         self.assertEqual([entry.get("parent_jid") for entry in audit if entry.get("jid") == children[0]], [nested])
 
     def test_pillar_and_secret_results_stay_out_of_events_and_views(self):

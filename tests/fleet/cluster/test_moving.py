@@ -14,10 +14,13 @@ from .support import ClusterCase, in_files, server, sql
 
 class MovingTests(ClusterCase):
     def store_command(self, action, master):
+        return self.command(master, "store", action)
+
+    def command(self, master, *words):
         file = self.folder / "master"
         file.write_text(json.dumps({"root_dir": str(master.folder), "tmaster": {"database": server().url()}}))
         out = io.StringIO()
-        status = main(["store", action, "-c", str(file)], Terminal(io.StringIO(), out, out))
+        status = main([*words, "-c", str(file)], Terminal(io.StringIO(), out, out))
         return status, out.getvalue().splitlines()
 
     def test_a_site_moves_in_and_out_again(self):
@@ -31,7 +34,7 @@ class MovingTests(ClusterCase):
         old.close()
         (folder,) = old.service.config.process.cachedir.glob("jobs/*/*/web")
         no_text = shutil.copytree(folder, folder.with_name(os.fsdecode(b"\xff")))
-        counts = ["keys: 2", "tokens: 0", "minion data: 4", "held jobs: 0", "runs: 0", "jobs: 1"]
+        counts = ["keys: 2", "tokens: 0", "minion data: 4", "held jobs: 0", "runs: 0", "jobs: 1", "job summaries: 1"]
         self.assertEqual(self.store_command("import", old), (0, counts))
 
         shutil.rmtree(no_text)
@@ -63,3 +66,21 @@ class MovingTests(ClusterCase):
         status, (line,) = self.store_command("export", MemoryMaster(self.folder / "old"))
         self.assertNotEqual(status, 0)
         self.assertIn("nothing to export", line)
+
+    def test_a_backup_of_a_running_cluster_fills_a_new_database(self):
+        (a,) = self.start(1)
+        self.enrol(a, "web", grains={"role": "shop"})
+        jid, archive = a.publish("web", "test.echo", "kept"), str(self.folder / "backup.tar.gz")
+        self.advance(3)
+        fingerprint, new = a.parts.keys.master_fingerprint(), self.member("b")
+        self.assertEqual(self.command(a, "backup", archive)[0], 0)
+        a.close()
+        status, (line,) = self.command(new, "restore", archive)
+        self.assertEqual((status, "the database is in use" in line, new.pki.exists()), (1, True, False))
+        sql("DROP SCHEMA tmaster CASCADE")
+        self.assertEqual(self.command(new, "restore", archive)[0], 0)
+        self.assertEqual(sql("SELECT jid FROM record_returns"), [(jid,)])
+        c = self.member("c").start()
+        self.advance(2)
+        self.assertEqual((c.keys(), c.parts.keys.master_fingerprint()), (["web"], fingerprint))
+        self.assertEqual(c.runner("jobs.lookup_jid", jid), {"web": "kept"})

@@ -43,7 +43,7 @@ class SilentSubscriberTests(FleetCase):
         self.master.advance(1)
         minion.stall()
         self.master.advance(15)
-        return self.parts.delivery.dispatcher.away(["a"])
+        return self.parts.delivery.presence.away(["a"])
 
     def test_it_is_taken_for_a_stranger(self):
         self.assertEqual(self.away_after_a_roll_call(), ["a"])

@@ -134,8 +134,9 @@ class QuestionTests(RecordCase):
             self.minions[id].functions |= {"test.ping": Deferred, "saltutil.find_job": lambda jid, it=running: it}
         for options, why in (({}, "away"), ({"metadata": {"hold": 60}}, "held")):
             jid = self.master.publish("*", "test.ping", **options)
+            self.master.advance(1)
             found = self.call("POST", f"/master/jobs/{jid}/find", {}, self.admin).json["silent"]
-            self.assertEqual(found, {"db1": why, "web1": "at_work", "web2": why.replace("away", "lost")})
+            self.assertEqual(found, {"db1": why, "web1": "at_work", "web2": "lost"})
 
 
 class KeepingTests(RecordCase):

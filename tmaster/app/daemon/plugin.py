@@ -23,6 +23,7 @@ from twisted.python.usage import Options
 
 from tmaster.app import preflight
 from tmaster.app.accounts import Account, account_to_become, become, take_environment
+from tmaster.config.access import BESIDE_THE_LOG
 from tmaster.config.loader import load_config
 from tmaster.config.logs import Syslog
 from tmaster.config.model import Config
@@ -33,12 +34,14 @@ from .log_destinations import SyslogHandler, open_log
 from .log_observer import SaltLog
 from .process import (
     PidFile,
+    prepare_folder,
     prepare_folders,
     prepare_keys,
     raise_open_files_limit,
     release_free_memory,
     reuse_large_buffers,
 )
+from .systemd import SystemdNotifier
 
 TRIM_SECONDS = 20
 
@@ -111,6 +114,7 @@ class Daemon(Service):
         self._after_fork = after_fork
         self._pidfile = pidfile
         self._is_bound = False
+        self._systemd = SystemdNotifier()
         self._trimming: LoopingCall | None = None
 
     def setServiceParent(self, parent: Any) -> None:
@@ -136,6 +140,8 @@ class Daemon(Service):
         reuse_large_buffers()
         if self._process.verify_env:
             prepare_folders(self._process, self._account)
+        if self._config.access.audit_file == BESIDE_THE_LOG and (audit := self._config.audit_path):
+            prepare_folder(audit.parent, 0o700, self._account)
         if self._account:
             take_environment(self._account)
         prepare_keys(self._config, self._account)
@@ -160,16 +166,19 @@ class Daemon(Service):
         sys.setswitchinterval(0.001)  # After each system call, the reactor waits so long for a busy thread.
         self._trimming = LoopingCall(release_free_memory)
         self._trimming.start(TRIM_SECONDS, now=False)
+        threads.callWhenRunning(self._systemd.ready)
         for one in self._transports:
             ports = f"{one.publish_port} and {one.ret_port}"
             _log.info("serving {name} on {host}, ports {ports}", name=one.transport, host=one.host, ports=ports)
 
     async def _stop(self) -> None:
+        self._systemd.stopping()
         if self._trimming is not None:
             self._trimming.stop()
         try:
             await self._master.stopService()
         finally:
+            self._systemd.stopped()
             self._pidfile.remove()
 
     def _reload(self) -> None:

@@ -57,11 +57,16 @@ def release_free_memory() -> None:
         libc.malloc_trim(0)
 
 
+def prepare_folder(folder: Path, mode: int, account: Account | None, *, follow_link: bool = False) -> None:
+    """Only a link that the operator has configured is followed: the account may write where the log is."""
+    make_folder(folder, mode)
+    if account:
+        _hand_over(os.open(folder, os.O_RDONLY | os.O_DIRECTORY | (0 if follow_link else os.O_NOFOLLOW)), account, 0)
+
+
 def prepare_folders(config: ProcessConfig, account: Account | None) -> None:
     for folder, mode in ((config.pki_dir, 0o700), (config.cachedir, 0o755), (config.sock_dir, 0o755)):
-        make_folder(folder, mode)
-        if account:
-            _hand_over(os.open(folder, os.O_RDONLY | os.O_DIRECTORY), account, 0)
+        prepare_folder(folder, mode, account, follow_link=True)
     if config.pki_dir.stat().st_mode & stat.S_IRWXO:
         _log.warn("{folder} is open to every user; it should have mode 0700", folder=config.pki_dir)
 

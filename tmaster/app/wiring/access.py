@@ -19,6 +19,7 @@ from tmaster.access.gathering import Gatherer
 from tmaster.access.publishing import JobSubmitter
 from tmaster.commands.requests.local import OperatorCommands
 from tmaster.commands.requests.peer import PeerCommands
+from tmaster.config.access import BESIDE_THE_LOG
 from tmaster.config.model import Config
 from tmaster.content.module_sync import module_folders
 from tmaster.content.pool.site import Site
@@ -52,7 +53,8 @@ def build_access(
 ) -> AccessArea:
     config, process, clock = base.config.access, base.config.process, base.reactor
     order_masters = base.config.jobs.order_masters
-    audit_file = AuditFile(process.state_dir / config.audit_file, config.audit_bytes) if config.audit_file else None
+    former = process.state_dir / "audit.jsonl" if config.audit_file == BESIDE_THE_LOG else None
+    audit_file = AuditFile(path, config.audit_bytes, former) if (path := base.config.audit_path) else None
     audit = AuditLog(audit_file, clock, base.disk, base.tasks, base.metrics)
     user_keys = UserKeys(config, process.cachedir, process.user, base.slow)
     origins = Origins(config)

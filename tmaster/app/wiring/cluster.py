@@ -70,7 +70,7 @@ class Cluster:
         self.presence = SharedPresence(clock, link, messages, outlets, addresses, metrics)
         self.carrier = partial(SharedCarrier, link, messages, self._membership.push_keys)
         self.joining = [pool, watcher, self._membership, self.presence]
-        self.closing = ClosingNotice(link)
+        self.closing = ClosingNotice(link, self.presence.take_leave)
 
     def secrets(self, keys: KeysArea) -> SharedSecrets:
         keys.directory.on_file_read(self._membership.key_file_read)
@@ -92,9 +92,12 @@ class Cluster:
         """Has the areas hear of the other masters. Returns what stands before the gateway, and the link."""
         base, link, messages, membership = self._base, self.link, self._messages, self._membership
         MinionDataRelay(link, minions.data, minions.resources)
-        DeliveryRelay(link, messages, delivery.held, delivery.prober, delivery.resender, base.tasks)
+        DeliveryRelay(
+            link, messages, delivery.held, delivery.prober, delivery.resender, delivery.latecomers, base.tasks
+        )
         EventRelay(base.events, messages, self.store.jobs.stored_events, delivery.resender.returned)
         self.presence.on_master_lost(delivery.resender.lose_track)
+        self.presence.on_orphaned(delivery.latecomers.expect)
         BatchHandover(link, batches, lambda: batches.adopt_indexed(base.reactor.seconds()), base.tasks)
         access.functions.add_runner("cluster.status", membership.status)
         waiting = WaitingRequests(base.reactor, link, gateway, self._addresses, base.metrics)

@@ -3,8 +3,10 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 
+from tmaster.fleet.delivery.attendance import SAVE_SECONDS, Attendance
 from tmaster.fleet.delivery.dispatch import Dispatcher
 from tmaster.fleet.delivery.held import HeldJobs
+from tmaster.fleet.delivery.latecomers import Latecomers
 from tmaster.fleet.delivery.probe import Prober
 from tmaster.fleet.delivery.proxies import Proxies
 from tmaster.fleet.delivery.publisher import Carrier, Publisher
@@ -18,6 +20,7 @@ from tmaster.fleet.minions.presence_events import Departures, PresenceEvents
 from tmaster.runtime.tasks import Chore
 from tmaster.sansio.wire.envelope import CURRENT_VERSION
 from tmaster.sansio.wire.peer import Outlet
+from tmaster.storage.files.attendance import AttendanceFile
 from tmaster.storage.files.held import FileUnreadStore
 
 from .base import Area, Base
@@ -33,6 +36,8 @@ class DeliveryArea(Area):
 
     dispatcher: Dispatcher
     held: HeldJobs
+    latecomers: Latecomers
+    attendance: Attendance
     presence: Presence
     publisher: Publisher
     prober: Prober
@@ -58,7 +63,7 @@ def build_delivery(
     transmitter = Transmitter(
         clock,
         config,
-        lambda: keys.master_keys().key,
+        keys.succession,
         ring,
         fleet,
         rotation,
@@ -79,7 +84,9 @@ def build_delivery(
     held = HeldJobs(
         clock, config, stores.held, ring, presence, publisher, prober, resender, base.disk, tasks, events, metrics
     )
-    dispatcher = Dispatcher(config, ring, proxies, publisher, held, tasks, has_syndics=has_syndics)
+    latecomers = Latecomers(clock, ring, presence, publisher, prober, metrics)
+    attendance = Attendance(AttendanceFile(base.config.process.state_dir), ring, presence, latecomers, base.disk, tasks)
+    dispatcher = Dispatcher(config, ring, proxies, publisher, held, latecomers, tasks, has_syndics=has_syndics)
     admits_old_minions = config.minimum_auth_version < CURRENT_VERSION
     roll_call = RollCall(clock, ring, presence, prober, is_leader, admits_old_minions=admits_old_minions)
     presence.subscribe(Departures(clock, metrics).note)
@@ -89,6 +96,8 @@ def build_delivery(
         Chore("roll-call", 1, roll_call.check),
         Chore("resends", 1, resender.check),
         Chore("held-jobs", 1, held.check),
+        Chore("latecomers", 1, latecomers.check),
+        Chore("attendance", SAVE_SECONDS, attendance.save),
     ]
     if config.presence_events:
         announcer = PresenceEvents(presence, events)
@@ -99,10 +108,21 @@ def build_delivery(
     return DeliveryArea(
         dispatcher=dispatcher,
         held=held,
+        latecomers=latecomers,
+        attendance=attendance,
         presence=presence,
         publisher=publisher,
         prober=prober,
         resender=resender,
-        services=[resender, publisher, Eviction(clock, ring, presence, outlets), prober, held, dispatcher],
+        services=[
+            resender,
+            publisher,
+            Eviction(clock, ring, presence, outlets),
+            prober,
+            held,
+            latecomers,
+            attendance,
+            dispatcher,
+        ],
         chores=chores,
     )

@@ -1,9 +1,12 @@
 """The native runners and wheel functions."""
 
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from functools import partial
 
 from tmaster.automation.returner_jobs import ReturnerJobs
 from tmaster.commands.runners.auth import AuthRunners
+from tmaster.commands.runners.awaited import AwaitedRunners
 from tmaster.commands.runners.banks import BankRunners
 from tmaster.commands.runners.cache import CacheRunners
 from tmaster.commands.runners.config import ConfigRunners
@@ -17,6 +20,7 @@ from tmaster.commands.runners.jobs import JobRunners
 from tmaster.commands.runners.manage import ManageRunners
 from tmaster.commands.runners.mine import MineRunners
 from tmaster.commands.runners.pillar_diff import PillarDiffRunner
+from tmaster.commands.runners.rekey import RekeyRunners
 from tmaster.commands.runners.saltutil import SyncRunners
 from tmaster.commands.wheel.config import ConfigWheel
 from tmaster.commands.wheel.key import KeyWheel
@@ -33,6 +37,11 @@ from .keys import KeysArea
 from .minions import MinionsArea
 from .pillar import PillarArea
 from .workers import WorkersArea
+
+
+@dataclass(kw_only=True)
+class FunctionsArea(Area):
+    awaited: AwaitedRunners
 
 
 class LiveConfig:
@@ -58,14 +67,19 @@ def build_functions(
     pillar: PillarArea,
     access: AccessArea,
     workers: WorkersArea,
-) -> Area:
+    rotate: Callable[[], Awaitable[object]],
+) -> FunctionsArea:
     config, process, functions = base.config, base.config.process, access.functions
     private = (process.pki_dir, process.cachedir)
     live = LiveConfig(config)
     external = config.automation.ext_job_cache or config.automation.master_job_cache
     job_runners = JobRunners(jobs.cache, partial(ReturnerJobs, workers.site), external, config.bus.max_event_size)
     base.events.subscribe(job_runners.runner_event, "salt/run/")
+    awaited = AwaitedRunners(
+        jobs.cache, keys.directory, delivery.dispatcher, delivery.held, access.operations.running_function, base.reactor
+    )
     for module in (
+        awaited,
         job_runners,
         AuthRunners(access.logins),
         CacheRunners(minions.resolver, minions.data, minions.mine, pillar.service),
@@ -78,6 +92,7 @@ def build_functions(
         ManageRunners(keys.directory, delivery.presence),
         MineRunners(minions.mine, process.id),
         PillarDiffRunner(live.current, pillar.service, files.git_pillar, minions.resolver, base.disk),
+        RekeyRunners(config, keys.succession, keys.directory, rotate, base.disk),
         SyncRunners(live.current, files.server, base.disk),
         ConfigWheel(live.current, base.slow),
         KeyWheel(keys.directory, keys.master_public_pem, process.pki_dir, process.hash_type, base.disk),
@@ -93,4 +108,4 @@ def build_functions(
     functions.add_runner("salt.execute", execute)
     functions.add_wheel("error.error", error)
     functions.add_wheel("minions.connected", lambda: sorted(delivery.presence.connected()))
-    return Area(reloaders=[live.reconfigure])
+    return FunctionsArea(awaited=awaited, reloaders=[live.reconfigure])

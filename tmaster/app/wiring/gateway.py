@@ -37,7 +37,7 @@ def build_gateway(
     sign_ins = Authentications(
         clock,
         config,
-        keys.master_keys,
+        keys.succession,
         keys.enrolment,
         keys.fleet,
         delivery.presence,
@@ -51,7 +51,7 @@ def build_gateway(
     gateway = Gateway(
         clock,
         config,
-        lambda: keys.master_keys().key,
+        keys.succession,
         Verifier(clock, config, keys.directory, keys.fleet),
         sign_ins,
         delivery.presence,

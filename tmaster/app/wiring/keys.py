@@ -1,8 +1,6 @@
 """Minions' keys, the master's own, and their rotation."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache, partial
 
 from tmaster.app.preparation import Preparation
 from tmaster.commands.requests.revoke import key_commands
@@ -12,12 +10,13 @@ from tmaster.fleet.keys.fleet import FleetKeys
 from tmaster.fleet.keys.keeper import LocalSecrets, SecretKeeper
 from tmaster.fleet.keys.ring import KeyRing
 from tmaster.fleet.keys.rotation import Rotation
+from tmaster.fleet.keys.succession import Succession
 from tmaster.maintenance import KeyRotationService
 from tmaster.runtime.clock import wall_time
 from tmaster.runtime.tasks import Chore
 from tmaster.runtime.watcher import Watcher
-from tmaster.storage.files.master_keys import MasterKeys, load_master_keys
 from tmaster.storage.files.secrets import FileSecretStore
+from tmaster.storage.files.succession import SuccessionFiles
 
 from .base import Area, Base
 from .stores import Stores
@@ -26,21 +25,21 @@ from .stores import Stores
 @dataclass(kw_only=True)
 class KeysArea(Area):
     directory: KeyRing
-    master_keys: Callable[[], MasterKeys]  # Loaded at start, once the folders are ours.
+    succession: Succession
     fleet: FleetKeys
     rotation: Rotation
     enrolment: Enrolment
 
     def master_public_pem(self) -> str:
-        return self.master_keys().public_pem
+        return self.succession.current.public_pem
 
     def master_fingerprint(self) -> str:
-        return self.master_keys().key.public.fingerprint
+        return self.succession.current.key.public.fingerprint
 
 
 def build_keys(base: Base, stores: Stores) -> KeysArea:
     config, process, clock = base.config.keys, base.config.process, base.reactor
-    master_keys = cache(partial(load_master_keys, process, config))
+    succession = Succession(clock, SuccessionFiles(process, config), base.disk)
     watcher = Watcher(base.reactor, "key-watcher")
     ring = KeyRing(clock, stores.keys, watcher, base.disk, base.tasks, base.events, base.metrics)
     autosign = Autosign(config, process.pki_dir)
@@ -48,12 +47,12 @@ def build_keys(base: Base, stores: Stores) -> KeysArea:
     rotation = Rotation(rotate_aes_key=config.rotate_aes_key)
     return KeysArea(
         directory=ring,
-        master_keys=master_keys,
+        succession=succession,
         fleet=fleet,
         rotation=rotation,
         enrolment=Enrolment(clock, config, ring, autosign, base.disk, base.metrics),
-        services=[Preparation(base.config, master_keys), watcher, ring],
-        chores=_chores(base, ring, stores, autosign),
+        services=[Preparation(base.config, succession.load), watcher, ring],
+        chores=[*_chores(base, ring, stores, autosign), Chore("rekey", 1, succession.save)],
         minion_commands=key_commands(ring, may_revoke=config.allow_minion_key_revoke),
     )
 

@@ -56,7 +56,7 @@ def build_runs(
         stores.runs, parts, base.disk, base.tasks, base.metrics, stores.retention.cutoff, config.access.open_runs
     )
     canceller = JobCanceller(
-        access.operations, jobs.cache, jobs.returns, delivery.held.cancel, base.events, access.audit
+        access.operations, jobs.cache, jobs.returns, delivery.dispatcher.withdraw, base.events, access.audit
     )
     control = RunControl(runs, parts, canceller, access.audit)
     StateRunners(runs, control, parts, live.current, custom_runners).register(access.functions)

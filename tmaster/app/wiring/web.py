@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from twisted.internet.interfaces import IProtocolFactory
 
 from tmaster.automation.runs.control import RunControl
+from tmaster.commands.runners.awaited import AwaitedRunners
 from tmaster.config.model import Config
 from tmaster.runtime.clock import wall_time
 from tmaster.runtime.tasks import Chore
@@ -33,6 +34,7 @@ def build_web(
     access: AccessArea,
     runs: RunControl,
     record: RecordArea,
+    awaited: AwaitedRunners,
     is_ready: Callable[[], list[str]],
 ) -> WebArea:
     """`is_ready` gives the reasons why the master is not."""
@@ -86,9 +88,7 @@ def build_web(
         *key_overview.routes(),
         *RunPage(clients, operations, jobs.cache, delivery.presence, base.slow).routes(),
         *RunRoutes(runs, clients).routes(),
-        *JobOverview(
-            operations, jobs.cache, record.runners, runs, delivery.held, delivery.presence, audit, base.slow
-        ).routes(),
+        *JobOverview(operations, jobs.cache, record.runners, runs, awaited, audit, base.slow).routes(),
         *RecordOverview(operations, record.runners).routes(),
         *pages.routes(),
     ]

@@ -14,6 +14,7 @@ from tmaster.fleet.events import EventBus
 from tmaster.fleet.keys.decision import AuthDecision
 from tmaster.fleet.keys.enrolment import AuthAct, Enrolment
 from tmaster.fleet.keys.fleet import FleetKeys
+from tmaster.fleet.keys.succession import Succession
 from tmaster.fleet.minions.presence import Presence
 from tmaster.runtime.clock import wall_time
 from tmaster.runtime.lanes import Lanes
@@ -21,7 +22,7 @@ from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.tasks import SingleFlight
 from tmaster.sansio.crypto.rsa import ENCRYPTIONS, SIGNINGS, BadKey, PublicKey
-from tmaster.sansio.wire.authentication import AuthRequest, Grant, acceptance, refusal, unsigned_refusal
+from tmaster.sansio.wire.authentication import AuthRequest, Grant, acceptance, open_token, refusal, unsigned_refusal
 from tmaster.sansio.wire.envelope import Clear
 from tmaster.sansio.wire.names import is_minion_id
 from tmaster.sansio.wire.peer import Peer
@@ -42,7 +43,7 @@ class Authentications(Service):
         self,
         clock: IReactorTime,
         config: KeysConfig,
-        master_keys: Callable[[], MasterKeys],
+        succession: Succession,
         enrolment: Enrolment,
         fleet: FleetKeys,
         presence: Presence,
@@ -54,7 +55,7 @@ class Authentications(Service):
     ) -> None:
         self._clock = clock
         self._config = config
-        self._master_keys = master_keys
+        self._succession = succession
         self._enrolment = enrolment
         self._fleet = fleet
         self._presence = presence
@@ -64,8 +65,8 @@ class Authentications(Service):
         self._events = events
         self._log = ThrottledLog(clock, Logger())
         self._answers: OrderedDict[tuple[AuthRequest, Grant], bytes] = OrderedDict()
-        self._signature = ("", b"")  # An AES key, and the master's signature of it.
-        self._signing: SingleFlight[str, bytes] = SingleFlight()
+        self._signatures: dict[str, tuple[str, bytes]] = {}  # By the master's key: an AES key, and its signature.
+        self._signing: SingleFlight[tuple[str, str], bytes] = SingleFlight()
         self._seats: dict[str, float] = {}
         self._count = metrics.counter("sign_ins_total", "Sign-ins that were answered.", "outcome")
         presence.subscribe(lambda minion, _: self._seats.pop(minion, None))
@@ -102,15 +103,19 @@ class Authentications(Service):
             return None
 
     async def _decide(self, peer: Peer, request: AuthRequest, key: PublicKey | None, was_accepted: bool) -> bytes:
+        master, successor = self._succession.current, self._succession.next
+        token = await self._crypto.run(open_token, successor.key, request) if successor else b""
+        if successor and token:
+            master = successor
         if key is None:
             self._count.inc("invalid")
-            return await self._crypto.run(refusal, self._master_keys().key, request, False)
+            return await self._crypto.run(refusal, master.key, request, False)
         while True:
             verdict = self._enrolment.verdict(request.minion, key)
             if was_accepted and verdict is AuthDecision.NEW:
                 # Deleted since it asked. Stored as pending, the key would shut out the host's replacement.
                 self._count.inc(AuthAct.PEND.value)
-                return await self._crypto.run(refusal, self._master_keys().key, request, True)
+                return await self._crypto.run(refusal, master.key, request, True)
             if self._is_full(request.minion):
                 outcome = AuthAct.FULL
             elif verdict is AuthDecision.ACCEPTED:
@@ -119,19 +124,20 @@ class Authentications(Service):
                 outcome = await self._enrolment.enrol(request.minion, key, request.grains, peer.address)
             if outcome is not AuthAct.ACCEPT:
                 self._announce(request, outcome)
-                return await self._crypto.run(refusal, self._master_keys().key, request, _RESULTS.get(outcome, False))
+                return await self._crypto.run(refusal, master.key, request, _RESULTS.get(outcome, False))
             if self._config.max_minions and request.minion not in self._presence.connected():
                 self._seats[request.minion] = self._clock.seconds()
-            if (answer := await self._grant(peer, request, key)) is not None:
+            if (answer := await self._grant(peer, request, key, master)) is not None:
                 return answer
 
-    async def _grant(self, peer: Peer, request: AuthRequest, key: PublicKey) -> bytes | None:
+    async def _grant(self, peer: Peer, request: AuthRequest, key: PublicKey, master: MasterKeys) -> bytes | None:
         """None if the key went, or the AES key changed, while the answer was being made."""
-        master, publish_key = self._master_keys(), self._fleet.current.key
+        publish_key = self._fleet.current.key
+        signed, signature = self._signatures.get(master.public_pem, ("", b""))
         session = self._fleet.session(request.minion, key, wall_time(self._clock))
         grant = Grant(
             publish_key,
-            self._signature[1] if self._signature[0] == publish_key else await self._sign(publish_key),
+            signature if signed == publish_key else await self._sign(master, publish_key),
             session.crypticle.key,
             peer.publish_port,
             master.public_pem,
@@ -145,6 +151,7 @@ class Authentications(Service):
         ):
             return None
         self._fleet.handed_out(request.minion)
+        self._succession.signed_in(request.minion, master)
         self._on_grant(peer.address)
         if earlier is None:
             self._announce(request, AuthAct.ACCEPT)
@@ -154,11 +161,12 @@ class Authentications(Service):
                 self._answers.popitem(last=False)
         return answer
 
-    async def _sign(self, publish_key: str) -> bytes:
+    async def _sign(self, master: MasterKeys, publish_key: str) -> bytes:
         digest = hashlib.sha256(publish_key.encode()).hexdigest().encode()
-        sign = partial(self._crypto.run, self._master_keys().key.sign_x931, digest)
-        self._signature = (publish_key, await self._signing.run(publish_key, sign))
-        return self._signature[1]
+        sign = partial(self._crypto.run, master.key.sign_x931, digest)
+        signature = await self._signing.run((master.public_pem, publish_key), sign)
+        self._signatures[master.public_pem] = (publish_key, signature)
+        return signature
 
     def _is_full(self, minion: str) -> bool:
         connected = self._presence.connected()

@@ -12,6 +12,7 @@ from twisted.logger import Logger
 
 from tmaster.config.pki import KeysConfig
 from tmaster.errors import AuthenticationError, BadMessage, LimitExceeded, StorageError, TmasterError
+from tmaster.fleet.keys.succession import Succession
 from tmaster.fleet.minions.presence import Presence
 from tmaster.runtime.logs import ThrottledLog
 from tmaster.runtime.metrics import Metrics
@@ -19,7 +20,7 @@ from tmaster.runtime.pacer import Pacer
 from tmaster.runtime.threads import Threads
 from tmaster.runtime.turns import Turns
 from tmaster.sansio.crypto.crypticle import Crypticle
-from tmaster.sansio.crypto.rsa import ENCRYPTIONS, SIGNINGS, PrivateKey
+from tmaster.sansio.crypto.rsa import ENCRYPTIONS, SIGNINGS
 from tmaster.sansio.wire.addresses import KnownAddresses
 from tmaster.sansio.wire.codec import pack, pack_bytes
 from tmaster.sansio.wire.envelope import BAD_LOAD, TRY_AGAIN, Clear, Sealed, parse_from
@@ -58,7 +59,7 @@ class Gateway:
         self,
         clock: IReactorTime,
         config: KeysConfig,
-        master_key: Callable[[], PrivateKey],
+        succession: Succession,
         verifier: Verifier,
         sign_ins: Authentications,
         presence: Presence,
@@ -70,7 +71,7 @@ class Gateway:
     ) -> None:
         self._clock = clock
         self._config = config
-        self._master_key = master_key
+        self._succession = succession
         self._verifier = verifier
         self._sign_ins = sign_ins
         self._presence = presence
@@ -179,6 +180,8 @@ class Gateway:
             return _seal(crypticle, _UNKNOWN_COMMAND, nonce)
         if command.checks_signature and not self._verifier.is_signed_as_required(proven, envelope):
             return _seal(crypticle, pack(False), nonce)
+        if command.private:
+            self._succession.require_known_trust(proven.caller.id)
         if command.slow:
             step_aside()
         try:
@@ -208,7 +211,9 @@ class Gateway:
         key = self._verifier.current_key(caller)
         if envelope.enc_algo not in ("", *ENCRYPTIONS) or envelope.sig_algo not in ("", *SIGNINGS):
             raise BadMessage("the request names an unknown algorithm")
-        return await self._crypto.run(private_reply, self._master_key(), key, envelope, nonce, packed)
+        return await self._crypto.run(
+            private_reply, self._succession.trusted_by(caller.id), key, envelope, nonce, packed
+        )
 
     def _welcome(self, peer: Peer, minion: str) -> None:
         if peer.minion != minion:

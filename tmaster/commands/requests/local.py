@@ -211,6 +211,7 @@ def _sent(order: JobRequest, published: PublishedJob) -> Load:
         load["error"] = f"Master could not resolve minions for target {order.target.to_wire()}"
     else:
         load |= {"missing": published.missing, "away": published.away}
+        load |= {"drained": published.drained} if published.drained else {}
     return {"enc": "clear", "load": load}
 
 

@@ -141,12 +141,14 @@ class ClosingNotice(Service):
 
     name = "cluster-closing"
 
-    def __init__(self, link: ClusterLink) -> None:
+    def __init__(self, link: ClusterLink, take_leave: Callable[[], Awaitable[object]]) -> None:
         self._link = link
+        self._take_leave = take_leave
 
-    def stopService(self) -> None:
+    async def stopService(self) -> None:
         super().stopService()
         self._link.begin_closing()
+        await self._take_leave()
 
 
 class BatchHandover:

@@ -17,7 +17,7 @@ from tmaster.storage.postgres.log import Message
 from .link import ClusterLink
 from .messages import Messages
 
-_PRESENCE, _ROLL_CALL = "presence", "roll-call"
+_PRESENCE, _ROLL_CALL, _LEAVING = "presence", "roll-call", "leaving"
 _GATHER_SECONDS = 0.05
 
 
@@ -58,6 +58,8 @@ class SharedPresence(Presence, Service):
         self._soon = Debouncer(clock, _GATHER_SECONDS, self._report)
         self._must_report_all = True
         self._loss_listeners: list[Callable[[], object]] = []
+        self._orphan_listeners: list[Callable[[list[str]], object]] = []
+        messages.handle(_LEAVING, lambda message: self._orphan(message.run))
         messages.handle(_PRESENCE, self._hear)
         messages.handle(_ROLL_CALL, lambda message: self._report_all_soon())
         link.on_members(self._check_members)
@@ -70,6 +72,16 @@ class SharedPresence(Presence, Service):
     def on_master_lost(self, listener: Callable[[], object]) -> None:
         """It may have gone with something unsaid."""
         self._loss_listeners.append(listener)
+
+    def on_orphaned(self, listener: Callable[[list[str]], object]) -> None:
+        """It gets the minions of a master that stops or is lost."""
+        self._orphan_listeners.append(listener)
+
+    async def take_leave(self) -> None:
+        """While the ports are still open, so that the others keep each job that might come too late for them."""
+        if self._link.is_current():
+            self._messages.say(Message(_LEAVING, ""))
+            await self._messages.flush()
 
     def is_complete(self) -> bool:
         all_have_reported = self._link.members.alive.keys() - {self._link.run} <= self._others.keys()
@@ -104,6 +116,8 @@ class SharedPresence(Presence, Service):
             self._report()
 
     def _report(self) -> None:
+        if self._link.is_closing:
+            return
         changes = {minion: self._own_connection(minion) for minion in self._touched}
         self._touched = set()
         for minion, connection in changes.items():
@@ -133,12 +147,19 @@ class SharedPresence(Presence, Service):
             if before:
                 self.detach(before)
 
+    def _orphan(self, run: int) -> None:
+        if peers := self._others.get(run):
+            self._others[run], self._anonymous[run] = {}, 0
+            for peer in peers.values():
+                self.detach(peer)
+            for listener in self._orphan_listeners:
+                listener(list(peers))
+
     def _check_members(self) -> None:
         alive = self._link.members.alive.keys() - {self._link.run}
         for run in self._others.keys() - alive:
-            del self._anonymous[run]
-            for peer in self._others.pop(run).values():
-                self.detach(peer)
+            self._orphan(run)
+            del self._anonymous[run], self._others[run]
             for listener in self._loss_listeners:
                 listener()
         if alive - self._others.keys():

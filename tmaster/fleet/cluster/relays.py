@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tmaster.fleet.delivery.held import HeldJobs
+from tmaster.fleet.delivery.latecomers import Latecomers
 from tmaster.fleet.delivery.probe import Prober
 from tmaster.fleet.delivery.resend import Resender
 from tmaster.fleet.events import BusEvent, EventBus, Origin, PackedEvent
@@ -86,7 +87,14 @@ class DeliveryRelay:
     """Shares what decides whether a job is still owed: held jobs, answers to probes, and who got which AES key."""
 
     def __init__(
-        self, link: ClusterLink, messages: Messages, held: HeldJobs, prober: Prober, resender: Resender, tasks: Tasks
+        self,
+        link: ClusterLink,
+        messages: Messages,
+        held: HeldJobs,
+        prober: Prober,
+        resender: Resender,
+        latecomers: Latecomers,
+        tasks: Tasks,
     ) -> None:
         self._held = held
         self._resender = resender
@@ -94,6 +102,7 @@ class DeliveryRelay:
         link.on_records(self._take)
         prober.on_answer(lambda minion: messages.say(Message(_PROBE_ANSWER, minion)))
         messages.handle(_PROBE_ANSWER, lambda message: resender.probe_answered(message.name))
+        messages.handle(_PROBE_ANSWER, lambda message: latecomers.confirm(message.name))
         messages.handle(HANDED_OUT, lambda message: resender.handed_out(message.name, int(message.body)))
 
     def _take(self, news: News) -> None:

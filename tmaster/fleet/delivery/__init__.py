@@ -2,6 +2,7 @@
 
     dispatch     refuses the job, or has it recorded and passes it on
     held         keeps a job for minions that are away
+    latecomers   keeps one for minions that are reconnecting; `attendance` remembers whom to expect
     publisher    the one queue: waits for a rotation, and leaves out revoked minions (`narrowing`)
     transmitter  numbers, seals and signs it, and hands it to each publish port
 

@@ -15,8 +15,15 @@ from tmaster.sansio.wire.job import Job
 
 from . import narrowing
 from .held import HeldJobs, hold_seconds
+from .latecomers import Latecomers
 from .proxies import Proxies
 from .publisher import Delivery, Publisher
+
+DRAINED_SECONDS = 3600  # For how long a job that comes during a drain is held.
+# These concern the jobs that a drain waits for.
+_ABOUT_RUNNING_JOBS = tuple(
+    f"saltutil.{name}" for name in ("find_job", "running", "kill_job", "term_job", "signal_job")
+)
 
 Recorder = Callable[[], Awaitable[object]]
 
@@ -31,6 +38,7 @@ class Dispatcher(Service):
         proxies: Proxies,
         publisher: Publisher,
         held: HeldJobs,
+        latecomers: Latecomers,
         tasks: Tasks,
         *,
         has_syndics: bool,
@@ -40,6 +48,7 @@ class Dispatcher(Service):
         self._proxies = proxies
         self._publisher = publisher
         self._held = held
+        self._latecomers = latecomers
         self._tasks = tasks
         self._has_syndics = has_syndics
         self._under_way = 0
@@ -56,7 +65,7 @@ class Dispatcher(Service):
         """
         if not self.running:
             raise LimitExceeded("the master is stopping")
-        self._publisher.require_room(self._under_way)
+        self._publisher.require_room(self._under_way + len(self._latecomers))
         seconds = hold_seconds(job, self._config.hold_seconds)
         if seconds and set(minions) - self._keys.accepted() - self._keys.unusable():
             raise BadMessage("a job for resources cannot be held")
@@ -68,16 +77,38 @@ class Dispatcher(Service):
     def away(self, minions: Collection[str]) -> list[str]:
         """Those that are known to miss a job which is published now."""
         accepted = self._keys.accepted()
-        return self._proxies.away(minion for minion in minions if minion in accepted)
+        return self._proxies.away(sorted((accepted & set(minions)) - self._latecomers.among(minions)))
+
+    def kept_for(self, jid: str) -> set[str]:
+        """The minions that have yet to be sent it."""
+        return self._latecomers.owed(jid) | self._held.owed(jid)
+
+    def about_to_get(self, jid: str) -> set[str]:
+        """Those of them that are worth waiting for."""
+        held = self._held.owed(jid)
+        return self._latecomers.owed(jid) | held.difference(self.away(held))
+
+    def drained(self, jid: str) -> list[str]:
+        return sorted(self._held.owed(jid)) if self._held.is_paused else []
+
+    async def withdraw(self, jid: str) -> bool:
+        was_kept = self._latecomers.withdraw(jid)
+        return await self._held.cancel(jid) or was_kept
 
     async def _record_and_send(self, job: Job, minions: Collection[str], seconds: float, record: Recorder) -> None:
+        is_drained = self._held.is_paused and not seconds and job.fun not in _ABOUT_RUNNING_JOBS
+        if is_drained and set(minions) <= self._keys.accepted() | self._keys.unusable():
+            minions, seconds = set(minions).difference(self.away(minions)), DRAINED_SECONDS
         if seconds and minions:
             await self._held.hold(job, minions, seconds, record)
             if self._has_syndics and (for_lower_masters := narrowing.without(job, minions)):
                 self._publisher.send(Delivery(for_lower_masters, set()), has_room=True)
         else:
             await record()
-            self._publisher.send(Delivery(job, set(minions)), has_room=True)
+            late = self._latecomers.among(minions) if set(minions) <= self._keys.accepted() else set()
+            self._publisher.send(_for_the_rest(job, set(minions) - late, late, self._has_syndics), has_room=True)
+            if late:
+                self._latecomers.keep(job, late)
             await self._publisher.when_shared()
 
     def _finish(self, failure: Failure | None, result: Deferred[None]) -> None:
@@ -88,3 +119,10 @@ class Dispatcher(Service):
             self._tasks.report(failure, "publish")
         if not self._under_way:
             self._idle.release()
+
+
+def _for_the_rest(job: Job, rest: set[str], late: set[str], has_syndics: bool) -> Delivery:
+    if not late:
+        return Delivery(job, rest)
+    narrowed = narrowing.without(job, late) if has_syndics or not narrowing.is_by_id(job) else None
+    return Delivery(narrowed, rest) if narrowed else Delivery(job, rest, exclusive=True)

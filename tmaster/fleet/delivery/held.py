@@ -88,6 +88,7 @@ class HeldJobs(Service):
         self._revoked: set[str] = set()
         self._asked: dict[str, tuple[float, float]] = {}  # When a connected minion was probed, and the next pause.
         self._changing = Turns(1)
+        self._paused_until = -math.inf
         self._soon = Debouncer(clock, GATHER_SECONDS, lambda: tasks.spawn("held-jobs", self._deliver()))
         self._unreadable = metrics.counter("held_job_read_failures_total", "Held jobs that were unreadable.")
         metrics.gauge("held_jobs", "Jobs that wait for a minion.", lambda: len(self._jobs))
@@ -95,6 +96,18 @@ class HeldJobs(Service):
         prober.on_answer(self._on_probe_answer)
         presence.subscribe(self._on_presence)
         events.subscribe(self._on_minion_event, "salt/minion/")
+
+    @property
+    def is_paused(self) -> bool:
+        """During a drain, nothing that is held goes out."""
+        return self._clock.seconds() < self._paused_until
+
+    def pause(self, seconds: float) -> None:
+        self._paused_until = self._clock.seconds() + seconds
+        self._asked.clear()
+
+    def owed(self, jid: str) -> set[str]:
+        return set(self._still_owed(self._jobs[jid])) if jid in self._jobs else set()
 
     def startService(self) -> None:
         super().startService()
@@ -129,7 +142,8 @@ class HeldJobs(Service):
             await record()
             now = wall_time(self._clock)
             await self._commit([StoredHeldJob(job, now, now + seconds, owed, earlier.version if earlier else 0)])
-        self._prober.ask(owed, unless_within=0)
+        if not self.is_paused:
+            self._prober.ask(owed, unless_within=0)
 
     async def stored_elsewhere(self, jid: str, held: StoredHeldJob | None, version: int) -> None:
         """Takes in another master's change."""
@@ -171,6 +185,8 @@ class HeldJobs(Service):
             self._asked.clear()
             return
         owed = {minion for held in self._jobs.values() for minion in held.owed} & self._presence.connected()
+        if self.is_paused:
+            owed = set()
         self._asked = {minion: self._asked.get(minion, (now, REPEAT_SECONDS)) for minion in owed}
         for minion, (at, pause) in self._asked.items():
             if now - at >= pause:
@@ -210,7 +226,7 @@ class HeldJobs(Service):
             self._soon.start()
 
     def _is_owed(self, minion: str) -> bool:
-        return any(minion in held.owed for held in self._jobs.values())
+        return not self.is_paused and any(minion in held.owed for held in self._jobs.values())
 
     def _still_owed(self, held: StoredHeldJob) -> dict[str, str]:
         return {

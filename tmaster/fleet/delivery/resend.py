@@ -21,6 +21,7 @@ repeat their start events when the master restarts, so `LastCall` settles all do
 """
 
 import math
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 
 from twisted.application.service import Service
@@ -309,9 +310,11 @@ class LastCall(Service):
 
     name = "last-call"
 
-    def __init__(self, resender: Resender) -> None:
+    def __init__(self, resender: Resender, note_attendance: Callable[[], Awaitable[object]]) -> None:
         self._resender = resender
+        self._note_attendance = note_attendance
 
     async def stopService(self) -> None:
         super().stopService()
         await self._resender.settle_doubts()
+        await self._note_attendance()

@@ -8,6 +8,7 @@ from tmaster.config.pki import KeysConfig
 from tmaster.fleet.keys.directory import KeyDirectory
 from tmaster.fleet.keys.fleet import FleetKeys
 from tmaster.fleet.keys.rotation import Rotation
+from tmaster.fleet.keys.succession import Succession
 from tmaster.fleet.minions.presence import Presence
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.threads import Threads
@@ -28,7 +29,7 @@ class Transmitter:
         self,
         clock: IReactorTime,
         config: KeysConfig,
-        master_key: Callable[[], PrivateKey],
+        succession: Succession,
         keys: KeyDirectory,
         fleet: FleetKeys,
         rotation: Rotation,
@@ -40,7 +41,7 @@ class Transmitter:
     ) -> None:
         self._clock = clock
         self._config = config
-        self._master_key = master_key
+        self._succession = succession
         self._keys = keys
         self._fleet = fleet
         self._rotation = rotation
@@ -61,11 +62,29 @@ class Transmitter:
         audiences = [None if named is None else self._proxies.with_proxies(named) for _, named in jobs]
         for recipients in audiences if epoch == self._fleet.epoch else ():
             self._note_audience(recipients)
-        envelopes = await self._crypto.run(self._wrap, loads) if self._config.sign_pub_messages else self._wrap(loads)
-        for envelope, recipients in zip(envelopes, audiences, strict=True):
+        if self._config.sign_pub_messages:
+            envelopes = await self._crypto.run(self._signed, self._succession.current.key, loads)
+        else:
+            envelopes = [pack({"enc": "aes", "load": load}) for load in loads]
+        for_moved = await self._signed_anew(loads, audiences)
+        for index, (envelope, recipients) in enumerate(zip(envelopes, audiences, strict=True)):
             self._sent.inc()
             for outlet in self._outlets:
                 outlet.publish(envelope, recipients)
+                if index in for_moved:
+                    outlet.publish(*for_moved[index])
+
+    async def _signed_anew(
+        self, loads: list[bytes], audiences: Sequence[Collection[str] | None]
+    ) -> dict[int, tuple[bytes, set[str]]]:
+        """For minions that check signatures during a rekey. One that can read both copies goes by their serial."""
+        if not (self._config.sign_pub_messages and (successor := self._succession.next)):
+            return {}
+        moved = {
+            index: ids for index, each in enumerate(audiences) if (ids := self._succession.need_new_signature(each))
+        }
+        envelopes = await self._crypto.run(self._signed, successor.key, [loads[index] for index in moved])
+        return {index: (envelope, ids) for (index, ids), envelope in zip(moved.items(), envelopes, strict=True)}
 
     def _note_audience(self, recipients: Collection[str] | None) -> None:
         connected, now = self._presence.connected(), self._clock.seconds()
@@ -74,10 +93,8 @@ class Transmitter:
         else:
             self._rotation.published({minion for minion in recipients if minion in connected}, now)
 
-    def _wrap(self, loads: list[bytes]) -> list[bytes]:
-        if not self._config.sign_pub_messages:
-            return [pack({"enc": "aes", "load": load}) for load in loads]
-        algorithm, key = self._config.publish_signing_algorithm, self._master_key()
+    def _signed(self, key: PrivateKey, loads: list[bytes]) -> list[bytes]:
+        algorithm = self._config.publish_signing_algorithm
         return [
             pack({"enc": "aes", "load": load, "sig": key.sign(algorithm, load), "sig_algo": algorithm})
             for load in loads

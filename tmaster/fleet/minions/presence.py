@@ -34,6 +34,10 @@ class Presence:
         peer = self._connected.get(minion)
         return peer.address if peer else None
 
+    def is_subscribed(self, minion: str) -> bool:
+        """Whether its very subscription has proven its id. Only TCP can tell."""
+        return minion in self._connected and not self._connected[minion].subscribes_apart
+
     def addresses(self) -> dict[str, str]:
         return {minion: peer.address for minion, peer in self._connected.items()}
 

@@ -80,7 +80,7 @@ def refusal(master: PrivateKey, request: AuthRequest, result: bool | str) -> byt
 def acceptance(master: PrivateKey, request: AuthRequest, key: PublicKey, grant: Grant) -> bytes:
     """It decrypts and signs, so call it in a thread."""
     secrets = {"aes": grant.publish_key.encode(), "session": grant.session_key.encode()}
-    if token := _token(master, request):
+    if token := open_token(master, request):
         secrets["token"] = token
     body: dict[str, object] = {
         "enc": "pub",
@@ -94,7 +94,7 @@ def acceptance(master: PrivateKey, request: AuthRequest, key: PublicKey, grant: 
     return _signed(master, request, body) if request.version >= 2 else pack(body)
 
 
-def _token(master: PrivateKey, request: AuthRequest) -> bytes:
+def open_token(master: PrivateKey, request: AuthRequest) -> bytes:
     """A token for another master's key is left out, as Salt does. The minion then judges our key for itself."""
     try:
         return master.decrypt(request.enc_algo, request.token) if request.token else b""

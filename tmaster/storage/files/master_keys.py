@@ -2,7 +2,7 @@
 
 Minions trust one key, so a new pair locks the fleet out. The rules:
 
-1. An existing pair is never replaced, and a missing one is made only if no accepted minion can have known it.
+1. Only a rekey replaces a pair, and a missing one is made only if no accepted minion can have known it.
 2. Salt 3006 and 3007 call the pair `master.pem` and `master.pub`. 3008 calls it `<id>.pem` and `<id>.pub`, prefers
    that name, and does not follow links. Tools of every line must find the pair, so it lies under both names.
 3. Where Salt or the operator put `<id>.pem` there, it is the key. Where we copied it, `master.pem` is, and the copy
@@ -52,14 +52,29 @@ def load_master_keys(process: ProcessConfig, config: KeysConfig) -> MasterKeys:
     make_folder(folder, 0o700)
     require_known_keys(process, config)
     name = master_key_name(process)
-    key, public_pem = _pair(folder, name, config.key_pass, config.keysize)
+    key, public_pem = load_pair(folder, name, config.key_pass, config.keysize)
     _give_both_names(folder, name, _own_name(process))
+    return with_signatures(process, config, key, public_pem)
+
+
+def replace_master_key(process: ProcessConfig, private_file: Path) -> None:
+    """For a rekey alone. A crash leaves each name with a whole pair, or with a private key that gives one."""
+    for name in dict.fromkeys(("master", master_key_name(process))):
+        private, public = (process.pki_dir / f"{name}.{end}" for end in ("pem", "pub"))
+        if name == master_key_name(process) or not private.is_symlink():
+            public.unlink(missing_ok=True)
+            write_atomically(private, _read(private_file), mode=0o400, sync=True)
+            write_atomically(public, _read(private_file.with_suffix(".pub")), mode=0o644, sync=True)
+
+
+def with_signatures(process: ProcessConfig, config: KeysConfig, key: PrivateKey, public_pem: str) -> MasterKeys:
+    folder = process.pki_dir
     if not config.master_sign_pubkey:
         return MasterKeys(key, public_pem, {})
     if config.master_use_pubkey_signature:
         signature = _read(signature_file(process, config)).decode("utf-8-sig", "replace").strip()
         return MasterKeys(key, public_pem, dict.fromkeys(SIGNINGS, signature + "\n"))
-    signer, _ = _pair(folder, config.master_sign_key_name, config.signing_key_pass, config.keysize)
+    signer, _ = load_pair(folder, config.master_sign_key_name, config.signing_key_pass, config.keysize)
     signer_file = folder / f"{config.master_sign_key_name}.pem"
     _record(signer_file, _digest(signer_file))
     signatures = {name: base64.b64encode(signer.sign(name, public_pem.encode())).decode() + "\n" for name in SIGNINGS}
@@ -150,7 +165,7 @@ def _unusable(private_file: Path, why: str) -> ConfigError:
     return ConfigError([Problem(f"{why} {advice}", str(private_file))])
 
 
-def _pair(folder: Path, name: str, passphrase: str | None, bits: int) -> tuple[PrivateKey, str]:
+def load_pair(folder: Path, name: str, passphrase: str | None, bits: int) -> tuple[PrivateKey, str]:
     key, public_pem = _existing_pair(folder, name, passphrase)
     if key is None:
         key = PrivateKey.generate(bits)

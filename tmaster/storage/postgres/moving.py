@@ -4,8 +4,11 @@ import contextlib
 
 from tmaster.config.model import Config
 from tmaster.errors import StorageError
+from tmaster.storage.record.copying import copy_record
+from tmaster.storage.record.sqlite import SqliteRecord
 
 from .feed import ChangeFeed
+from .record import SharedRecord
 from .records import RecordKind
 from .store import SharedStore
 from .transfer import Progress, download_held, download_jobs, upload_jobs, upload_state
@@ -31,6 +34,17 @@ def import_store(config: Config) -> Progress:
             yield from upload_state(store)
             store.master_keys.upload()
         yield from upload_jobs(store)
+        if (config.process.state_dir / "record.sqlite").exists():
+            with contextlib.closing(SqliteRecord(config.process.state_dir)) as record:
+                yield "job summaries", copy_record(record, SharedRecord(store.database))
+
+
+def require_unused(config: Config) -> None:
+    store = SharedStore(config)
+    with contextlib.closing(store.database), store.database.starting():
+        store.records.open()
+        if store.master_keys.is_stored():
+            raise StorageError("the database is in use: it has a master's key. Restore into a new one")
 
 
 def export_fleet(config: Config) -> None:
@@ -52,6 +66,8 @@ def export_store(config: Config) -> Progress:
         store.job_files.open()
         with contextlib.closing(store.job_files):
             yield from download_jobs(store)
+        with contextlib.closing(SqliteRecord(config.process.state_dir)) as record:
+            yield "job summaries", copy_record(SharedRecord(store.database), record)
 
 
 def _join_used(store: SharedStore) -> None:

@@ -1,16 +1,16 @@
 """Jobs with their arguments and returns, from the job cache."""
 
-from tmaster.access import JobRequest, Operations
+from functools import partial
+
+from tmaster.access import Operations
 from tmaster.access.audit import AuditLog
 from tmaster.automation.runs.control import RunControl
+from tmaster.commands.runners.awaited import AwaitedRunners
 from tmaster.commands.runners.record import RecordRunners
 from tmaster.errors import BadMessage
-from tmaster.fleet.delivery.held import HeldJobs
 from tmaster.fleet.jobs.cache import JobCache
-from tmaster.fleet.minions.presence import Presence
 from tmaster.runtime.threads import Threads
 from tmaster.sansio.find_job import FIND_JOB
-from tmaster.sansio.targeting import Target
 from tmaster.sansio.verdict import Verdict, retcode_of, verdict_of
 from tmaster.sansio.wire.codec import pack
 from tmaster.sansio.wire.fields import Load
@@ -32,8 +32,7 @@ class JobOverview:
         cache: JobCache,
         record: RecordRunners,
         runs: RunControl,
-        held: HeldJobs,
-        presence: Presence,
+        awaited: AwaitedRunners,
         audit: AuditLog,
         threads: Threads,
     ) -> None:
@@ -41,8 +40,7 @@ class JobOverview:
         self._cache = cache
         self._record = record
         self._runs = runs
-        self._held = held
-        self._presence = presence
+        self._awaited = awaited
         self._audit = audit
         self._threads = threads
 
@@ -113,23 +111,8 @@ class JobOverview:
         job = await self._cache.load(jid)
         if job is None or not (await self._operations.view(operator)).sees_job(job.load.get("user")):
             raise HttpError(404, _NO_SUCH_JOB)
-        owing = set(job.minions).difference(await self._cache.returned(jid))
-        if str(job.load.get("fun")).startswith(("runner.", "wheel.")):
-            return HttpReply(
-                {"silent": dict.fromkeys(owing, "at_work") if self._operations.running_function(jid) else {}}
-            )
-        silent = dict.fromkeys(owing - self._presence.connected(), "away")
-        if asked := sorted(owing - silent.keys()):
-            found = await self._operations.gather(
-                operator.as_master(), JobRequest(Target(asked, "list"), FIND_JOB, [jid])
-            )
-            silent |= {
-                minion: "at_work" if answer.get("return") else "lost" for minion, answer in found.returns.items()
-            }
-        held = (minion for one in self._held.list() if one["jid"] == jid for minion in one["minions"])
-        silent |= {minion: "held" for minion in held if silent.get(minion) != "at_work"}
-        returned = set(await self._cache.returned(jid))
-        return HttpReply({"silent": {minion: why for minion, why in silent.items() if minion not in returned}})
+        gather = partial(self._operations.gather, operator.as_master())
+        return HttpReply({"silent": await self._awaited.why_silent(jid, gather)})
 
 
 def _described(job: StoredJob) -> Load:
