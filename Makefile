@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: run test demo interop cluster browser faults fuzz fuzz-api lint docs
+.PHONY: deb deployment run test demo interop cluster browser faults fuzz fuzz-api lint docs
 
 run: .venv/has-all state/console.conf
 	@mkdir -p state/states state/pillar
@@ -27,6 +27,14 @@ interop: .venv/has-test .venv/has-browser
 # Needs PostgreSQL.
 cluster: .venv/has-test
 	"$(BIN)/trial" $(or $(ARGS),suites.cluster)
+
+deb:
+	packaging/debian/build
+
+# Needs root, a PYTHON that others may read, PostgreSQL, PgBouncer, Prometheus and the git history.
+deployment: .venv/has-test
+	"$(BIN)/python" -m suites.interop $(patsubst %,--scenarios suites/deployment/%.py,upgrade databases monitoring) \
+	  $(or $(ARGS),upgrade databases monitoring)
 
 # Needs Chromium on PATH.
 browser: .venv/has-test .venv/has-browser

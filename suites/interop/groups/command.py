@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 from pathlib import Path
+from typing import Any
 
 from suites.harness import READY, Group, Lab, Result, Site, Skip, contains, equal, excludes, holds, write_tree
 
@@ -49,7 +50,7 @@ def tmaster(site: Site, *words: str) -> Result:
     return site.lab.spawn(argv, as_caller=True).finish(2 * site.lab.options.patience)
 
 
-def data(site: Site, *words: str, status: int = 0) -> object:
+def data(site: Site, *words: str, status: int = 0) -> Any:
     return tmaster(site, *words, "--out=json").expect(status).json()
 
 

@@ -5,6 +5,7 @@ import shutil
 
 from suites.harness import READY, Group, Lab, Site, Skip, contains, equal, write_tree
 from suites.harness.stock import LINES
+from tests.ports import LOOPBACK
 from tmaster.sansio.crypto.fingerprints import fingerprint
 
 from .command import PROGRAM, data, tmaster, wait_until_away
@@ -117,3 +118,21 @@ def a_rekey_waits_for_a_minion_that_is_away_or_pinned(site: Site) -> None:
     site.master.restart()
     expect_served(site, "restarted")
     site.wait_for_ping("pinned")
+
+
+@operations.scenario()
+def a_minion_of_two_masters_serves_both_and_is_not_moved(site: Site) -> None:
+    other = Site(site.lab, "other", auto_accept=True)
+    write_tree(
+        other.master.pki_dir, {name: (site.master.pki_dir / name).read_text() for name in ("master.pem", "master.pub")}
+    )
+    other.master.start()
+    masters = [f"{LOOPBACK}:{each.master.config['ret_port']}" for each in (site, other)]
+    with site.minion("shared", master=masters, publish_port=4506):  # With 4506, it takes the port that it is told.
+        for each in (site, other):
+            each.wait_for_key("shared", "accepted")
+            each.wait_for_ping("shared")
+        data(site, "rekey", "begin")
+        contains(data(site, "rekey", "move", "shared", status=1)["left"]["shared"], "several masters")
+        data(site, "rekey", "abandon")
+    other.master.stop()

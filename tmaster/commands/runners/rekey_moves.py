@@ -16,10 +16,17 @@ from tmaster.sansio.verdict import retcode_of
 _HASHES = ("md5", "sha1", "sha224", "sha256", "sha384", "sha512")
 _MAX_FILES = 10
 # Only these options, since a minion's others may hold secrets and the answer goes into the job cache.
-_SURVEY = """{{ {
+# A minion with a list of masters gives each connection options that name one, so only its files tell.
+_SURVEY = """
+{%- set lists = [opts.get("master_list")] %}
+{%- set included = salt["file.find"](salt["file.dirname"](opts.conf_file) ~ "/minion.d", type="f", name="*.conf") %}
+{%- for file in [opts.conf_file] + included if salt["file.file_exists"](file) %}
+{%- do lists.append(((salt["file.read"](file) | load_yaml) or {}).get("master")) %}
+{%- endfor %}
+{{ {
 "pki_dir": opts.pki_dir, "conf_file": opts.conf_file, "finger": opts.get("master_finger") or "",
 "hash_type": opts.hash_type, "verifies": true if opts.get("sign_pub_messages") else false,
-"has_others": true if opts.get("multimaster") or (opts.get("master_list") or []) | length > 1 else false
+"has_others": lists | select("sequence") | reject("string") | map("length") | select("gt", 1) | list != []
 } | tojson }}"""
 
 Call = tuple[str, list[Any]]

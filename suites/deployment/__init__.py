@@ -1,0 +1,1 @@
+"""What a site does once in a while: upgrades, failovers, monitoring."""
