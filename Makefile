@@ -33,8 +33,8 @@ deb:
 
 # Needs root, a PYTHON that others may read, PostgreSQL, PgBouncer, Prometheus and the git history.
 deployment: .venv/has-test
-	"$(BIN)/python" -m suites.interop $(patsubst %,--scenarios suites/deployment/%.py,upgrade databases monitoring) \
-	  $(or $(ARGS),upgrade databases monitoring)
+	"$(BIN)/python" -m suites.interop $(patsubst %,--scenarios suites/deployment/%.py,upgrade databases monitoring ssh) \
+	  $(or $(ARGS),upgrade databases monitoring ssh)
 
 # Needs Chromium on PATH.
 browser: .venv/has-test .venv/has-browser

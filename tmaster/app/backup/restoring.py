@@ -57,8 +57,8 @@ def _audit_folder(config: Config) -> Path:
 def _require_empty(folder: Path) -> None:
     for parent, folders, files in os.walk(folder):
         folders[:] = [name for name in folders if name != _STAGE]
-        if files:
-            raise StorageError(f"{folder} is in use: it has {Path(parent, files[0])}. Move it aside first")
+        if found := files or [name for name in folders if Path(parent, name).is_symlink()]:
+            raise StorageError(f"{folder} is in use: it has {Path(parent, found[0])}. Move it aside first")
 
 
 def _unpack(archive: ArchiveReader, folders: dict[str, Path], on_file: Callable[[], object], *, resume: bool) -> int:

@@ -28,6 +28,7 @@ from tmaster.storage.files.master_keys import master_key_name
 _MADE_AGAIN = (
     *("gitfs", "git_pillar", "hgfs", "svnfs", "s3cache", "file_lists", "roots", "files", "extmods", "pillar_cache"),
     *("tmaster/git", "tmaster/site", "tmaster/downloads", "tmaster/diagnostics", "tmaster/copied*", ".backup-*"),
+    "lost+found",
 )
 # An old AES key would be known to minions that were removed since, and its serial would go backwards.
 _OF_THE_MOMENT = ("tmaster/secrets", "tmaster/unread", "sessions", "proc", ".*_key", ".dfn")
