@@ -57,6 +57,7 @@ lint: .venv/has-test .venv/has-lint
 	"$(BIN)/lint-imports"
 	"$(BIN)/mypy"
 	"$(BIN)/python" -m tmaster.config.manual --check docs/configuration.md
+	test "$$(grep -m1 '^## ' CHANGELOG.md)" = "$$("$(BIN)/tmaster" --version | sed 's/tmaster/##/')"
 
 docs: .venv/has-all
 	"$(BIN)/python" -m tmaster.config.manual docs/configuration.md
