@@ -32,6 +32,17 @@ class OneFleetTests(ClusterCase):
         self.assertEqual([minion.sign_ins for minion in (self.near, self.far, split)], [1, 1, 1])
         self.assertEqual(self.a.runner("cluster.status"), {"masters": ["a", "b"], "leader": "a", "ready": True})
 
+    def test_a_minion_that_moves_to_another_master_misses_no_job(self):
+        self.advance(12)
+        self.b.stop()
+        self.a.wait(self.far.close())
+        self.advance(0.5)
+        jid = self.a.publish("*", "test.echo", "on the way")
+        self.advance(5)
+        moved = self.enrol(self.a, "far")
+        self.advance(5)
+        self.assertEqual([[job["jid"] for job in each.jobs].count(jid) for each in (self.near, moved)], [1, 1])
+
     def test_a_key_deleted_anywhere_gets_no_later_job_and_soon_reads_nothing(self):
         old_key = self.far._session.publishes
         self.a.delete_key("far")
