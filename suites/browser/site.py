@@ -135,8 +135,10 @@ async def serve(reactor, folder, size):
     accepted = master.config.process.pki_dir / "minions"
     accepted.mkdir(parents=True)
     accepted.with_name("master.pem").write_bytes(key_for("the master").to_pem())
-    for minion in CONNECTED + away:
-        (accepted / minion).write_text(key_for("accepted").public.pem)
+    # One that had the key of a connected minion might be its proxy, and would not count as away.
+    for minions, key in ((CONNECTED, key_for("accepted")), (away, key_for("away"))):
+        for minion in minions:
+            (accepted / minion).write_text(key.public.pem)
     (pending := accepted.with_name("minions_pre")).mkdir()
     (pending / "edge00009.sin").write_text(key_for("left over").public.pem)
     master.startService()

@@ -3,10 +3,10 @@ import json
 import stat
 import tarfile
 
-from tests.client.scripted import folder_for
-from tests.support import accepted, held
 from tmaster.testing import MemoryMaster
 
+from ..client.scripted import folder_for
+from ..support import accepted, held
 from .support import tmaster
 from .test_with_master import MasterCase
 

@@ -4,8 +4,9 @@ from collections import Counter
 
 from twisted.internet.defer import Deferred
 
-from tests.support import FleetCase, held
 from tmaster.fleet.delivery.latecomers import EXPECTED_SECONDS, KEPT_SECONDS
+
+from ...support import FleetCase, held
 
 
 class RestartTests(FleetCase):

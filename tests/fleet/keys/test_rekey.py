@@ -1,7 +1,8 @@
-from tests.cli.support import tmaster
-from tests.cli.test_with_master import MasterCase
 from tmaster.sansio.crypto.rsa import PublicKey
 from tmaster.storage.files.master_keys import replace_master_key
+
+from ...cli.support import tmaster
+from ...cli.test_with_master import MasterCase
 
 
 class Host:
