@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from time import monotonic
 from typing import Any, NamedTuple
 
+from suites.cluster.postgres import Postgres
 from suites.harness import equal
-from tests.fleet.cluster.postgres import Postgres
 
 from . import usage
 from .compare import BEST_OPTIONS, BEST_STOCK, machine, middle

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from time import monotonic
 
+from suites.cluster.postgres import Postgres
 from suites.harness import equal
-from tests.fleet.cluster.postgres import Postgres
 from tmaster.sansio.wire.codec import pack
 from tmaster.storage.jobs import ReturnWrite
 from tmaster.storage.postgres.database import Database

@@ -6,7 +6,7 @@ import time
 from statistics import median
 from typing import Any
 
-from tests.fleet.cluster.postgres import Postgres
+from suites.cluster.postgres import Postgres
 from tmaster.config.loader import config_from_mapping
 from tmaster.fleet.jobs.ids import jid_at
 from tmaster.sansio.summaries import JobSummary, ReturnSummary, state_run, verdict_word

@@ -1,7 +1,6 @@
 import itertools
 import signal
 
-from tests.fleet.cluster.support import ClusterCase, in_files, server, sql
 from tmaster.app.daemon.process import prepare_keys
 from tmaster.client.minion import KeyPending
 from tmaster.errors import ConfigError, LimitExceeded, StorageError
@@ -9,6 +8,8 @@ from tmaster.fleet.events import Origin
 from tmaster.sansio.wire.codec import pack
 from tmaster.sansio.wire.peer import Peer
 from tmaster.testing import key_for
+
+from .support import ClusterCase, in_files, server, sql
 
 
 class OutageTests(ClusterCase):

@@ -1,4 +1,3 @@
-from tests.fleet.cluster.support import ClusterCase, in_files, sql
 from tests.support import connected, held
 from tmaster.client.minion import KeyPending
 from tmaster.errors import AuthenticationError
@@ -6,6 +5,8 @@ from tmaster.fleet.events import Origin
 from tmaster.storage.files.jobs_batches import BatchFiles
 from tmaster.storage.key_store import KeyState
 from tmaster.testing import key_for
+
+from .support import ClusterCase, in_files, sql
 
 
 class OneFleetTests(ClusterCase):

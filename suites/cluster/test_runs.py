@@ -1,11 +1,12 @@
 """Runs on PostgreSQL: any master starts and steers them, and they outlast their leader."""
 
 from tests.automation.runs.support import NO_SALT, CrashProperty, Workers, minions_by_status
-from tests.fleet.cluster.support import ClusterCase, sql
 from tmaster.client import Order, Rollout
 from tmaster.storage.files.runs import FileRunStore
 from tmaster.storage.postgres.runs import SharedRunStore
 from tmaster.storage.runs import copy_runs
+
+from .support import ClusterCase, sql
 
 
 class SharedRunTests(CrashProperty, ClusterCase):

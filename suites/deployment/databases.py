@@ -6,10 +6,10 @@ import signal
 from collections.abc import Callable
 from pathlib import Path
 
+from suites.cluster.postgres import Postgres
+from suites.cluster.support import sql
 from suites.harness import Group, Lab, Site, Skip, equal, write_tree
 from suites.interop.groups.cluster import PROGRAM, TRAFFIC
-from tests.fleet.cluster.postgres import Postgres
-from tests.fleet.cluster.support import sql
 from tests.ports import LOOPBACK, free_port, listening
 
 POOLER = """

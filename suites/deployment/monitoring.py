@@ -7,9 +7,9 @@ import urllib.request
 
 import yaml
 
+from suites.cluster.postgres import Postgres
 from suites.harness import Group, Lab, Site, Skip, contains, equal, write_tree
 from suites.harness.stock import CHECKOUT
-from tests.fleet.cluster.postgres import Postgres
 from tests.ports import LOOPBACK, free_port
 
 RULES, DASHBOARD = (CHECKOUT / "packaging/monitoring" / name for name in ("alerts.yml", "dashboard.json"))

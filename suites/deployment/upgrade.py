@@ -4,10 +4,10 @@ import shlex
 import subprocess
 from pathlib import Path
 
+from suites.cluster import postgres
 from suites.harness import READY, Group, Lab, Site, contains, equal, write_tree
 from suites.harness.stock import CHECKOUT
 from suites.interop.groups.command import PROGRAM, data, tmaster
-from tests.fleet.cluster import postgres
 
 RELEASE, ITS_VERSION = "5dedbd8", "0.1.0"
 

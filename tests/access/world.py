@@ -3,7 +3,6 @@
 import json
 import os
 import shutil
-import tempfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -31,6 +30,7 @@ from tmaster.sansio.returns import Return
 from tmaster.sansio.wire.codec import pack, unpack
 
 from ..fleet.minions.fleet import Keys
+from ..support import scratch_folder
 
 HERE = "127.0.0.1"
 PASSWORD = "marker-of-a-password"
@@ -73,7 +73,7 @@ class Delivery:
 
 class AccessCase(SynchronousTestCase):
     def setUp(self):
-        self.root = Path(tempfile.mkdtemp(prefix="tm-"))
+        self.root = Path(scratch_folder())
         self.addCleanup(shutil.rmtree, self.root)
         self.cache = self.root / "cache"
         self.passwords = self.root / "passwords"

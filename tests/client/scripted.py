@@ -10,7 +10,6 @@ import os
 import select
 import shutil
 import socket
-import tempfile
 import threading
 from pathlib import Path
 
@@ -19,6 +18,8 @@ import msgpack
 from tmaster.client.credentials import account_name
 from tmaster.sansio.wire.codec import pack
 from tmaster.sansio.wire.events import encode_frame
+
+from ..support import scratch_folder
 
 USER_KEY = "the-user-key"
 STILL_AT_WORK = object()  # As an answer: the minion confirms one probe, and then returns "late".
@@ -30,7 +31,7 @@ class Failed(str):
 
 
 def folder_for(test):
-    folder = Path(tempfile.mkdtemp(prefix="cli-"))  # Short: a socket's path has about 100 bytes.
+    folder = Path(scratch_folder())
     test.addCleanup(shutil.rmtree, folder)
     environment = {name: value for name, value in os.environ.items() if name in ("PATH", "PYTHONPATH", "CI")}
     test.patch(os, "environ", {**environment, "HOME": str(folder)})

@@ -4,7 +4,6 @@ import resource
 import shutil
 import signal
 import stat
-import tempfile
 from pathlib import Path
 
 from twisted.trial.unittest import TestCase
@@ -13,12 +12,13 @@ from tmaster.errors import StorageError
 from tmaster.sansio.wire.codec import pack, unpack
 from tmaster.storage.files.jobs import FileJobStore
 
+from ..support import scratch_folder
 from .contracts.jobs import JobStoreContract, job_write, return_write
 
 
 class FileJobStoreTests(JobStoreContract, TestCase):
     def setUp(self):
-        self.cachedir = Path(tempfile.mkdtemp())
+        self.cachedir = Path(scratch_folder())
         self.addCleanup(shutil.rmtree, self.cachedir)
         self.addCleanup(os.umask, os.umask(0o077))
         self.journal = self.cachedir / "tmaster/journal"

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from suites.cluster import postgres
 from suites.harness import Group, Lab, Site, Skip, contains, equal, excludes, write_tree
-from tests.fleet.cluster import postgres
 from tests.ports import LOOPBACK, free_port, listening
 
 PASSWORD = "open-sesame"

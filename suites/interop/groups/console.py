@@ -9,9 +9,9 @@ import shutil
 from collections.abc import Iterator
 from typing import Any
 
+from suites.cluster import postgres
 from suites.harness import Failure, Group, Lab, Site, Skip, contains, equal, write_tree
 from tests.access.test_ldap import BASE, OWN_DN, PASSWORD, write_directory
-from tests.fleet.cluster import postgres
 from tests.ports import LOOPBACK, free_port, listening
 
 from .cluster import PROGRAM, Cluster

@@ -1,7 +1,6 @@
 """Runners and wheel functions, called through the access check of a master in memory."""
 
 import shutil
-import tempfile
 from pathlib import Path
 
 from twisted.trial.unittest import SynchronousTestCase
@@ -9,10 +8,12 @@ from twisted.trial.unittest import SynchronousTestCase
 from tmaster.access.operator import system_operator
 from tmaster.testing import MemoryMaster
 
+from ...support import scratch_folder
+
 
 class FunctionTestCase(SynchronousTestCase):
     def setUp(self):
-        self.folder = Path(tempfile.mkdtemp()).resolve()
+        self.folder = Path(scratch_folder()).resolve()
         self.addCleanup(shutil.rmtree, self.folder)
 
     def start(self, **config):

@@ -1,7 +1,6 @@
 """The jobs area on a fake clock, entered through its commands."""
 
 import shutil
-import tempfile
 
 from twisted.internet.defer import Deferred, maybeDeferred
 from twisted.internet.task import Clock
@@ -18,6 +17,7 @@ from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import InlineThreads
 from tmaster.sansio.wire.job import Job
 
+from ...support import scratch_folder
 from ..minions.fleet import Keys
 
 JID = "20270115080000000000"
@@ -25,7 +25,7 @@ JID = "20270115080000000000"
 
 class JobsTestCase(TestCase):
     def build(self, **settings):
-        root = tempfile.mkdtemp()
+        root = scratch_folder()
         self.addCleanup(shutil.rmtree, root)
         self.clock, self.metrics, threads = Clock(), Metrics(), InlineThreads()
         self.clock.advance(1_800_000_000)

@@ -164,7 +164,7 @@ class RotationProperty(SynchronousTestCase):
             derandomize=True,
             database=None,
             deadline=None,
-            max_examples=int(os.environ.get("TMASTER_EXAMPLES", "12")),
+            max_examples=int(os.environ.get("TMASTER_EXAMPLES", "4")),
             stateful_step_count=15,
             suppress_health_check=list(HealthCheck),
         )

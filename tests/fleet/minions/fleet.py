@@ -1,7 +1,6 @@
 """The minions area on real files, with keys that a test hands out."""
 
 import shutil
-import tempfile
 from pathlib import Path
 
 from twisted.internet.defer import maybeDeferred
@@ -21,6 +20,8 @@ from tmaster.runtime.tasks import Tasks
 from tmaster.runtime.threads import InlineThreads
 from tmaster.sansio.targeting import Target
 from tmaster.sansio.wire.codec import pack, unpack
+
+from ...support import scratch_folder
 
 
 class Keys:
@@ -54,7 +55,7 @@ class Keys:
 
 class FleetTestCase(SynchronousTestCase):
     def setUp(self):
-        self.root = Path(tempfile.mkdtemp())
+        self.root = Path(scratch_folder())
         self.addCleanup(shutil.rmtree, self.root)
         self.cache = self.root / "cache"
         self.keys = Keys()

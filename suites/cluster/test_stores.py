@@ -6,16 +6,16 @@ import socket
 import threading
 from dataclasses import replace
 
+from tests.storage.contracts.held import HeldStoreContract, held_job
+from tests.storage.contracts.jobs import JobStoreContract, job_write, return_write
+from tests.storage.contracts.keys import KeyStoreContract, SecretStoreContract
+from tests.storage.contracts.minions import MinionStoreContract
+from tests.storage.contracts.record import RecordContract
+from tests.storage.contracts.tokens import FIRST, PeerStoreContract, TokenStoreContract
 from tmaster.config.loader import config_from_mapping
 from tmaster.errors import ConfigError, Conflict, StorageError
 from tmaster.sansio.wire.codec import pack
 
-from ...storage.contracts.held import HeldStoreContract, held_job
-from ...storage.contracts.jobs import JobStoreContract, job_write, return_write
-from ...storage.contracts.keys import KeyStoreContract, SecretStoreContract
-from ...storage.contracts.minions import MinionStoreContract
-from ...storage.contracts.record import RecordContract
-from ...storage.contracts.tokens import FIRST, PeerStoreContract, TokenStoreContract
 from .support import DatabaseCase, server, sql
 
 

@@ -3,12 +3,12 @@ import json
 import os
 import shutil
 
+from tests.support import accepted
 from tmaster.app import accounts
 from tmaster.cli.main import main
 from tmaster.cli.terminal import Terminal
 from tmaster.testing import MemoryMaster, key_for
 
-from ...support import accepted
 from .support import ClusterCase, in_files, server, sql
 
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from twisted.trial.unittest import SkipTest, SynchronousTestCase
 
+from tests.support import scratch_folder
 from tmaster.config.loader import config_from_mapping
 from tmaster.storage.files.jobs import FileJobStore
 from tmaster.testing import MemoryMaster, key_for
 
-from ...support import scratch_folder
 from .postgres import Postgres, programs
 
 NAMES = ("a", "b", "c")

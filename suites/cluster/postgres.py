@@ -10,8 +10,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from ...ports import free_port
-from ...waiting import block_until
+from tests.ports import free_port
+from tests.waiting import block_until
 
 QUICK = {"fsync": "off", "full_page_writes": "off", "shared_buffers": "16MB", "autovacuum": "off"}
 

@@ -1,4 +1,5 @@
-from ...web.site import PASSWORD, Caller, message, password
+from tests.web.site import PASSWORD, Caller, message, password
+
 from .support import ClusterCase, server
 
 PORTS = {"a": 8000, "b": 8001}
