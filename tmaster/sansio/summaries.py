@@ -1,17 +1,21 @@
 """What the record keeps of a job and a return. Arguments, values and comments stay out: they may be secret."""
 
+import contextlib
 import datetime
-from collections.abc import Mapping
+from array import array
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .secrecy import without_secrets
 from .verdict import Verdict, asks_for_dry_run, retcode_of, verdict_of
+from .wire.codec import pack, unpack
 from .wire.fields import Load
 from .wire.job import PARENT
 
 HIGHSTATE = "highstate"
 MAX_NAMED_STATES = 200
 _TEXT_CHARACTERS = 200
+_LONGEST_MILLISECONDS = 1e10
 _WITH_FILES = ("state.apply", "state.sls", "state.test")
 APPLYING = frozenset(
     (
@@ -24,20 +28,19 @@ StateName = tuple[str, str, str]  # The SLS, the ID and the function.
 
 
 class StateRun(NamedTuple):
-    """The states are as the minion sent them. `name_of` makes them fit to be kept."""
+    """Compact, since thousands wait for the record's next write. msgpack shares the keys between returns."""
 
     scope: str  # What was applied: HIGHSTATE, the SLS names, or else the function.
     is_dry: bool
-    keys: list[Any]
-    files: list[Any]
-    milliseconds: list[Any]
-    failed: list[int]  # Places in those lists.
+    keys: tuple[Any, ...]
+    packed_files: bytes
+    milliseconds: Sequence[float]
+    failed: list[int]  # Places among those.
     changed: list[int]  # In a dry run, those that would change. A failed state may be among them.
 
-    def name_of(self, place: int) -> StateName:
-        parts = str(self.keys[place]).split("_|-")
-        function, id = (f"{parts[0]}.{parts[-1]}", parts[1]) if len(parts) > 3 else ("", parts[0])
-        return text_of(self.files[place] or ""), text_of(id), text_of(function)
+    def states(self) -> Iterator[tuple[str, str]]:
+        """The key and the SLS of each, as the minion sent them. `state_name` makes them fit to be kept."""
+        return zip(map(str, self.keys), (str(file or "") for file in unpack(self.packed_files)), strict=True)
 
 
 class ReturnSummary(NamedTuple):
@@ -68,6 +71,12 @@ def text_of(value: object) -> str:
     return text.replace("\0", "").encode(errors="replace").decode()
 
 
+def state_name(key: str, file: str) -> StateName:
+    parts = key.split("_|-")
+    function, id = (f"{parts[0]}.{parts[-1]}", parts[1]) if len(parts) > 3 else ("", parts[0])
+    return text_of(file), text_of(id), text_of(function)
+
+
 def state_run(fun: str, args: object, states: object) -> StateRun:
     """`states` is a list of errors if nothing could run."""
     found = (
@@ -82,11 +91,20 @@ def state_run(fun: str, args: object, states: object) -> StateRun:
     return StateRun(
         _scope_of(fun, args),
         asks_for_dry_run(fun, args) or any(state["result"] is None for _, state in notable),
-        list(found),
-        [state.get("__sls__") for state in results],
-        [state.get("duration") for state in results],
+        tuple(found),
+        pack([state.get("__sls__") for state in results]),
+        _durations([state.get("duration", 0) for state in results]),
         [place for place, state in notable if state["result"] is False],
         [place for place, state in notable if state["result"] is None or state.get("changes")],
+    )
+
+
+def _durations(given: list[Any]) -> Sequence[float]:
+    with contextlib.suppress(TypeError, ValueError, OverflowError):
+        if min(given) >= 0 and sum(given) < _LONGEST_MILLISECONDS:
+            return array("d", given)
+    return array(
+        "d", [each if type(each) in (float, int) and 0 <= each < _LONGEST_MILLISECONDS else 0 for each in given]
     )
 
 

@@ -1,6 +1,9 @@
+import gc
 import os
 import random
 import stat
+
+from twisted.internet.defer import Deferred
 
 from tmaster.client.minion.session import MinionSession, UntrustedMaster, new_nonce
 from tmaster.commands.requests import identity
@@ -58,6 +61,27 @@ class TableTests(FleetCase):
         self.assertEqual(self.master.returns(self.master.publish("a", "test.ping")), {minion.id: True})
         self.assertEqual(self.parts.base.metrics.gauges["requests_in_flight"].read(), 0)
         self.assertLess(len(self.logged), 40)
+
+
+class WaitingTests(FleetCase):
+    def test_a_return_waits_for_the_disk_packed(self):
+        self.start()
+        session, held = self.signed_in("a"), []
+        states = {f"test_|-{number}_|-n_|-nop": {"result": True, "comment": f"{number}"} for number in range(2000)}
+        request = session.request(self.load(session, "_return", jid="req", fun="state.apply", **{"return": states}))
+
+        def measure(stored):
+            held.append(sum(type(each) is dict and "test_|-7_|-n_|-nop" in each for each in gc.get_objects()))
+            stored.callback(True)
+
+        def save_return(returned, syndic):
+            self.master.reactor.callLater(1, measure, stored := Deferred())
+            return stored
+
+        del states
+        self.patch(self.parts.jobs.cache, "save_return", save_return)
+        self.master.send(request)
+        self.assertEqual(held, [0])
 
 
 class IdentityTests(FleetCase):

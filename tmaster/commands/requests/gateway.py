@@ -184,19 +184,21 @@ class Gateway:
             self._succession.require_known_trust(proven.caller.id)
         if command.slow:
             step_aside()
+        caller = proven.caller
         try:
             query = await self._crypto.run(_parse_and_free, command, load) if is_large else command.parse(load)
-            result = command.handle(proven.caller, query)
+            del proven, load  # A return that waits for the disk would take six times the room.
+            result = command.handle(caller, query)
             if type(result) is not Packed and _is_awaitable(result):
                 result = await result
             packed = result.content if isinstance(result, Packed) else pack(result)
         except Exception as error:  # noqa: BLE001 ("bad load" would cost three authentications and five repeats)
-            self._report(command.name, error, "{minion!r}", minion=proven.caller.id)
+            self._report(command.name, error, "{minion!r}", minion=caller.id)
             if command.retry and isinstance(error, StorageError | LimitExceeded):
                 return TRY_AGAIN
             packed = pack(command.refusal)
         if command.private:
-            answer = await self._private(proven.caller, envelope, nonce, packed)
+            answer = await self._private(caller, envelope, nonce, packed)
         elif len(packed) < LARGE_REPLY_BYTES:
             if len(packed) > BULKY_REPLY_BYTES:
                 await self._bulky_replies.admit(len(packed) + HANDLING_BYTES)

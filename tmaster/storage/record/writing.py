@@ -4,9 +4,11 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cache
+from itertools import starmap
 from typing import Any, NamedTuple
 
-from tmaster.sansio.summaries import MAX_NAMED_STATES, JobSummary, ReturnSummary, StateName, StateRun
+from tmaster.sansio.summaries import MAX_NAMED_STATES, JobSummary, ReturnSummary, StateName, StateRun, state_name
 
 from .sql import Statements, for_names, for_rows
 
@@ -15,7 +17,6 @@ VERDICTS = ("failed", "would_change", "changed", "succeeded")
 RETURNED = " + ".join(VERDICTS)
 MAX_STATE_ROWS = 300_000
 _EXPIRY_JOBS, _EXPIRY_RETURNS = 500, 20_000
-_LONGEST_MILLISECONDS = 1e10
 
 
 class Sighting(NamedTuple):
@@ -143,14 +144,13 @@ def _add_runs(run: Statements, applied: list[tuple[ReturnSummary, StateRun]]) ->
     latest: dict[tuple[str, bool], tuple[Any, ...]] = {}
     tally = _StateTally()
     for one, states in sorted(applied, key=lambda pair: pair[0].at):
-        milliseconds = _durations(states.milliseconds)
         names = tally.names_of(states)
         if not states.is_dry:
-            tally.add(int(one.at // DAY), states, names, milliseconds)
+            tally.add(int(one.at // DAY), states, names)
         failed = set(states.failed)
         notable = [*states.failed, *(place for place in states.changed if place not in failed)][:MAX_NAMED_STATES]
         named = json.dumps([[*names[place], place in failed] for place in notable])
-        counts = (len(names), len(states.failed), len(states.changed), sum(milliseconds))
+        counts = (len(names), len(states.failed), len(states.changed), sum(states.milliseconds))
         latest[one.minion, states.is_dry] = (
             one.minion,
             int(states.is_dry),
@@ -175,28 +175,24 @@ def _add_runs(run: Statements, applied: list[tuple[ReturnSummary, StateRun]]) ->
     for_rows(run, f"INSERT INTO record_states VALUES {{rows}} ON CONFLICT (sls, id, fun, day) {update}", tally.rows())
 
 
-def _durations(given: list[Any]) -> list[float]:
-    return [each if type(each) in (float, int) and 0 <= each < _LONGEST_MILLISECONDS else 0 for each in given]
-
-
 class _StateTally:
     """A fleet's runs mostly have the same states, so those with equal ones are named once and summed as columns."""
 
     def __init__(self) -> None:
-        self._named: dict[tuple[Any, ...], tuple[list[Any], list[StateName]]] = {}
-        self._names: dict[tuple[str, str], StateName] = {}
-        self._alike: dict[tuple[int, int], tuple[list[StateName], list[list[float]], Counter[int], Counter[int]]] = {}
+        self._named: dict[tuple[tuple[Any, ...], bytes], list[StateName]] = {}
+        self._name = cache(state_name)
+        self._alike: dict[
+            tuple[int, int], tuple[list[StateName], list[Sequence[float]], Counter[int], Counter[int]]
+        ] = {}
 
     def names_of(self, states: StateRun) -> list[StateName]:
-        files, names = self._named.get(keys := tuple(states.keys), (None, []))
-        if files != states.files:
-            names = [self._name(states, place) for place in range(len(keys))]
-            self._named[keys] = (states.files, names)
+        if (names := self._named.get(shape := (states.keys, states.packed_files))) is None:
+            names = self._named[shape] = list(starmap(self._name, states.states()))
         return names
 
-    def add(self, day: int, states: StateRun, names: list[StateName], milliseconds: list[float]) -> None:
+    def add(self, day: int, states: StateRun, names: list[StateName]) -> None:
         _, durations, failed, changed = self._alike.setdefault((day, id(names)), (names, [], Counter(), Counter()))
-        durations.append(milliseconds)
+        durations.append(states.milliseconds)
         failed.update(states.failed)
         changed.update(states.changed)
 
@@ -213,7 +209,3 @@ class _StateTally:
                     max(longest, *column),
                 )
         return [(*key, *own) for key, own in sums.items()]
-
-    def _name(self, states: StateRun, place: int) -> StateName:
-        key = (str(states.keys[place]), str(states.files[place]))
-        return self._names.get(key) or self._names.setdefault(key, states.name_of(place))
