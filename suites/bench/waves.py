@@ -68,6 +68,8 @@ async def _measure(name: str, wave: Callable[..., AsyncIterator[Work]], size: in
 async def _joined(master: Master, size: int) -> AsyncIterator[Fleet]:
     async with Fleet(master, size, light_transport(master.transport)).running() as fleet:
         await each(fleet, lambda minion: minion.sign_in(), 50)
+        # As a stock minion does when it starts. Checking a first request's token is part of an authentication.
+        await each(fleet, lambda minion: minion.request("_file_envs"), 50)
         yield fleet
 
 
