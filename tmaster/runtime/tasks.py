@@ -54,6 +54,9 @@ class SingleFlight(Generic[K, T]):
     def __init__(self) -> None:
         self._waiters: dict[K, list[Deferred[T]]] = {}
 
+    def __contains__(self, key: K) -> bool:
+        return key in self._waiters
+
     def run(self, key: K, compute: Callable[[], Awaitable[T]]) -> Deferred[T]:
         waiter: Deferred[T] = Deferred()
         if key in self._waiters:

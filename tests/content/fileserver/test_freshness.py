@@ -192,6 +192,33 @@ class FreshnessTests(SiteTestCase):
 
 
 class CrowdTests(SiteTestCase):
+    def ask_during_a_search(self, meanwhile):
+        """The hashes that a crowd gets, which comes when the first search has looked and has yet to say so."""
+        write(self.root, {"file": "old"})
+        self.start()
+        self.settle()
+        self.ask("_file_hash", path="another")
+        run, gate = self.threads.run, Deferred()
+
+        def slowly(*args):
+            self.threads.run, result = run, run(*args)
+            return gate.addCallback(lambda _: result)
+
+        self.threads.run, self.threads.hops = slowly, 0
+        Deferred.fromCoroutine(self.send("_file_hash", path="file"))
+        meanwhile()
+        crowd = [Deferred.fromCoroutine(self.send("_file_hash", path="file")) for _ in range(200)]
+        gate.callback(None)
+        return {self.successResultOf(each)["hsum"] for each in crowd}
+
+    def test_a_crowd_shares_one_search(self):
+        self.assertEqual(self.ask_during_a_search(lambda: None), {hashlib.sha256(b"old").hexdigest()})
+        self.assertEqual(self.threads.hops, 1)
+
+    def test_a_crowd_does_not_settle_for_a_search_that_a_change_has_overtaken(self):
+        found = self.ask_during_a_search(lambda: write(self.root, {"file": "newer"}))
+        self.assertEqual(found, {hashlib.sha256(b"newer").hexdigest()})
+
     def test_a_crowd_behind_one_scan_is_served(self):
         write(self.root, {"file": ""})
         self.start()

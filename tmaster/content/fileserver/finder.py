@@ -2,11 +2,13 @@
 
 import os
 from dataclasses import dataclass
+from functools import partial
 from stat import S_ISREG
 
 from tmaster.errors import StorageError
 from tmaster.runtime.cache import ENTRY_BYTES, Cache
 from tmaster.runtime.logs import ThrottledLog
+from tmaster.runtime.tasks import SingleFlight
 from tmaster.runtime.threads import Threads
 from tmaster.storage.files.disk import open_regular
 
@@ -41,15 +43,24 @@ class Finder:
         self._mounts = mounts
         self._log = log
         self._answers: Cache[tuple[tuple[str, ...], str], _Answer] = Cache(CACHE_BYTES)
+        self._searches: SingleFlight[tuple[tuple[str, ...], str], File | None] = SingleFlight()
 
     async def find(self, roots: tuple[str, ...], relative: str, name: str) -> File | None:
         """`relative` in the first root that has it. Minions know it as `name`."""
         key = (roots, relative)
+        if key in self._searches:
+            # A fleet asks at once. That search began before this call, so its answer is checked like any kept one.
+            await self._searches.run(key, partial(self._find_anew, roots, relative, name))
         known = self._answers.get(key)
         if known:
             is_current = known.holds() if known.local else await self._threads.run(known.holds)
             if is_current:
                 return known.file
+        anew = partial(self._find_anew, roots, relative, name)
+        return await (anew() if key in self._searches else self._searches.run(key, anew))
+
+    async def _find_anew(self, roots: tuple[str, ...], relative: str, name: str) -> File | None:
+        key = (roots, relative)
         try:
             answer = await self._threads.run(self._search, roots, relative, name)
         except OSError as error:
