@@ -88,6 +88,8 @@ def _show(client: Client, args: argparse.Namespace, terminal: Terminal) -> int:
     facts = {"Last seen": _last_seen(minion), "Address": minion["last_address"], "Salt": minion["version"]}
     terminal.print("\n".join(f"  {name:<14}{clean(fact or '-')}" for name, fact in facts.items()))
     print_run(terminal, "Last run", minion["last_run"], is_dry=False)
+    if minion["last_highstate"] not in (None, minion["last_run"]):
+        print_run(terminal, "Highstate", minion["last_highstate"], is_dry=False)
     print_run(terminal, "Last dry run", minion["last_dry_run"], is_dry=True)
     if minion["jobs"]:
         terminal.print("")
@@ -106,5 +108,7 @@ def _last_seen(minion: Minion) -> str:
 
 
 def _health_row(name: str, minion: Minion) -> list[Cell]:
-    runs = run_cell(minion["last_run"], is_dry=False), run_cell(minion["last_dry_run"], is_dry=True)
+    last = minion["last_run"]
+    shown = minion["last_highstate"] if minion["has_failed"] and last["verdict"] != "failed" else last
+    runs = run_cell(shown, is_dry=False), run_cell(minion["last_dry_run"], is_dry=True)
     return [name, _state(minion), _last_seen(minion), minion["last_address"] or "-", *runs]

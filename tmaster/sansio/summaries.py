@@ -17,6 +17,8 @@ MAX_NAMED_STATES = 200
 _TEXT_CHARACTERS = 200
 _LONGEST_MILLISECONDS = 1e10
 _WITH_FILES = ("state.apply", "state.sls", "state.test")
+_WITH_IDS_AS_ARGUMENTS, _HIDDEN_ID = ("state.single", "state.high", "state.template_str"), "(argument)"
+_NARROWING = ("saltenv", "exclude")
 APPLYING = frozenset(
     (
         *_WITH_FILES,
@@ -30,7 +32,7 @@ StateName = tuple[str, str, str]  # The SLS, the ID and the function.
 class StateRun(NamedTuple):
     """Compact, since thousands wait for the record's next write. msgpack shares the keys between returns."""
 
-    scope: str  # What was applied: HIGHSTATE, the SLS names, or else the function.
+    scope: str  # What was applied: HIGHSTATE, the SLS names, or else the function; then `saltenv` and `exclude`.
     is_dry: bool
     keys: tuple[Any, ...]
     packed_files: bytes
@@ -38,9 +40,14 @@ class StateRun(NamedTuple):
     failed: list[int]  # Places among those.
     changed: list[int]  # In a dry run, those that would change. A failed state may be among them.
 
+    @property
+    def is_highstate(self) -> bool:
+        return self.scope.partition(" ")[0] == HIGHSTATE
+
     def states(self) -> Iterator[tuple[str, str]]:
-        """The key and the SLS of each, as the minion sent them. `state_name` makes them fit to be kept."""
-        return zip(map(str, self.keys), (str(file or "") for file in unpack(self.packed_files)), strict=True)
+        """The key and the SLS of each. `state_name` makes them fit to be kept."""
+        keys = map(_without_id if self.scope.partition(" ")[0] in _WITH_IDS_AS_ARGUMENTS else str, self.keys)
+        return zip(keys, (str(file or "") for file in unpack(self.packed_files)), strict=True)
 
 
 class ReturnSummary(NamedTuple):
@@ -75,6 +82,11 @@ def state_name(key: str, file: str) -> StateName:
     parts = key.split("_|-")
     function, id = (f"{parts[0]}.{parts[-1]}", parts[1]) if len(parts) > 3 else ("", parts[0])
     return text_of(file), text_of(id), text_of(function)
+
+
+def _without_id(key: object) -> str:
+    parts = str(key).split("_|-")
+    return f"{parts[0]}_|-{_HIDDEN_ID}_|-_|-{parts[-1]}" if len(parts) > 3 else _HIDDEN_ID
 
 
 def state_run(fun: str, args: object, states: object) -> StateRun:
@@ -140,12 +152,20 @@ def time_of_jid(jid: str, now: float) -> float:
 
 
 def _scope_of(fun: str, args: object) -> str:
-    given: list[Any] = args if isinstance(args, list) else []
-    mods = [each.get("mods") if isinstance(each, dict) else each for each in given]
-    names = next((each for each in mods if each and (isinstance(each, list) or "=" not in str(each))), None)
-    if fun in _WITH_FILES and names:
-        return text_of(names)
-    return HIGHSTATE if fun in (*_WITH_FILES, "state.highstate") else fun
+    """`salt-call` reports its words unread, and a schedule its keywords as a plain map."""
+    keywords, positional = dict[Any, Any](), []
+    for each in args if isinstance(args, list) else ():
+        if isinstance(each, str) and "=" in each:
+            name, _, keywords[name] = each.partition("=")
+        elif isinstance(each, dict):
+            keywords |= each
+        else:
+            positional.append(each)
+    if fun in _WITH_FILES and (names := keywords.get("mods") or next(iter(positional), None)):
+        applied = text_of(names)
+    else:
+        applied = HIGHSTATE if fun in (*_WITH_FILES, "state.highstate") else fun
+    return " ".join([applied, *(f"{name}={text_of(keywords[name])}" for name in _NARROWING if keywords.get(name))])
 
 
 def summary_of_stored(jid: str, minion: str, job: Load, answer: Load, at: float) -> ReturnSummary:

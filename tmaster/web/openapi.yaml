@@ -484,6 +484,7 @@ components:
         last_address: {type: [string, "null"]}
         obstacle: {enum: [pending, denied, rejected, pillar, null]}
         last_run: {type: [object, "null"]}
+        last_highstate: {type: [object, "null"]}
         last_dry_run: {type: [object, "null"]}
         grains: {type: [object, "null"], description: Null if none are cached or the ACL hides them.}
     Password:

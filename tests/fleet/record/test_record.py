@@ -70,6 +70,34 @@ class QuestionTests(RecordCase):
         self.assertIn('minions_health{condition="drifted"} 1', metrics)
         self.assertEqual(self.get("/master/health")["history"][-1]["failed"], 1)
 
+    def test_only_a_highstate_makes_a_failed_one_good(self):
+        self.report("web1", x="failed")
+        for args in (["motd"], ["mods=motd"], [{"mods": "motd"}]):
+            self.report("web1", *args, y="ok")
+            self.assertEqual(self.listed("--failed"), ["web1"])
+        self.assertRegex(self.command("minions", "--failed"), "highstate: 1 failed")
+        self.assertRegex(
+            self.command("minions", "show", "web1"), r"Last run +motd: .*\n +Highstate +highstate: 1 failed"
+        )
+        self.report("web1", x="ok")
+        self.assertEqual(self.listed("--failed"), [])
+
+    def test_only_a_run_of_the_same_states_mends_drift(self):
+        self.report("web1", DRY, x="would")
+        self.report("web2", DRY, fun="state.sls_id", x="would")
+        for args in (["mods=motd"], ["exclude=web"], [{"saltenv": "dev"}]):
+            self.report("web1", *args, y="ok")
+        self.report("web2", fun="state.sls_id", y="ok")
+        self.assertEqual(self.listed("--drifted"), ["web1", "web2"])
+
+    def test_a_runner_that_died_with_its_master_is_not_running(self):
+        self.master.parts.record.keeper.job_saved(
+            "1", {"fun": "runner.site.work", "tgt": "memory_master"}, ["memory_master"]
+        )
+        self.master.advance(1)
+        self.master.restart()
+        self.assertRegex(self.command("jobs", "--since=1d", "--all"), r"1 no return +runner.site.work")
+
     def test_who_is_unseen_or_cannot_connect(self):
         self.master.wait(self.minions["web2"].close())
         with contextlib.suppress(KeyPending):

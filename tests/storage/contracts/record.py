@@ -56,6 +56,35 @@ class RecordContract:
         self.assertEqual(self.use(reading.verdicts, "1"), {"a": "succeeded", "b": "failed", "c": None, "d": None})
         self.assertEqual([state["runs"] for state in self.use(reading.states, "failed", 0, 5)], [1])
 
+    def test_a_job_that_is_written_after_its_return_is_whole(self):
+        self.add(answer("1", "a"))
+        self.add(job("1", "ab"))
+        [found] = self.jobs(users=["ann"])
+        self.assertEqual([found[name] for name in ("fun", "reached", "no_return")], ["test.ping", 2, 1])
+
+    def test_an_unexpected_return_hides_no_silent_minion(self):
+        self.add(job("1", "a"), answer("1", "b"))
+        [found] = self.jobs(minion="a")
+        self.assertEqual([found[name] for name in ("reached", "succeeded", "no_return")], [2, 1, 1])
+
+    def test_a_chosen_jid_takes_its_place_by_time(self):
+        self.add(job("deploy", at=NOW), job("2", at=NOW + 2), job("1", at=NOW + 3))
+        for asked, jids in (({}, "1 2 deploy"), ({"since": NOW + 1}, "1 2"), ({"before": "2"}, "deploy")):
+            self.assertEqual([found["jid"] for found in self.jobs(**asked)], jids.split())
+
+    def test_the_names_of_a_state_count_as_one(self):
+        results = states(x="changed") | {"file_|-x_|-other_|-managed": states(x="ok").popitem()[1]}
+        run = state_run("state.apply", [], results)
+        self.add(*(ReturnSummary("1", minion, NOW, "changed", 0, run) for minion in "ab"))
+        [found] = self.use(reading.states, "changed", 0, 5)
+        self.assertEqual([found[name] for name in ("runs", "changed", "mean_ms")], [2, 2, 20])
+
+    def test_an_id_that_is_an_argument_is_not_kept(self):
+        run = state_run("state.single", [], states(hunter2="failed"))
+        self.add(ReturnSummary("1", "a", NOW, "failed", 2, run))
+        found = repr([self.use(reading.minions, "a"), self.use(reading.states, "failed", 0, 5)])
+        self.assertEqual((found.count("file.managed"), "hunter2" in found), (2, False))
+
     def test_jobs_are_found_by_each_condition(self):
         self.add(job("1", ["a_", "b"]), job("2", ["ab"], "cmd.run", "bob"), job("3", "b", "cmd_run"))
         self.add(answer("1", "b", 1), answer("3", "b", at=NOW + 3 * DAY))
@@ -69,7 +98,8 @@ class RecordContract:
             ({"function": "cmd_*"}, "3"),
             ({"function": "CMD*"}, ""),
             ({"jid": "*2"}, "2"),
-            ({"since": "2", "before": "3"}, "2"),
+            ({"since": NOW, "before": "3"}, "21"),
+            ({"since": NOW + 1}, ""),
             ({"limit": 2}, "32"),
         ):
             self.assertEqual("".join(found["jid"] for found in self.jobs(**asked)), jids, asked)
@@ -79,7 +109,8 @@ class RecordContract:
         self.add(answer("1", "a", at=NOW - 5, x="ok"))
         found = self.use(reading.minions, "a")["a"]
         named = [
-            [(each["id"], each["has_failed"]) for each in found[run]["states"]] for run in ("last_run", "last_dry_run")
+            [(each["id"], each["has_failed"]) for each in found["runs"][kind]["states"]]
+            for kind in ("highstate", "dry")
         ]
         self.assertEqual(named, [[("x", True), ("y", False)], [("x", False)]])
         self.assertNotIn("secret", repr([found, self.use(reading.states, "slow", 0, 9)]))

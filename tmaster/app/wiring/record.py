@@ -57,7 +57,9 @@ def build_record(
     for prefix in ("salt/run/", "salt/wheel/"):
         base.events.subscribe(keeper.hear_function, prefix)
     health = FleetHealth(keeper, directory, presence, clock, base.slow, base.metrics)
-    runners = RecordRunners(keeper, health, minions.data, jobs.cache, base.slow)
+    runners = RecordRunners(
+        keeper, health, minions.data, jobs.cache, base.slow, config.process.id, access.operations.running_function
+    )
     runners.register(access.functions)
     return RecordArea(
         keeper=keeper,

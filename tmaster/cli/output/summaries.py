@@ -43,7 +43,7 @@ def _outcome(job: Summary) -> Cell:
     if not (counts := outcome_counts(job)):
         return "-"
     text = ", ".join(f"{number:,} {name.replace('_', ' ')}" for name, number in counts.items())
-    return "running" if job["origin"] == "runner" and "no_return" in counts else text, _COLORS[next(iter(counts))]
+    return "running" if job.get("is_running") else text, _COLORS[next(iter(counts))]
 
 
 def run_cell(run: Summary | None, *, is_dry: bool) -> tuple[str, str | None]:

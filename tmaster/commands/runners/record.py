@@ -1,5 +1,6 @@
 """`record.*`: the lasting record of minions and jobs. Salt has no such runners."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,6 @@ from tmaster.config import schema
 from tmaster.config.vault.options import seconds
 from tmaster.errors import StorageError
 from tmaster.fleet.jobs.cache import JobCache
-from tmaster.fleet.jobs.ids import jid_at
 from tmaster.fleet.minions.data import MinionData
 from tmaster.fleet.record.health import CONDITIONS, UNSEEN_SECONDS, FleetHealth
 from tmaster.fleet.record.keeper import RecordKeeper
@@ -28,13 +28,23 @@ class RecordRunners:
     """The API asks these too, and then leaves out what its user may not see."""
 
     def __init__(
-        self, keeper: RecordKeeper, health: FleetHealth, data: MinionData, cache: JobCache, threads: Threads
+        self,
+        keeper: RecordKeeper,
+        health: FleetHealth,
+        data: MinionData,
+        cache: JobCache,
+        threads: Threads,
+        master_id: str,
+        running_here: Callable[[str], object],
     ) -> None:
         self._keeper = keeper
         self._health = health
         self._data = data
         self._cache = cache
         self._threads = threads
+        self._master_id = master_id
+        self._running_here = running_here
+        self._started_at = health.now
 
     def register(self, functions: Functions) -> None:
         for run in (self.minions, self.minion, self.jobs, self.job, self.states, self.health):
@@ -77,7 +87,7 @@ class RecordRunners:
             limit=_limit(limit),
             users=[*names, *(f"sudo_{name}" for name in names)][:100],
             jids=list(map(text_of, arguments.names("jids", jids or [])))[:MAX_ROWS],
-            since="" if since is None else jid_at(int(self._since(since) * 1_000_000)),
+            since=0 if since is None else self._since(since),
             has_failed=arguments.flag("failed", failed),
             with_runners=arguments.flag("runners", runners),
             **{name: text_of(arguments.maybe_text(name, value) or "") for name, value in texts.items()},
@@ -86,7 +96,7 @@ class RecordRunners:
         found = await self._keeper.ask(partial(reading.jobs, asked=question))
         stored = await self._cache.summaries([job["jid"] for job in found])
         args = await self._threads.run(lambda: {jid: abridged(job.arguments) for jid, job in stored.items()})
-        return [job | {"arg": args.get(job["jid"])} for job in found]
+        return [job | {"arg": args.get(job["jid"]), "is_running": self._is_running(job)} for job in found]
 
     async def job(self, jid: Any) -> Row | None:
         """With the verdict of each of its `minions`."""
@@ -113,6 +123,12 @@ class RecordRunners:
         counts = await self._threads.run(self._health.counts, await self._health.minions())
         history = await self._health.history(self._health.now - self._since(since))
         return {"counts": counts, "history": history, "is_filling": self._keeper.is_filling}
+
+    def _is_running(self, job: Row) -> bool:
+        """Of a runner without a result. One from before this master's start has died, unless it was resumed."""
+        if job["origin"] != "runner" or not job["no_return"]:
+            return False
+        return job["target"] != self._master_id or job["at"] >= self._started_at or bool(self._running_here(job["jid"]))
 
     def _since(self, value: Any) -> float:
         return max(self._health.now - arguments.parsed("since", seconds, value), 0)

@@ -11,6 +11,7 @@ from tmaster.runtime.clock import wall_time
 from tmaster.runtime.metrics import Metrics
 from tmaster.runtime.patience import patiently
 from tmaster.runtime.threads import Threads
+from tmaster.sansio.summaries import APPLYING
 from tmaster.sansio.wire.names import is_minion_id
 from tmaster.storage.key_store import KeyState
 from tmaster.storage.record import reading, writing
@@ -25,7 +26,7 @@ SAMPLE_SECONDS = 300
 FILL_PATIENCE_SECONDS = 5
 
 UNKNOWN: Row = {
-    **dict.fromkeys(("last_seen", "last_address", "version", "last_run", "last_dry_run")),
+    **dict.fromkeys(("last_seen", "last_address", "version", "last_run", "last_highstate", "last_dry_run")),
     **dict.fromkeys(("pillar_fails", "has_failed", "has_drifted"), False),
 }
 # In the order in which they decide an authentication.
@@ -126,13 +127,27 @@ def _rows(
         # Another host's key, denied or left over, is no obstacle to the one that is connected.
         obstacle = None if row["connected"] else obstacles.get(minion)
         row["obstacle"] = obstacle or ("pillar" if row["pillar_fails"] else None)
-        last, dry = row["last_run"], row["last_dry_run"]
-        row["has_failed"] = last is not None and last["verdict"] == "failed"
-        row["has_drifted"] = dry is not None and dry["changed"] > 0 and not _has_mended(last, dry)
+        if runs := row.pop("runs", None):
+            _judge(row, runs.get("highstate"), runs.get("other"), runs.get("dry"))
         if row["connected"]:
             row["last_seen"], row["last_address"] = now, addresses[minion]
     return found
 
 
-def _has_mended(last: Row | None, dry: Row) -> bool:
-    return last is not None and last["at"] > dry["at"] and last["scope"] == dry["scope"] and last["verdict"] != "failed"
+def _judge(row: Row, highstate: Row | None, other: Row | None, dry: Row | None) -> None:
+    """A small run that succeeds does not make a failed highstate good."""
+    last = other if other and (not highstate or other["at"] >= highstate["at"]) else highstate
+    row["last_run"], row["last_highstate"], row["last_dry_run"] = last, highstate, dry
+    row["has_failed"] = _has_failed(last) or _has_failed(highstate)
+    if dry and dry["changed"]:
+        row["has_drifted"] = not (_has_mended(highstate, dry) or _has_mended(other, dry))
+
+
+def _has_failed(run: Row | None) -> bool:
+    return run is not None and run["verdict"] == "failed"
+
+
+def _has_mended(run: Row | None, dry: Row) -> bool:
+    """A scope that is a mere function, such as `state.single`, does not say what was applied."""
+    is_same = run is not None and run["at"] > dry["at"] and run["scope"] == dry["scope"]
+    return is_same and dry["scope"].partition(" ")[0] not in APPLYING and not _has_failed(run)

@@ -8,7 +8,7 @@ _KEYS = {
     "record_reach": ("jid",),
     "record_returns": ("jid", "minion"),
     "record_minions": ("minion",),
-    "record_runs": ("minion", "is_dry"),
+    "record_runs": ("minion", "kind"),
     "record_states": ("sls", "id", "fun", "day"),
     "record_samples": ("at",),
 }

@@ -31,8 +31,8 @@ class JobQuestion:
     target: str = ""
     jid: str = ""
     jids: Sequence[str] = ()
-    since: str = ""  # The lowest jid.
-    before: str = ""
+    since: float = 0
+    before: str = ""  # The jid of a later job.
     has_failed: bool = False  # With `minion`, on that one.
     with_runners: bool = True
 
@@ -45,8 +45,8 @@ def jobs(run: Statements, asked: JobQuestion) -> list[Row]:
         "fun LIKE ? ESCAPE '\\'": [_like(asked.function)] if asked.function else [],
         "target LIKE ? ESCAPE '\\'": [_like(asked.target)] if asked.target else [],
         "job.jid LIKE ? ESCAPE '\\'": [_like(asked.jid)] if asked.jid else [],
-        "job.jid >= ?": [asked.since] if asked.since else [],
-        "job.jid < ?": [asked.before] if asked.before else [],
+        "job.at >= ?": [asked.since] if asked.since else [],
+        "(job.at, job.jid) < (SELECT at, jid FROM record_jobs WHERE jid = ?)": [asked.before] if asked.before else [],
         "origin <> ?": [] if asked.with_runners else ["runner"],
     }
     where = [sql for sql, given in conditions.items() if given]
@@ -64,7 +64,7 @@ def jobs(run: Statements, asked: JobQuestion) -> list[Row]:
         fields = (*fields, "verdict", "retcode")
     if asked.has_failed:
         where.append("verdict = 'failed'" if asked.minion else "failed > 0")
-    query = f"SELECT {source} WHERE {' AND '.join(where) or '1 = 1'} ORDER BY job.jid DESC LIMIT ?"
+    query = f"SELECT {source} WHERE {' AND '.join(where) or '1 = 1'} ORDER BY job.at DESC, job.jid DESC LIMIT ?"
     found = [dict(zip(fields, row, strict=True)) for row in run(query, [*values, asked.limit])]
     return [
         job | {"is_dry": bool(job["is_dry"]), "no_return": job["reached"] - sum(job[each] for each in VERDICTS)}
@@ -93,17 +93,15 @@ def unanswered(run: Statements, since: str, limit: int) -> list[str]:
 
 
 def minions(run: Statements, only: str | None = None) -> dict[str, Row]:
-    """With `only`, its runs also name their `states` that failed or changed."""
+    """`runs` has the last one of each kind. With `only`, they also name their `states` that failed or changed."""
     where, values = ("", []) if only is None else (" WHERE minion = ?", [only])
     found: dict[str, Row] = {
         minion: {"last_seen": seen, "last_address": address, "version": version, "pillar_fails": bool(fails)}
         for minion, seen, address, version, fails in run(f"SELECT * FROM record_minions{where}", values)
     }
     fields = _RUN_FIELDS if only is None else (*_RUN_FIELDS, "states")
-    for minion, is_dry, *row in run(f"SELECT minion, is_dry, {', '.join(fields)} FROM record_runs{where}", values):
-        own = found.setdefault(minion, {})["last_dry_run" if is_dry else "last_run"] = dict(
-            zip(fields, row, strict=True)
-        )
+    for minion, kind, *row in run(f"SELECT minion, kind, {', '.join(fields)} FROM record_runs{where}", values):
+        own = found.setdefault(minion, {}).setdefault("runs", {})[kind] = dict(zip(fields, row, strict=True))
         if only is not None:
             own["states"] = [
                 dict(zip(("sls", "id", "function", "has_failed"), each, strict=True))

@@ -1,12 +1,12 @@
--- `reached` counts the minions that a job was sent to, and the four after it their returns.
+-- `reached` counts the minions that a job was sent to or that returned, and the four after it their returns.
 CREATE TABLE record_jobs (
     jid text PRIMARY KEY, at real NOT NULL, fun text NOT NULL, target text NOT NULL,
     who text NOT NULL, origin text NOT NULL, parent text NOT NULL, is_dry integer NOT NULL, reached integer NOT NULL,
     failed integer NOT NULL, would_change integer NOT NULL, changed integer NOT NULL, succeeded integer NOT NULL
 ) WITHOUT ROWID;
 CREATE INDEX jobs_by_time ON record_jobs (at);
-CREATE INDEX jobs_by_user ON record_jobs (who, jid);
-CREATE INDEX failed_jobs ON record_jobs (jid) WHERE failed > 0;
+CREATE INDEX jobs_by_user ON record_jobs (who, at);
+CREATE INDEX failed_jobs ON record_jobs (at) WHERE failed > 0;
 CREATE INDEX unanswered_jobs ON record_jobs (jid) WHERE reached > failed + would_change + changed + succeeded;
 
 -- Their ids, each between slashes, which no id has.
@@ -23,11 +23,11 @@ CREATE TABLE record_minions (
     minion text PRIMARY KEY, seen real, address text, version text, pillar_fails integer
 ) WITHOUT ROWID;
 
--- Each minion's last real and last dry run. `states` lists, in JSON, those that failed or changed.
+-- Each minion's last run of each kind: dry, highstate or other. `states` lists, in JSON, those that failed or changed.
 CREATE TABLE record_runs (
-    minion text, is_dry integer, jid text NOT NULL, at real NOT NULL, scope text NOT NULL,
+    minion text, kind text, jid text NOT NULL, at real NOT NULL, scope text NOT NULL,
     verdict text NOT NULL, total integer NOT NULL, failed integer NOT NULL, changed integer NOT NULL,
-    milliseconds real NOT NULL, states text NOT NULL, PRIMARY KEY (minion, is_dry)
+    milliseconds real NOT NULL, states text NOT NULL, PRIMARY KEY (minion, kind)
 );
 
 -- Of real runs.

@@ -1,6 +1,7 @@
 """Adds to the record, and removes what is old. Adding the same job or return again changes nothing."""
 
 import json
+import operator
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -98,27 +99,39 @@ def expire_rest(run: Statements, before: float, kept_minions: frozenset[str]) ->
 def _add_jobs(run: Statements, jobs: Sequence[JobSummary]) -> None:
     first = {job.jid: job for job in reversed(jobs)}
     rows = [(*job[:7], int(job.is_dry), 0, 0, 0, 0, 0) for job in first.values()]
-    for_rows(run, "INSERT INTO record_jobs VALUES {rows} ON CONFLICT (jid) DO NOTHING", rows)
-    reach: dict[str, set[str]] = defaultdict(set)
+    # A return that came first, as on another master, has left a row without these.
+    facts = ", ".join(
+        f"{name} = excluded.{name}" for name in ("at", "fun", "target", "who", "origin", "parent", "is_dry")
+    )
+    update = f"DO UPDATE SET {facts} WHERE record_jobs.fun = ''"
+    for_rows(run, f"INSERT INTO record_jobs VALUES {{rows}} ON CONFLICT (jid) {update}", rows)
+    sent: dict[str, set[str]] = defaultdict(set)
     for job in (job for job in jobs if job.minions):
-        reach[job.jid].update(job.minions)
-    for jid, known in for_names(run, "SELECT jid, minions FROM record_reach WHERE jid IN ({names})", list(reach)):
-        reach[jid].update(known.strip("/").split("/"))
+        sent[job.jid].update(job.minions)
+    known, answered = _reach_of(run, list(sent)), _answered(run, list(sent))
     upsert = "INSERT INTO record_reach VALUES {rows} ON CONFLICT (jid) DO UPDATE SET minions = excluded.minions"
-    for_rows(run, upsert, [(jid, f"/{'/'.join(minions)}/") for jid, minions in reach.items()])
-    for jid, minions in reach.items():
-        run("UPDATE record_jobs SET reached = ? WHERE jid = ? AND reached < ?", [len(minions), jid, len(minions)])
+    for_rows(run, upsert, [(jid, f"/{'/'.join(minions | known[jid])}/") for jid, minions in sent.items()])
+    for jid, minions in sent.items():
+        returned = run("SELECT minion FROM record_returns WHERE jid = ?", [jid]) if jid in answered else ()
+        if further := minions - known[jid] - {minion for (minion,) in returned}:
+            run("UPDATE record_jobs SET reached = reached + ? WHERE jid = ?", [len(further), jid])
+
+
+def _reach_of(run: Statements, jids: list[str]) -> dict[str, set[str]]:
+    found = for_names(run, "SELECT jid, minions FROM record_reach WHERE jid IN ({names})", jids)
+    return defaultdict(set, {jid: set(minions.strip("/").split("/")) for jid, minions in found})
+
+
+def _answered(run: Statements, jids: list[str]) -> set[str]:
+    query = f"SELECT jid FROM record_jobs WHERE jid IN ({{names}}) AND {RETURNED} > 0"
+    return {jid for (jid,) in for_names(run, query, jids)}
 
 
 def _add_returns(run: Statements, returns: Sequence[ReturnSummary]) -> list[ReturnSummary]:
     """Gives those that were new."""
     unique = {one[:2]: one for one in returns}
     jids = list({jid for jid, _ in unique})
-    # Most returns are the first of their job, or of their minion.
-    answered = {
-        jid
-        for (jid,) in for_names(run, f"SELECT jid FROM record_jobs WHERE jid IN ({{names}}) AND {RETURNED} > 0", jids)
-    }
+    answered = _answered(run, jids)  # Most returns are the first of their job, or of their minion.
     known = "WITH given (jid, minion) AS (VALUES {rows})"
     known += " SELECT jid, minion FROM given JOIN record_returns USING (jid, minion)"
     for jid, minion in for_rows(run, known, [key for key in unique if key[0] in answered]):
@@ -129,31 +142,30 @@ def _add_returns(run: Statements, returns: Sequence[ReturnSummary]) -> list[Retu
     ]
     for_rows(run, "INSERT INTO record_returns VALUES {rows} ON CONFLICT DO NOTHING", rows)
     counts, times = Counter((one.jid, one.verdict) for one in new), {one.jid: one.at for one in new}
-    tallies = {jid: [counts[jid, verdict] for verdict in VERDICTS] for jid in times}
-    added = ", ".join(f"{name} = record_jobs.{name} + excluded.{name}" for name in VERDICTS)
-    total = " + ".join([*(f"record_jobs.{name}" for name in VERDICTS), "excluded.reached"])
-    reached = f"reached = CASE WHEN {total} > record_jobs.reached THEN {total} ELSE record_jobs.reached END"
-    upsert = f"INSERT INTO record_jobs VALUES {{rows}} ON CONFLICT (jid) DO UPDATE SET {added}, {reached}"
-    for_rows(
-        run, upsert, [(jid, times[jid], "", "", "", "master", "", 0, sum(own), *own) for jid, own in tallies.items()]
-    )
+    reach = _reach_of(run, list(times))
+    unexpected = Counter(one.jid for one in new if one.minion not in reach[one.jid])
+    tallies = {jid: [unexpected[jid], *(counts[jid, verdict] for verdict in VERDICTS)] for jid in times}
+    added = ", ".join(f"{name} = record_jobs.{name} + excluded.{name}" for name in ("reached", *VERDICTS))
+    upsert = f"INSERT INTO record_jobs VALUES {{rows}} ON CONFLICT (jid) DO UPDATE SET {added}"
+    for_rows(run, upsert, [(jid, times[jid], "", "", "", "master", "", 0, *own) for jid, own in tallies.items()])
     return new
 
 
 def _add_runs(run: Statements, applied: list[tuple[ReturnSummary, StateRun]]) -> None:
-    latest: dict[tuple[str, bool], tuple[Any, ...]] = {}
+    latest: dict[tuple[str, str], tuple[Any, ...]] = {}
     tally = _StateTally()
     for one, states in sorted(applied, key=lambda pair: pair[0].at):
-        names = tally.names_of(states)
+        shape = tally.shape_of(states)
         if not states.is_dry:
-            tally.add(int(one.at // DAY), states, names)
+            tally.add(int(one.at // DAY), states, shape)
         failed = set(states.failed)
         notable = [*states.failed, *(place for place in states.changed if place not in failed)][:MAX_NAMED_STATES]
-        named = json.dumps([[*names[place], place in failed] for place in notable])
-        counts = (len(names), len(states.failed), len(states.changed), sum(states.milliseconds))
-        latest[one.minion, states.is_dry] = (
+        named = json.dumps([[*shape.names[place], place in failed] for place in notable])
+        counts = (len(shape.names), len(states.failed), len(states.changed), sum(states.milliseconds))
+        kind = "dry" if states.is_dry else "highstate" if states.is_highstate else "other"
+        latest[one.minion, kind] = (
             one.minion,
-            int(states.is_dry),
+            kind,
             one.jid,
             one.at,
             states.scope,
@@ -164,9 +176,7 @@ def _add_runs(run: Statements, applied: list[tuple[ReturnSummary, StateRun]]) ->
     columns = ("jid", "at", "scope", "verdict", "total", "failed", "changed", "milliseconds", "states")
     replaced = ", ".join(f"{name} = excluded.{name}" for name in columns)
     update = f"DO UPDATE SET {replaced} WHERE excluded.at >= record_runs.at"
-    for_rows(
-        run, f"INSERT INTO record_runs VALUES {{rows}} ON CONFLICT (minion, is_dry) {update}", list(latest.values())
-    )
+    for_rows(run, f"INSERT INTO record_runs VALUES {{rows}} ON CONFLICT (minion, kind) {update}", list(latest.values()))
     sums = ", ".join(
         f"{name} = record_states.{name} + excluded.{name}" for name in ("runs", "failed", "changed", "milliseconds")
     )
@@ -175,32 +185,39 @@ def _add_runs(run: Statements, applied: list[tuple[ReturnSummary, StateRun]]) ->
     for_rows(run, f"INSERT INTO record_states VALUES {{rows}} ON CONFLICT (sls, id, fun, day) {update}", tally.rows())
 
 
+class _Shape(NamedTuple):
+    names: list[StateName]
+    firsts: list[int]  # The first place with each one's name. The `names` of a state share it, and count as one.
+
+
 class _StateTally:
     """A fleet's runs mostly have the same states, so those with equal ones are named once and summed as columns."""
 
     def __init__(self) -> None:
-        self._named: dict[tuple[tuple[Any, ...], bytes], list[StateName]] = {}
+        self._shapes: dict[tuple[object, ...], _Shape] = {}
         self._name = cache(state_name)
-        self._alike: dict[
-            tuple[int, int], tuple[list[StateName], list[Sequence[float]], Counter[int], Counter[int]]
-        ] = {}
+        self._alike: dict[tuple[int, int], tuple[_Shape, list[Sequence[float]], Counter[int], Counter[int]]] = {}
 
-    def names_of(self, states: StateRun) -> list[StateName]:
-        if (names := self._named.get(shape := (states.keys, states.packed_files))) is None:
-            names = self._named[shape] = list(starmap(self._name, states.states()))
-        return names
+    def shape_of(self, states: StateRun) -> _Shape:
+        if (shape := self._shapes.get(key := (states.keys, states.packed_files, states.scope))) is None:
+            names, first = list(starmap(self._name, states.states())), dict[StateName, int]()
+            shape = self._shapes[key] = _Shape(names, [first.setdefault(name, at) for at, name in enumerate(names)])
+        return shape
 
-    def add(self, day: int, states: StateRun, names: list[StateName]) -> None:
-        _, durations, failed, changed = self._alike.setdefault((day, id(names)), (names, [], Counter(), Counter()))
+    def add(self, day: int, states: StateRun, shape: _Shape) -> None:
+        _, durations, failed, changed = self._alike.setdefault((day, id(shape)), (shape, [], Counter(), Counter()))
         durations.append(states.milliseconds)
-        failed.update(states.failed)
-        changed.update(states.changed)
+        failed.update({shape.firsts[place] for place in states.failed})
+        changed.update({shape.firsts[place] for place in states.changed})
 
     def rows(self) -> list[tuple[Any, ...]]:
         sums: dict[tuple[Any, ...], list[float]] = defaultdict(lambda: [0, 0, 0, 0.0, 0.0])
-        for (day, _), (names, durations, failed, changed) in self._alike.items():
-            for place, (name, column) in enumerate(zip(names, zip(*durations, strict=True), strict=True)):
-                runs, failures, changes, total, longest = own = sums[day, *name]
+        for (day, _), (shape, durations, failed, changed) in self._alike.items():
+            columns: dict[int, tuple[float, ...]] = {}
+            for place, column in zip(shape.firsts, zip(*durations, strict=True), strict=True):
+                columns[place] = tuple(map(operator.add, columns[place], column)) if place in columns else column
+            for place, column in columns.items():
+                runs, failures, changes, total, longest = own = sums[day, *shape.names[place]]
                 own[:] = (
                     runs + len(column),
                     failures + failed[place],

@@ -19,7 +19,9 @@ from .paging import page_of
 from .search import search_fleet
 
 LISTED_GRAINS = ("os", "osrelease", "kernelrelease", "saltversion", "num_cpus", "mem_total")
-_OF_STATES = {name: UNKNOWN[name] for name in ("last_run", "last_dry_run", "has_failed", "has_drifted")}
+_OF_STATES = {
+    name: UNKNOWN[name] for name in ("last_run", "last_highstate", "last_dry_run", "has_failed", "has_drifted")
+}
 _MAX_SECONDS = 10**10
 
 

@@ -5,8 +5,8 @@ CREATE TABLE record_jobs (
     failed integer NOT NULL, would_change integer NOT NULL, changed integer NOT NULL, succeeded integer NOT NULL
 );
 CREATE INDEX ON record_jobs (at);
-CREATE INDEX ON record_jobs (who, jid);
-CREATE INDEX ON record_jobs (jid) WHERE failed > 0;
+CREATE INDEX ON record_jobs (who, at);
+CREATE INDEX ON record_jobs (at) WHERE failed > 0;
 CREATE INDEX ON record_jobs (jid) WHERE reached > failed + would_change + changed + succeeded;
 
 CREATE TABLE record_reach (jid text COLLATE "C" PRIMARY KEY, minions text NOT NULL);
@@ -22,9 +22,9 @@ CREATE TABLE record_minions (
 );
 
 CREATE TABLE record_runs (
-    minion text COLLATE "C", is_dry integer, jid text NOT NULL, at double precision NOT NULL, scope text NOT NULL,
+    minion text COLLATE "C", kind text COLLATE "C", jid text NOT NULL, at double precision NOT NULL, scope text NOT NULL,
     verdict text NOT NULL, total integer NOT NULL, failed integer NOT NULL, changed integer NOT NULL,
-    milliseconds double precision NOT NULL, states text NOT NULL, PRIMARY KEY (minion, is_dry)
+    milliseconds double precision NOT NULL, states text NOT NULL, PRIMARY KEY (minion, kind)
 );
 
 CREATE TABLE record_states (

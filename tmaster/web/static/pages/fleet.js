@@ -21,7 +21,7 @@ import { CONDITIONS, lastSeen, standing, verdictBadge } from "../parts/record.js
 const COLUMNS = ["Minion", "Status", "Seen", "Address", "Last run", "System", "Salt"];
 
 function row(minion) {
-  const { id, last_address, last_run, has_drifted, version, grains } = minion;
+  const { id, last_address, last_run, has_failed, has_drifted, version, grains } = minion;
   const grain = (name) => asText(grains?.[name] ?? "");
   const memory = typeof grains?.mem_total === "number" && bytes(grains.mem_total * 2 ** 20);
   const hardware = [grain("kernelrelease"), grain("num_cpus") && `${grain("num_cpus")} CPUs`, memory];
@@ -32,7 +32,7 @@ function row(minion) {
     h("td", {}, standing(minion)),
     h("td.dim", {}, lastSeen(minion)),
     h("td.mono.dim.wraps", {}, last_address),
-    h("td.wraps", {}, last_run && verdictBadge(last_run.verdict), has_drifted && [" ", badge("info", "Drifted")]),
+    h("td.wraps", {}, last_run && verdictBadge(has_failed ? "failed" : last_run.verdict), has_drifted && [" ", badge("info", "Drifted")]),
     h("td.wraps", { title: hardware.filter(Boolean).join(", ") }, oneLine(`${grain("os")} ${grain("osrelease")}`, 80)),
     h("td.wraps", {}, oneLine(grain("saltversion") || (version ?? ""), 40)),
   );

@@ -45,7 +45,9 @@ export function minionPage({ session, query: { id = "" }, signal }) {
     const run = (label, fun, args) => h("a.button", { href: link("run", { tgt, fun, args }), "data-key": label }, label);
     const offered = [run("Ping", "test.ping"), run("Test highstate", "state.apply", "test=True"), run("Run a job")];
     fill(actions, session.may.publish && minion.is_accepted && offered);
-    fill(runs, runCard("Last run", minion.last_run, "changed"), runCard("Last dry run", minion.last_dry_run, "would_change"));
+    const { last_run, last_highstate, last_dry_run } = minion;
+    const highstate = last_highstate && last_highstate.jid !== last_run.jid && runCard("Last highstate", last_highstate, "changed");
+    fill(runs, runCard("Last run", last_run, "changed"), highstate, runCard("Last dry run", last_dry_run, "would_change"));
     fill(history, jobs.length ? jobsTable(jobs) : empty("No jobs to show"));
     fill(missing);
     body.hidden = false;

@@ -9,7 +9,7 @@ export const CONDITIONS = {
   all: { label: "All" },
   connected: { label: "Connected", tone: "good", meaning: "Connected now" },
   away: { label: "Away", tone: "idle", meaning: "Accepted, and not connected" },
-  failed: { label: "Failed", tone: "bad", meaning: "The last state run failed" },
+  failed: { label: "Failed", tone: "bad", meaning: "The last highstate or state run failed" },
   drifted: { label: "Drifted", tone: "info", meaning: "The last dry run would change something" },
   unseen: { label: "Unseen", tone: "warn", meaning: "Not seen for a week" },
   blocked: { label: "Blocked", tone: "warn", meaning: "The key is not accepted, or the pillar fails" },
@@ -27,7 +27,7 @@ export const dryBadge = () => badge("info", "Dry run");
 
 function outcome(job) {
   if ("verdict" in job) return verdictBadge(job.verdict);
-  if (job.origin === "runner" && job.no_return) return h("span.dim", {}, "running");
+  if (job.is_running) return h("span.dim", {}, "running");
   const counts = { ...job, silent: job.no_return };
   return Object.entries(OUTCOMES).map(
     ([name, { tone, label }]) =>
