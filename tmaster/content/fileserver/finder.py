@@ -20,16 +20,23 @@ CACHE_BYTES = 32 * 1024 * 1024
 
 
 @dataclass(slots=True)
-class _Answer:
-    file: File | None
+class _Proof:
+    """Apart from the file, so that whoever keeps it does not keep the content too."""
+
     witnesses: tuple[Witness, ...]
-    local: bool
-    refusals: tuple[str, ...]
     has_lapsed: bool = False  # For good: a file that came and went again leaves its witness true.
 
     def holds(self) -> bool:
         self.has_lapsed = self.has_lapsed or not all_hold(self.witnesses)
         return not self.has_lapsed
+
+
+@dataclass(slots=True)
+class _Answer:
+    file: File | None
+    proof: _Proof
+    local: bool
+    refusals: tuple[str, ...]
 
 
 class Finder:
@@ -53,7 +60,7 @@ class Finder:
             await self._searches.run(key, partial(self._find_anew, roots, relative, name))
         known = self._answers.get(key)
         if known:
-            is_current = known.holds() if known.local else await self._threads.run(known.holds)
+            is_current = known.proof.holds() if known.local else await self._threads.run(known.proof.holds)
             if is_current:
                 return known.file
         anew = partial(self._find_anew, roots, relative, name)
@@ -67,10 +74,10 @@ class Finder:
             raise StorageError(f"cannot look for {name!r}: {error.strerror or error}") from None
         for refusal in answer.refusals:
             self._log.warn("{name!r} is not served: {reason}", name=name, reason=refusal)
-        if not all(witness.settled for witness in answer.witnesses):
+        if not all(witness.settled for witness in answer.proof.witnesses):
             return answer.file
         known = self._answers.get(key)
-        if known and not known.has_lapsed and known.witnesses == answer.witnesses:
+        if known and not known.proof.has_lapsed and known.proof.witnesses == answer.proof.witnesses:
             return known.file  # Callers that searched side by side share one file, so it is hashed once.
         held = answer.file.content.bytes_held if answer.file else 0
         self._answers.put(key, answer, held + ENTRY_BYTES + len(roots) * (len(relative) + 256))
@@ -78,7 +85,7 @@ class Finder:
 
     def grounds(self, roots: tuple[str, ...], relative: str) -> Grounds | None:
         known = self._answers.get((roots, relative))
-        return known.holds if known and known.local else None
+        return known.proof.holds if known and known.local else None
 
     def _search(self, roots: tuple[str, ...], relative: str, name: str) -> _Answer:
         witnesses, refusals, file = [], [], None
@@ -99,7 +106,7 @@ class Finder:
                     raise
                 refusals.append(str(error.strerror))
             break
-        return _Answer(file, tuple(witnesses), self._mounts.are_local(witnesses), tuple(refusals))
+        return _Answer(file, _Proof(tuple(witnesses)), self._mounts.are_local(witnesses), tuple(refusals))
 
     def _load(self, real: str) -> Content:
         with open(open_regular(real, follow_links=False), "rb") as file:
