@@ -55,6 +55,13 @@ class MovingTests(ClusterCase):
         cache = old.service.config.process.cachedir
         self.assertEqual([sorted(in_files(cache, jid)) for jid in (before, after)], [["db", "web"], ["new"]])
 
+    def test_a_site_in_the_middle_of_a_rekey_is_not_imported(self):
+        old = MemoryMaster(self.folder / "old").start()
+        old.wait(old.service.runner("rekey.begin"))
+        old.close()
+        status, lines = self.store_command("import", old)
+        self.assertEqual((status != 0, "a rekey is under way" in "".join(lines)), (True, True))
+
     def test_libpq_looks_for_the_password_in_the_home_of_the_master_s_user(self):
         self.patch(os, "environ", dict(os.environ))
         self.patch(accounts, "account_to_become", lambda user: accounts.Account("salt", 1, 1, "/home/salt"))
@@ -73,6 +80,7 @@ class MovingTests(ClusterCase):
         jid, archive = a.publish("web", "test.echo", "kept"), str(self.folder / "backup.tar.gz")
         self.advance(3)
         fingerprint, new = a.parts.keys.master_fingerprint(), self.member("b")
+        (a.pki / "salt-ssh.rsa").write_text("a key")
         self.assertEqual(self.command(a, "backup", archive)[0], 0)
         a.close()
         status, (line,) = self.command(new, "restore", archive)
@@ -80,6 +88,7 @@ class MovingTests(ClusterCase):
         sql("DROP SCHEMA tmaster CASCADE")
         self.assertEqual(self.command(new, "restore", archive)[0], 0)
         self.assertEqual(sql("SELECT jid FROM record_returns"), [(jid,)])
+        self.assertEqual((new.pki / "salt-ssh.rsa").read_text(), "a key")
         c = self.member("c").start()
         self.advance(2)
         self.assertEqual((c.keys(), c.parts.keys.master_fingerprint()), (["web"], fingerprint))

@@ -47,6 +47,19 @@ class BackupTests(MasterCase):
         self.assertIn(self.jid, other.service.config.audit_path.read_text())
         self.assertEqual(stat.S_IMODE(other.service.config.process.state_dir.stat().st_mode), 0o700)
 
+    def test_a_folder_that_the_operator_chose_for_the_audit_log_is_left_alone(self):
+        (shared := self.elsewhere / "shared").mkdir()
+        config = self.other.config | {"tmaster": {"audit": {"file": str(shared / "audit.jsonl")}}}
+        (self.elsewhere / "master").write_text(json.dumps(config))
+        self.assertEqual((self.restore().status, list(shared.iterdir())), (0, []))
+        self.assertEqual(len(list(self.elsewhere.rglob("audit-restored-*/audit.jsonl"))), 1)
+
+    def test_an_open_batch_is_not_resumed(self):
+        (self.master.service.config.process.cachedir / "batch_active.p").write_bytes(b"\x90")
+        self.archive.unlink()
+        self.command("backup", str(self.archive))
+        self.assertEqual((self.restore().status, list(self.elsewhere.rglob("batch_active.p"))), (0, []))
+
     def test_held_jobs_on_request(self):
         self.assertEqual(self.restore("--resume").status, 0)
         self.assertEqual(held(self.started()), {self.waiting: ["away"]})

@@ -97,6 +97,7 @@ class FunctionCall:
     async def gather(
         self, order: JobRequest, timeout: float | None = None, gather_timeout: float | None = None
     ) -> Gathered:
+        order = replace(order, is_a_runners=True)
         return await self._operations.gather(self.operator.as_master(), order, timeout, gather_timeout)
 
     async def runner(self, name: str, /, *args: Any, **kwargs: Any) -> Any:

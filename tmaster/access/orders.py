@@ -30,6 +30,7 @@ class JobRequest:
     timeout: float | None = None  # Tells syndics how long the caller waits.
     nocache: bool = False
     whole_target: Target | None = None  # Of a job that goes out in waves. The job cache shows this one.
+    is_a_runners: bool = False  # A drain waits for that runner, so it must not hold the job that the runner awaits.
 
     def __post_init__(self) -> None:
         names = self.fun if isinstance(self.fun, list) else [self.fun]

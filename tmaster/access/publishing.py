@@ -95,7 +95,7 @@ class JobSubmitter:
 
         is_narrowed = allowed.is_confined and not self._order_masters  # Lower masters apply the ACL themselves.
         sent = narrowing.only(job, resolved.minions) if is_narrowed else job
-        await self._delivery.dispatch(sent, resolved.minions, record)
+        await self._delivery.dispatch(sent, resolved.minions, record, passes_drain=order.is_a_runners)
         return PublishedJob(
             job.jid,
             resolved.minions,

@@ -50,8 +50,10 @@ def run(args: argparse.Namespace, terminal: Terminal) -> int:
             f"Waiting for {plural(len(running), 'job')}, on {plural(len(busy), 'minion')}; {left} left"
         )
         time.sleep(_ASK_SECONDS)
-        running, more = _ask(client, sorted(busy))
-        silent += more
+        before, (running, unheard) = running, _ask(client, sorted(busy))
+        for jid, minions in before.items():  # A minion that is too busy to answer has not finished.
+            if still := minions.intersection(unheard):
+                running.setdefault(jid, set()).update(still)
     time.sleep(_ASK_SECONDS)  # A minion no longer lists a job while it sends the return.
     lost = {jid: gone for jid, minions in seen.items() if (gone := minions & _lost(client, jid))}
     if args.out:

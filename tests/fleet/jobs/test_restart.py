@@ -59,6 +59,20 @@ class RestartTests(FleetCase):
         self.come_back("b")
         self.assertEqual(self.ran(), {"a": ["late"], "b": []})
 
+    def test_not_even_if_jobs_keep_coming(self):
+        self.restart_without("b")
+        for _ in range(EXPECTED_SECONDS // 20 + 2):
+            jid = self.master.publish("*", "test.ping")
+            self.master.advance(20)
+        self.assertEqual(self.runner("master.silent", jid), {"b": "away"})
+
+    def test_a_damaged_key_of_another_minion_changes_nothing(self):
+        (self.pki / "minions/damaged").write_text("")
+        self.restart_without("b")
+        self.master.publish("*", "test.echo", "one")
+        self.come_back("b")
+        self.assertEqual(self.ran(), {"a": ["one"], "b": ["one"]})
+
     def test_nor_for_one_that_was_away_before_the_stop(self):
         self.master.wait(self.minions["b"].close())
         self.master.advance(1)
@@ -80,6 +94,10 @@ class RestartTests(FleetCase):
         self.master.restart()
         self.master.advance(20)
         self.assertEqual((self.ran(), held(self.master)), ({"a": ["kept"], "b": ["kept"]}, {}))
+
+    def test_a_drain_lets_a_runner_finish(self):
+        self.runner("master.drain", 900, [])
+        self.assertEqual(self.runner("manage.status"), {"up": ["a", "b"], "down": []})
 
     def test_a_drain_that_no_restart_follows_ends(self):
         for minion in self.minions.values():

@@ -87,6 +87,22 @@ class RekeyTests(MasterCase):
         self.assertEqual(status, 1)
         self.assert_all_are_served()
 
+    def test_a_pin_that_cannot_be_written_keeps_the_old_key(self):
+        self.hosts["pinned"] = pinned = Host(self.master, "pinned", finger="aa")
+        pinned.minion.functions |= {
+            "file.find": lambda **_: ["/etc/minion"],
+            "file.replace": lambda **_: True,
+            "file.access": lambda **_: False,
+        }
+        self.assertIn("cannot write the file", self.rekey("move", "pinned", "--restart", "true").out)
+        self.assertEqual(pinned.minion.master_key, self.old)
+
+    def test_a_minion_that_is_moved_by_hand_gets_jobs_with_the_new_signature(self):
+        minion = self.hosts["a"].minion
+        minion._session.master_key = PublicKey.from_pem((self.process.pki_dir / ".tmaster-rekey/next.pub").read_bytes())
+        self.master.wait(minion.sign_in())
+        self.assertEqual(self.master.parts.keys.succession.need_new_signature(None), {"a"})
+
     def test_a_crash_while_it_finishes(self):
         self.command("rekey", "move")
         self.master.stop()

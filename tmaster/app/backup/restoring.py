@@ -10,6 +10,7 @@ from typing import Any
 
 from tmaster.app.accounts import account_to_become, acting_as
 from tmaster.app.daemon.process import prepare_folder
+from tmaster.config.access import BESIDE_THE_LOG
 from tmaster.config.model import Config
 from tmaster.errors import StorageError
 from tmaster.storage.archive import ArchiveReader, Member
@@ -17,7 +18,7 @@ from tmaster.storage.files.disk import make_folder
 from tmaster.storage.files.journal import sync_file_system
 
 _STAGE = ".restoring"
-_UNFINISHED = ("tmaster/held/", "tmaster/runs/open/")
+_UNFINISHED = ("tmaster/held/", "tmaster/runs/open/", "batch_active.p")
 
 
 def restore(config: Config, path: Path, on_file: Callable[[], object], *, resume: bool) -> dict[str, Any]:
@@ -34,7 +35,7 @@ def restore(config: Config, path: Path, on_file: Callable[[], object], *, resume
 
             with acting_as(account):
                 require_unused(config)
-        for section, folder in folders.items():
+        for section, folder in reversed(folders.items()):  # The audit log's may be inside `pki_dir`.
             prepare_folder(folder, 0o755 if section == "cache" else 0o700, account, follow_link=section != "audit")
         with acting_as(account):
             unfinished = _unpack(archive, folders, on_file, resume=resume)
@@ -47,9 +48,10 @@ def restore(config: Config, path: Path, on_file: Callable[[], object], *, resume
 
 
 def _audit_folder(config: Config) -> Path:
-    """Where the master will go on writing, unless it has another name for the log or has begun one."""
+    """Where the master will go on writing, unless it has begun a log, or shares a folder that the operator chose."""
     log = config.audit_path
-    if log and log.name == "audit.jsonl" and not log.is_relative_to(config.process.cachedir) and not log.exists():
+    is_ours = config.access.audit_file == BESIDE_THE_LOG
+    if log and is_ours and not log.is_relative_to(config.process.cachedir) and not log.exists():
         return log.parent
     return config.process.cachedir / f"audit-restored-{time.strftime('%Y%m%d%H%M%S')}"
 

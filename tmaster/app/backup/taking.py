@@ -5,6 +5,7 @@ last, mends a return that was half written. So a backup holds all that was ackno
 """
 
 import contextlib
+import glob
 import io
 import os
 import socket
@@ -45,7 +46,7 @@ def take_backup(config: Config, path: Path, on_file: Callable[[], object]) -> di
     with tempfile.NamedTemporaryFile(dir=path.parent, prefix=f".{path.name}.") as draft:
         # With no more than the master's rights, so that a link in its folders gives nothing away.
         with acting_as(account_to_become(config.process.user)), _as_files(config) as files:
-            write_archive(draft, _members(files, config.audit_path), about, on_file)
+            write_archive(draft, _members(files, config.process.pki_dir, config.audit_path), about, on_file)
         draft.flush()
         os.fsync(draft.fileno())
         manifest = ArchiveReader(draft, path).verify()
@@ -70,11 +71,14 @@ def _as_files(config: Config) -> Iterator[Config]:
         yield exported
 
 
-def _members(config: Config, audit: Path | None) -> Iterator[Member]:
+def _members(config: Config, own_pki_dir: Path, audit: Path | None) -> Iterator[Member]:
     pki_dir, cachedir = config.process.pki_dir, config.process.cachedir
     if not (key := pki_dir / f"{master_key_name(config.process)}.pem").exists():
         raise StorageError(f"there is nothing to back up: {key} does not exist")
     yield from _keys(pki_dir)
+    if own_pki_dir != pki_dir:  # The database lacks such files as the key of salt-ssh.
+        exported = (*map(glob.escape, os.listdir(pki_dir)), ".tmaster-*", "minions*")
+        yield from _read("pki", own_pki_dir, _walk(own_pki_dir, "", exported))
     left_out = (*_MADE_AGAIN, *_OF_THE_MOMENT, _JOURNAL, f"{_RECORD}*", os.path.relpath(pki_dir, cachedir))
     yield from _read("cache", cachedir, _walk(cachedir, "", left_out))
     yield from _read("cache", cachedir, _walk(cachedir, f"{_JOURNAL}/", ()))

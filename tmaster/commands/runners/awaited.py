@@ -74,7 +74,8 @@ class AwaitedRunners:
             return {"running": {}, "silent": []}
         found = await call.gather(JobRequest(Target(asked, "list"), "saltutil.running"))
         running = {minion: jids for minion, answer in found.returns.items() if (jids := _jids_in(answer.get("return")))}
-        return {"running": running, "silent": sorted(set(found.silent) - set(found.away))}
+        failed = {minion for minion, answer in found.returns.items() if not isinstance(answer.get("return"), list)}
+        return {"running": running, "silent": sorted(failed.union(found.silent).difference(found.away))}
 
 
 def _jids_in(running: object) -> list[str]:

@@ -106,12 +106,19 @@ class Move:
             edit = {"pattern": pin, "repl": new_pin, "backup": False, "show_changes": False}
             for file in files:  # An edit that would fail must show itself before anything has changed.
                 some = list(await self._ask(some, _call("file.replace", path=file, dry_run=True, **edit)))
+                may_write = await self._ask(some, _call("file.access", path=file, mode="w"))
+                some = [minion for minion, may in may_write.items() if may is True]
+                self.left |= dict.fromkeys(
+                    may_write.keys() - some, "it cannot write the file that sets its master_finger"
+                )
             await self._succession.announce_move(dict.fromkeys(some, setup.verifies), to_new=self._to_new)
             calls = [_call("file.replace", path=file, **edit) for file in files]
             calls += [self._replacement(setup), _call("cmd.run_bg", cmd=self._restart, python_shell=True)]
             if some:
                 functions, arguments = map(list, zip(*calls, strict=True))
-                await self._gather(JobRequest(Target(some, "list"), functions, arguments))
+                found = await self._gather(JobRequest(Target(some, "list"), functions, arguments))
+                failed = (minion for minion, answer in found.returns.items() if retcode_of(answer))
+                self.left |= dict.fromkeys(failed, f"a step failed, so its pin and key may differ; see job {found.jid}")
 
     def _draft(self, setup: Setup) -> str:
         return setup.path(f".master-{fingerprint(self._pem, 'sha256').replace(':', '')[:16]}.pub")

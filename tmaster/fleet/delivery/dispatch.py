@@ -58,7 +58,9 @@ class Dispatcher(Service):
         super().stopService()
         return self._idle.wait(unless=not self._under_way)
 
-    def dispatch(self, job: Job, minions: Collection[str], record: Recorder) -> Deferred[None]:
+    def dispatch(
+        self, job: Job, minions: Collection[str], record: Recorder, *, passes_drain: bool = False
+    ) -> Deferred[None]:
         """`record` audits, caches and announces the job. It is called only after every check that may refuse it.
 
         Cancelling the result ends the caller's wait and nothing else, and a stop waits for the job.
@@ -67,8 +69,11 @@ class Dispatcher(Service):
             raise LimitExceeded("the master is stopping")
         self._publisher.require_room(self._under_way + len(self._latecomers))
         seconds = hold_seconds(job, self._config.hold_seconds)
-        if seconds and set(minions) - self._keys.accepted() - self._keys.unusable():
+        if seconds and not self._have_keys(minions):
             raise BadMessage("a job for resources cannot be held")
+        is_drained = self._held.is_paused and not (seconds or passes_drain or job.fun in _ABOUT_RUNNING_JOBS)
+        if is_drained and self._have_keys(minions):
+            minions, seconds = set(minions).difference(self.away(minions)), DRAINED_SECONDS
         result: Deferred[None] = Deferred()
         self._under_way += 1
         Deferred.fromCoroutine(self._record_and_send(job, minions, seconds, record)).addBoth(self._finish, result)
@@ -95,17 +100,18 @@ class Dispatcher(Service):
         was_kept = self._latecomers.withdraw(jid)
         return await self._held.cancel(jid) or was_kept
 
+    def _have_keys(self, minions: Collection[str]) -> bool:
+        """Resources have none."""
+        return set(minions).difference(self._keys.accepted()) <= self._keys.unusable()
+
     async def _record_and_send(self, job: Job, minions: Collection[str], seconds: float, record: Recorder) -> None:
-        is_drained = self._held.is_paused and not seconds and job.fun not in _ABOUT_RUNNING_JOBS
-        if is_drained and set(minions) <= self._keys.accepted() | self._keys.unusable():
-            minions, seconds = set(minions).difference(self.away(minions)), DRAINED_SECONDS
         if seconds and minions:
             await self._held.hold(job, minions, seconds, record)
             if self._has_syndics and (for_lower_masters := narrowing.without(job, minions)):
                 self._publisher.send(Delivery(for_lower_masters, set()), has_room=True)
         else:
             await record()
-            late = self._latecomers.among(minions) if set(minions) <= self._keys.accepted() else set()
+            late = self._latecomers.among(minions) if self._have_keys(minions) else set()
             self._publisher.send(_for_the_rest(job, set(minions) - late, late, self._has_syndics), has_room=True)
             if late:
                 self._latecomers.keep(job, late)

@@ -74,11 +74,10 @@ class Latecomers(Service):
             self._soon.start()
 
     def among(self, minions: Iterable[str]) -> set[str]:
-        """Those that must be left out of a job. That includes whoever has earlier ones to get first."""
-        if not (self._expected or self._kept):
+        """Those that must be left out of a job. That includes whoever is about to get earlier ones."""
+        if not (self._expected or self._back):
             return set()
-        waiting = self._kept[-1].minions if self._kept else set()
-        return {each for each in minions if each in self._expected or each in self._back or each in waiting}
+        return {each for each in minions if each in self._expected or each in self._back}
 
     def keep(self, job: Job, minions: set[str]) -> None:
         self._kept.append(Delivery(job, minions, exclusive=True, expires=self._clock.seconds() + KEPT_SECONDS))

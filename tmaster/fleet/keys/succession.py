@@ -46,6 +46,8 @@ class Succession:
         if self.next is None:
             return
         standing, is_new = self.standing, keys is self.next
+        if is_new and minion not in standing.on_new and minion not in standing.moving:
+            standing.verifying.add(minion)  # It was moved by hand, so nobody has asked it.
         self._is_unsaved |= is_new != (minion in standing.on_new) or minion in standing.moving
         (standing.on_new.add if is_new else standing.on_new.discard)(minion)
         if standing.moving.get(minion, is_new) == is_new:

@@ -32,11 +32,14 @@ class SuccessionFiles:
         self._standing = self._folder / "minions.json"  # A rekey exists for as long as this does.
         self.public_file = self._folder / "next.pub"
 
+    def is_under_way(self) -> bool:
+        return self._standing.exists()
+
     def load_current(self) -> MasterKeys:
         return load_master_keys(self._process, self._config)
 
     def load_next(self) -> tuple[MasterKeys, Standing] | None:
-        if not self._standing.exists():
+        if not self.is_under_way():
             return None
         if not (self._folder / "next.pem").exists():
             raise ConfigError([Problem("it is missing, and minions may trust it", str(self._folder / "next.pem"))])

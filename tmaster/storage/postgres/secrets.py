@@ -11,6 +11,7 @@ from tmaster.sansio.crypto.rsa import BadKey, PublicKey
 from tmaster.sansio.wire.codec import pack, unpack
 from tmaster.storage.files.disk import make_folder, write_atomically
 from tmaster.storage.files.master_keys import load_master_keys, master_key_name, require_known_keys, signature_file
+from tmaster.storage.files.succession import SuccessionFiles
 from tmaster.storage.secrets import Secrets
 
 from .records import ANYTHING, NO_ROW, Record, RecordKind, Records
@@ -71,6 +72,9 @@ class MasterKeyFiles:
 
     def download(self) -> None:
         """Writes the files that are missing. Raises ConfigError if those that are there belong to another master."""
+        if SuccessionFiles(self._process, self._config).is_under_way():
+            problem = "a rekey is under way, and a cluster has one key; finish or abandon it as a single master"
+            raise ConfigError([Problem(problem, str(self._process.pki_dir))])
         files = self._files()
         stored = {name: value for _, name, value, _ in self._records.get(RecordKind.MASTER_KEY, list(files)) if value}
         for pair in ("master", "signing"):
