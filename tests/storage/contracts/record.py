@@ -107,10 +107,9 @@ class RecordContract:
     def test_the_last_real_and_dry_run_are_kept_apart_and_hold_no_values(self):
         self.add(answer("2", "a", 2, x="failed", y="changed", z="ok"), answer("3", "a", x="would"))
         self.add(answer("1", "a", at=NOW - 5, x="ok"))
-        found = self.use(reading.minions, "a")["a"]
+        _, found = self.use(reading.minions, "a")
         named = [
-            [(each["id"], each["has_failed"]) for each in found["runs"][kind]["states"]]
-            for kind in ("highstate", "dry")
+            [(each["id"], each["has_failed"]) for each in found[kind]["a"]["states"]] for kind in ("highstate", "dry")
         ]
         self.assertEqual(named, [[("x", True), ("y", False)], [("x", False)]])
         self.assertNotIn("secret", repr([found, self.use(reading.states, "slow", 0, 9)]))
@@ -125,8 +124,7 @@ class RecordContract:
     def test_a_sighting_only_adds(self):
         self.add(sightings={"a": Sighting(9, "10.0.0.1", "3006", 1)})
         self.add(sightings={"a": Sighting(5, pillar_fails=0)})
-        expected = {"last_seen": 9, "last_address": "10.0.0.1", "version": "3006", "pillar_fails": False}
-        self.assertEqual(self.use(reading.minions), {"a": expected})
+        self.assertEqual(self.use(reading.minions)[0], {"a": Sighting(9, "10.0.0.1", "3006", 0)})
 
     def test_the_old_and_the_surplus_go(self):
         self.add(*(job(str(n), at=NOW + n) for n in range(4)), answer("0", "a", x="ok"))
@@ -134,4 +132,6 @@ class RecordContract:
         self.assertEqual([self.use(writing.expire_jobs, NOW + 1, 0), self.use(writing.expire_jobs, 0, 1)], [3, 3])
         self.assertEqual(([each["jid"] for each in self.jobs()], self.use(reading.verdicts, "0")), (["3", "2"], {}))
         self.use(writing.expire_rest, NOW + DAY, frozenset({"kept"}))
-        self.assertEqual((list(self.use(reading.minions)), self.use(reading.states, "slow", 0, 5)), (["kept"], []))
+        self.assertEqual(self.use(reading.states, "slow", 0, 5), [])
+        seen, runs = self.use(reading.minions)
+        self.assertEqual((list(seen), runs["highstate"]), (["kept"], {}))

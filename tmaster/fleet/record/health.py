@@ -16,7 +16,7 @@ from tmaster.sansio.wire.names import is_minion_id
 from tmaster.storage.key_store import KeyState
 from tmaster.storage.record import reading, writing
 from tmaster.storage.record.reading import Row
-from tmaster.storage.record.writing import DAY
+from tmaster.storage.record.writing import DAY, Sighting
 
 from .keeper import RecordKeeper
 
@@ -25,10 +25,6 @@ COUNT_SECONDS = 5
 SAMPLE_SECONDS = 300
 FILL_PATIENCE_SECONDS = 5
 
-UNKNOWN: Row = {
-    **dict.fromkeys(("last_seen", "last_address", "version", "last_run", "last_highstate", "last_dry_run")),
-    **dict.fromkeys(("pillar_fails", "has_failed", "has_drifted"), False),
-}
 # In the order in which they decide an authentication.
 _OBSTACLES = {KeyState.REJECTED: "rejected", KeyState.PENDING: "pending", KeyState.DENIED: "denied"}
 
@@ -89,7 +85,7 @@ class FleetHealth:
         recorded = await self._keeper.ask(partial(reading.minions, only=only))
         keys = {state: self._keys.names(state) for state in _OBSTACLES}
         accepted, connected = set(self._keys.accepted()), self._presence.addresses()
-        return await self._threads.run(_rows, recorded, accepted, keys, connected, self.now, only)
+        return await self._threads.run(_rows, *recorded, accepted, keys, connected, self.now, only)
 
     def counts(self, rows: Mapping[str, Row], unseen_seconds: float = UNSEEN_SECONDS) -> dict[str, int]:
         long_ago = self.now - unseen_seconds
@@ -111,7 +107,8 @@ class FleetHealth:
 
 
 def _rows(
-    recorded: dict[str, Row],
+    sightings: dict[str, Sighting],
+    runs: dict[str, dict[str, Row]],
     accepted: set[str],
     keys: dict[KeyState, list[str]],
     addresses: dict[str, str],
@@ -119,28 +116,32 @@ def _rows(
     only: str | None,
 ) -> dict[str, Row]:
     obstacles = {minion: word for state, word in reversed(_OBSTACLES.items()) for minion in keys[state]}
-    known, found = accepted.union(obstacles), {}
+    known, found, unseen = accepted.union(obstacles), {}, Sighting()
+    highstates, others, dry_runs = runs["highstate"], runs["other"], runs["dry"]
     for minion in sorted(known if only is None else known & {only}):
-        row = found[minion] = UNKNOWN | recorded.get(minion, UNKNOWN)
-        row["is_accepted"] = minion in accepted
-        row["connected"] = row["is_accepted"] and minion in addresses
+        seen, address, version, pillar_fails = sightings.get(minion, unseen)
+        highstate, other, dry = highstates.get(minion), others.get(minion), dry_runs.get(minion)
+        last = other if other and (not highstate or other["at"] >= highstate["at"]) else highstate
+        is_connected = minion in addresses and minion in accepted
         # Another host's key, denied or left over, is no obstacle to the one that is connected.
-        obstacle = None if row["connected"] else obstacles.get(minion)
-        row["obstacle"] = obstacle or ("pillar" if row["pillar_fails"] else None)
-        if runs := row.pop("runs", None):
-            _judge(row, runs.get("highstate"), runs.get("other"), runs.get("dry"))
-        if row["connected"]:
-            row["last_seen"], row["last_address"] = now, addresses[minion]
+        obstacle = None if is_connected else obstacles.get(minion)
+        found[minion] = {
+            "is_accepted": minion in accepted,
+            "connected": is_connected,
+            "obstacle": obstacle or ("pillar" if pillar_fails else None),
+            "last_seen": now if is_connected else seen,
+            "last_address": addresses[minion] if is_connected else address,
+            "version": version,
+            "pillar_fails": bool(pillar_fails),
+            "last_run": last,
+            "last_highstate": highstate,
+            "last_dry_run": dry,
+            "has_failed": _has_failed(last) or _has_failed(highstate),  # A small run does not make a highstate good.
+            "has_drifted": bool(
+                dry and dry["changed"] and not (_has_mended(highstate, dry) or _has_mended(other, dry))
+            ),
+        }
     return found
-
-
-def _judge(row: Row, highstate: Row | None, other: Row | None, dry: Row | None) -> None:
-    """A small run that succeeds does not make a failed highstate good."""
-    last = other if other and (not highstate or other["at"] >= highstate["at"]) else highstate
-    row["last_run"], row["last_highstate"], row["last_dry_run"] = last, highstate, dry
-    row["has_failed"] = _has_failed(last) or _has_failed(highstate)
-    if dry and dry["changed"]:
-        row["has_drifted"] = not (_has_mended(highstate, dry) or _has_mended(other, dry))
 
 
 def _has_failed(run: Row | None) -> bool:

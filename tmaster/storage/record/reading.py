@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .sql import Statements
-from .writing import DAY, HOUR, RETURNED, VERDICTS
+from .writing import DAY, HOUR, RETURNED, VERDICTS, Sighting
 
 Row = dict[str, Any]
 
@@ -92,22 +92,20 @@ def unanswered(run: Statements, since: str, limit: int) -> list[str]:
     return [jid for (jid,) in run(query, [since, limit])]
 
 
-def minions(run: Statements, only: str | None = None) -> dict[str, Row]:
-    """`runs` has the last one of each kind. With `only`, they also name their `states` that failed or changed."""
+def minions(run: Statements, only: str | None = None) -> tuple[dict[str, Sighting], dict[str, dict[str, Row]]]:
+    """What is known of each, and the last runs by kind and minion. With `only`, they name their notable `states`."""
     where, values = ("", []) if only is None else (" WHERE minion = ?", [only])
-    found: dict[str, Row] = {
-        minion: {"last_seen": seen, "last_address": address, "version": version, "pillar_fails": bool(fails)}
-        for minion, seen, address, version, fails in run(f"SELECT * FROM record_minions{where}", values)
-    }
+    seen = {row[0]: Sighting._make(row[1:]) for row in run(f"SELECT * FROM record_minions{where}", values)}
     fields = _RUN_FIELDS if only is None else (*_RUN_FIELDS, "states")
-    for minion, kind, *row in run(f"SELECT minion, kind, {', '.join(fields)} FROM record_runs{where}", values):
-        own = found.setdefault(minion, {}).setdefault("runs", {})[kind] = dict(zip(fields, row, strict=True))
+    runs: dict[str, dict[str, Row]] = {"highstate": {}, "other": {}, "dry": {}}
+    for row in run(f"SELECT {', '.join(fields)}, kind, minion FROM record_runs{where}", values):
+        own = runs[row[-2]][row[-1]] = dict(zip(fields, row, strict=False))
         if only is not None:
             own["states"] = [
                 dict(zip(("sls", "id", "function", "has_failed"), each, strict=True))
                 for each in json.loads(own["states"])
             ]
-    return found
+    return seen, runs
 
 
 def states(run: Statements, order: str, since: float, limit: int) -> list[Row]:

@@ -9,7 +9,7 @@ from tmaster.config.web import WebConfig
 from tmaster.errors import BadMessage
 from tmaster.fleet.minions.data import MinionData
 from tmaster.fleet.minions.resolver import TargetResolver
-from tmaster.fleet.record.health import CONDITIONS, UNKNOWN, UNSEEN_SECONDS, FleetHealth
+from tmaster.fleet.record.health import CONDITIONS, UNSEEN_SECONDS, FleetHealth
 from tmaster.runtime.threads import Threads
 from tmaster.storage.record.reading import Row
 from tmaster.web.chunks import CLIENTS
@@ -19,9 +19,7 @@ from .paging import page_of
 from .search import search_fleet
 
 LISTED_GRAINS = ("os", "osrelease", "kernelrelease", "saltversion", "num_cpus", "mem_total")
-_OF_STATES = {
-    name: UNKNOWN[name] for name in ("last_run", "last_highstate", "last_dry_run", "has_failed", "has_drifted")
-}
+_OF_STATES = {"last_run": None, "last_highstate": None, "last_dry_run": None, "has_failed": False, "has_drifted": False}
 _MAX_SECONDS = 10**10
 
 
