@@ -54,7 +54,7 @@ class Delivery:
         self.refusal = None
         self.on_job = lambda job, minions: None
 
-    async def dispatch(self, job, minions, record):
+    async def dispatch(self, job, minions, record, passes_drain):
         if self.refusal:
             raise self.refusal
         await record()

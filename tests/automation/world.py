@@ -28,7 +28,7 @@ class Outbox:
     def __init__(self):
         self.jobs = []
 
-    async def dispatch(self, job, minions, record):
+    async def dispatch(self, job, minions, record, passes_drain):
         await record()
         self.jobs.append(job)
 
