@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 
-.PHONY: deb deployment run test demo interop cluster browser faults fuzz fuzz-api lint docs
+.PHONY: deb deployment programs run test demo interop cluster browser faults fuzz fuzz-api lint docs
 
 run: .venv/has-all state/console.conf
 	@mkdir -p state/states state/pillar
@@ -27,6 +27,9 @@ interop: .venv/has-test .venv/has-browser
 # Needs PostgreSQL.
 cluster: .venv/has-test
 	"$(BIN)/trial" $(or $(ARGS),suites.cluster)
+
+programs: .venv/has-test
+	"$(BIN)/trial" $(or $(ARGS),suites.programs)
 
 deb:
 	packaging/debian/build

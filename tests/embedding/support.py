@@ -1,7 +1,4 @@
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 from twisted.internet.defer import Deferred
@@ -10,7 +7,6 @@ import tmaster
 from tmaster.sansio.crypto.fingerprints import fingerprint
 from tmaster.testing import key_for
 
-from ..app.daemon.support import ENVIRONMENT
 from ..support import FleetCase
 
 QUICK = {"salt_helper": {"enabled": False}}
@@ -26,21 +22,6 @@ def place_master_key(pki_dir):
     """Making a real one takes long."""
     pki_dir.mkdir(0o700, parents=True, exist_ok=True)
     (pki_dir / "master.pem").write_bytes(key_for("the master").to_pem())
-
-
-def run_program(case, name, folder):
-    """One of `programs/`, which need a process of their own. Returns what it printed, as JSON."""
-    program = Path(__file__).absolute().with_name("programs") / f"{name}.py"
-    ended = subprocess.run(
-        [sys.executable, os.fspath(program), os.fspath(folder)],
-        env=ENVIRONMENT,
-        capture_output=True,
-        text=True,
-        timeout=100,
-        check=False,
-    )
-    case.assertEqual((ended.returncode, ended.stderr), (0, ""))
-    return json.loads(ended.stdout)
 
 
 class EmbeddedCase(FleetCase):

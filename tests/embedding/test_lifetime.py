@@ -1,10 +1,8 @@
 """Starting and stopping, on the real reactor."""
 
 import gc
-import os
 import shutil
 import socket
-import threading
 from pathlib import Path
 
 from twisted.application.service import MultiService
@@ -21,7 +19,7 @@ from tmaster.services import MasterService
 from tmaster.testing import key_for
 
 from ..support import scratch_folder
-from .support import QUICK, place_master_key, run_program
+from .support import QUICK, place_master_key
 
 ANY_PORTS = {"ret_port": 0, "publish_port": 0}
 
@@ -41,15 +39,6 @@ class RealCase(TestCase):
         master = MasterService({**defaults, **ANY_PORTS, "tmaster": QUICK, **config}, reactor)
         self.addCleanup(master.stopService)
         return master
-
-
-def leaves(service):
-    return [leaf for child in service for leaf in leaves(child)] if isinstance(service, MultiService) else [service]
-
-
-def held_by_the_process():
-    timers = {call for call in reactor.getDelayedCalls() if "trial" not in getattr(call.func, "__module__", "")}
-    return {*os.listdir("/proc/self/fd"), *threading.enumerate(), *reactor.getReaders(), *timers}
 
 
 class LifetimeTests(RealCase):
@@ -90,31 +79,6 @@ class LifetimeTests(RealCase):
         self.assertIn("make a new", str(self.assertRaises(RuntimeError, master.startService)))
         self.failureResultOf(master.when_ready(), MasterDown)
 
-    async def test_a_start_that_fails_at_any_step_leaves_nothing(self):
-        def fail():
-            raise ConfigError([])
-
-        config = {"transport": "zeromq", "transport_opts": {"tcp": ANY_PORTS}, "tmaster": QUICK | {"web": {"port": 0}}}
-        whole = self.build(**config)
-        whole.startService()  # Whatever a library sets up once, it does now.
-        socket.create_connection(("127.0.0.1", whole.web_port)).close()
-        await whole.stopService()
-        gc.collect()
-        before = held_by_the_process()
-        for step, _ in enumerate(leaves(whole)):
-            master = self.build(**config)
-            leaves(master)[step].startService = fail
-            ready = master.when_ready()
-            master.privilegedStartService()
-            self.assertRaises(ConfigError, master.startService)
-            self.failureResultOf(ready, ConfigError)
-            await master.stopService()
-            for _ in range(1000):  # Dismissed threads take a moment to end.
-                if not (left := held_by_the_process() - before):
-                    break
-                await deferLater(reactor, 0.005)
-            self.assertEqual(left, set(), leaves(master)[step].name)
-
     async def test_a_taken_port_frees_those_that_were_bound(self):
         with socket.create_server(("127.0.0.1", 0)) as taken:
             master = self.build(ret_port=taken.getsockname()[1])
@@ -138,16 +102,3 @@ class LifetimeTests(RealCase):
         master = self.build(cachedir="pki/master.pem/cache")
         self.assertIn("cachedir: ", str(self.assertRaises(ConfigError, master.startService)))
         self.assertIn("user: ", str(self.assertRaises(ConfigError, self.build(user="daemon").startService)))
-
-
-class OwnProcessTests(RealCase):
-    def test_no_global_state_is_touched(self):
-        found = run_program(self, "isolated", self.folder())
-        self.assertEqual(found.pop("changed"), [])
-        self.assertEqual(found.pop("results"), {"tcp": "first", "zeromq": "second"})
-        self.assertEqual(found, {"reactor_after_import": False, "on_global_reactor": []})
-
-    def test_asyncio(self):
-        found = run_program(self, "on_asyncio", self.folder())
-        expected = {"echo": "from the pillar", "followed": ["a"], "event": "a", "runner": ["a"], "twisted": ["a"]}
-        self.assertEqual(found, expected | {"error": "NoMinions", "timeout": "TimeoutError", "cancelled": True})

@@ -10,6 +10,10 @@ from unittest import mock
 
 from twisted.internet.defer import Deferred
 
+from tests.content.fileserver.site import need, write
+from tests.content.git.upstream import GitTestCase
+from tests.content.pool.support import is_running
+from tests.waiting import sleep, until
 from tmaster.config.git import GitSource
 from tmaster.content.fileserver.gitfs import UPDATE_TAG
 from tmaster.content.fileserver.triggers import HOOK_PAUSE_SECONDS
@@ -18,11 +22,7 @@ from tmaster.content.pool.pool import START_SECONDS, TICK_SECONDS, WorkerPool
 from tmaster.fleet.events import Origin
 from tmaster.worker.git.trees import GitError
 
-from ...waiting import sleep, until
-from ..fileserver.site import need, write
-from ..pool.support import is_running
-from .servers import https_server, proxy_server, self_signed, silent_server, ssh_key, ssh_server
-from .upstream import GitTestCase
+from .git_servers import https_server, proxy_server, self_signed, silent_server, ssh_key, ssh_server
 
 
 class FetchTestCase(GitTestCase):

@@ -19,8 +19,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from ..fileserver.site import need
-from .upstream import IDENTITY
+from tests.content.fileserver.site import need
+from tests.content.git.upstream import IDENTITY
 
 
 def serve(test, server):
