@@ -102,7 +102,8 @@ class Dispatcher(Service):
 
     def _have_keys(self, minions: Collection[str]) -> bool:
         """Resources have none."""
-        return set(minions).difference(self._keys.accepted()) <= self._keys.unusable()
+        accepted, unusable = self._keys.accepted(), self._keys.unusable()
+        return all(minion in accepted or minion in unusable for minion in minions)
 
     async def _record_and_send(self, job: Job, minions: Collection[str], seconds: float, record: Recorder) -> None:
         if seconds and minions:
